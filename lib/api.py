@@ -1,0 +1,66 @@
+"""The functions of `import menura`. Keyword arguments are the settings that the nodes and flags have."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from .audio.sound import Samples, Sound
+from .core.errors import MenuraError
+from .core.local_host import LocalHost
+from .dataset.prepare import prepare as prepare_dataset
+from .dataset.settings import PrepareSettings
+from .dataset.store import Dataset
+from .inference.convert import convert as convert_sound
+from .inference.settings import ConvertSettings
+from .training.settings import TrainSettings
+from .training.train import train as train_run
+from .voices.export import export_to
+from .voices.load import load_voice as read_voice
+from .voices.settings import LoadSettings
+from .voices.voice import Voice
+
+
+@functools.cache
+def _host(device: str | None) -> LocalHost:
+    """One for each device, so that encoders are loaded once in a program."""
+    return LocalHost(device)
+
+
+def prepare(recordings: str | Path, dataset: str | Path, **settings: Any) -> Dataset:
+    """Make the folder `dataset` from a folder, zip or file of recordings."""
+    return prepare_dataset(_host("cpu"), Path(recordings), (), Path(dataset), PrepareSettings.of(settings))
+
+
+def train(dataset: Dataset | str | Path, run: str | Path, *, device: str | None = None, **settings: Any) -> Voice:
+    """Train in the folder `run`, resuming what is there."""
+    opened = dataset if isinstance(dataset, Dataset) else Dataset.open(Path(dataset))
+    return load_voice(train_run(_host(device), opened, Path(run), TrainSettings.of(settings)))
+
+
+def load_voice(path: str | Path, **settings: Any) -> Voice:
+    """Open a Menura voice, an RVC .pth or a zip of either. `voice.remarks` says which index was taken."""
+    return read_voice(Path(path), LoadSettings.of(settings))
+
+
+def convert(
+    voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
+) -> tuple[Samples, int]:
+    """Float [samples] or [channels, samples] to float32 with the same axes, and its sample rate."""
+    samples = np.asarray(audio.detach().cpu().float() if isinstance(audio, Tensor) else audio)
+    if samples.ndim not in (1, 2) or samples.dtype.kind != "f":
+        raise MenuraError(
+            f"Give audio as floats from -1 to 1, shaped [samples] or [channels, samples], not {samples.dtype} "
+            f"{list(samples.shape)}."
+        )
+    sound = Sound(np.atleast_2d(samples.astype(np.float32)), int(sample_rate))
+    result = convert_sound(_host(device), voice, sound, ConvertSettings.of(settings)).sound
+    return result.samples if samples.ndim == 2 else result.samples[0], result.rate
+
+
+def export(voice: Voice, path: str | Path) -> list[Path]:
+    """Write a .zip, a .safetensors, or a .pth with its .index, and list the files."""
+    return export_to(_host("cpu"), voice, Path(path))

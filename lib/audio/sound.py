@@ -1,0 +1,69 @@
+"""Sound in memory, and the limits that it must keep."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import MenuraError
+
+Samples = NDArray[np.float32]
+
+FRAME_RATE = 100
+MIN_RATE, MAX_RATE = 4_000, 384_000
+MAX_HOURS = 4
+MAX_CHANNELS = 16
+MAX_VALUES = 2**31
+
+
+def check_size(channels: int, length: int, rate: int, label: str) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise MenuraError(
+            f"{label} has a sample rate of {rate} Hz. Resample it to between {MIN_RATE} and {MAX_RATE} Hz."
+        )
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise MenuraError(
+            f"{label} has {channels} channels. Give 1 to {MAX_CHANNELS}, laid out as [channels, samples]."
+        )
+    if length > MAX_HOURS * 3600 * rate or channels * length > MAX_VALUES:
+        raise MenuraError(
+            f"{label} is too long: the limit is {MAX_HOURS} hours, and {MAX_VALUES:,} samples over all "
+            "channels. Split it into shorter files."
+        )
+
+
+@dataclass(frozen=True)
+class Sound:
+    """`samples` is float32 [channels, length], with full scale at ±1."""
+
+    samples: Samples
+    rate: int
+
+    @property
+    def length(self) -> int:
+        return self.samples.shape[1]
+
+    def check(self, label: str) -> None:
+        check_size(len(self.samples), self.length, self.rate, label)
+        if self.length == 0:
+            raise MenuraError(f"{label} holds no samples. Record or export it again.")
+        if not np.isfinite(self.samples).all():
+            raise MenuraError(f"{label} holds NaN or infinite samples, so whatever made it failed. Export it again.")
+
+    def mono(self) -> Samples:
+        """The mean of the channels that carry sound, each turned to agree in sign with the loudest.
+
+        A plain mean would halve a one-sided recording and cancel a phase-inverted one.
+        """
+        if len(self.samples) == 1:
+            return self.samples[0]
+        power = np.array([channel.var(dtype=np.float64) for channel in self.samples])
+        loudest = self.samples[power.argmax()]
+        loudest = loudest - loudest.mean()
+        live = np.flatnonzero(power >= power.max() * 1e-4)
+        mix = np.zeros(self.length, np.float32)
+        for index in live:
+            channel = self.samples[index]
+            opposed = np.dot(channel, loudest) / self.length < -0.3 * np.sqrt(power[index] * power.max())
+            mix += -channel if opposed else channel
+        return mix / np.float32(len(live))

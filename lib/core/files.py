@@ -1,0 +1,104 @@
+"""Atomic writes, content digests and versioned JSON."""
+
+import functools
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .errors import MenuraError, one_line
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only if the block ends well."""
+    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise MenuraError(
+            f"Could not write {path} ({error.strerror or one_line(error)}). Check that the disk has room, "
+            "that the folder may be written to and that no other program has the file open."
+        ) from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(data)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise MenuraError(
+            f"{path} is missing or damaged ({one_line(error)}). Restore it from a copy, or use another name."
+        ) from error
+    if not isinstance(value, dict):
+        raise MenuraError(f"{path} does not hold a JSON object. Restore it from a copy, or use another name.")
+    return value
+
+
+def check_format(stored: dict[str, Any], newest: int, what: object) -> None:
+    version = stored.get("format")
+    if not isinstance(version, int):
+        raise MenuraError(f"{what} names no format version, so Menura did not write it. Choose another.")
+    if version > newest:
+        raise MenuraError(f"{what} was written by a newer Menura (format {version}). Update Menura to open it.")
+
+
+def short_digest(*parts: object) -> str:
+    """An 80-bit name for bytes or JSON values: short, because Windows limits the length of paths."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+    return digest.hexdigest()[:20]
+
+
+def file_stamp(path: Path) -> tuple[str, int, int, int]:
+    """Changes whenever the file does, without reading it."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_sha256(path: Path) -> str:
+    return _stamped_sha256(file_stamp(path))
+
+
+@functools.lru_cache(maxsize=256)
+def _stamped_sha256(stamp: tuple[str, int, int, int]) -> str:
+    with Path(stamp[0]).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The system drops the lock if this one dies."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise MenuraError(f"Another process is writing {folder}. Wait for it, or use another name.") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,47 @@
+"""The one protocol through which the engine reaches its surroundings."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Protocol, TypeVar
+
+import torch
+from torch import nn
+
+ModelKind = Literal["encoders", "pitch", "bases"]
+Network = TypeVar("Network", bound=nn.Module)
+
+# More than a conversion needs at once (encoder, tracker, voice), few enough to keep memory flat.
+MAX_RESIDENTS = 8
+
+
+class Host(Protocol):
+    @property
+    def device(self) -> torch.device:
+        """Where networks run."""
+
+    def report(self, text: str, share: float) -> None:
+        """Show what is happening now and how much of it, from 0 to 1, is done. May raise Cancelled."""
+
+    def notify(self, text: str) -> None:
+        """Tell the user something that should outlast the progress text."""
+
+    def check_cancelled(self) -> None:
+        """Raise Cancelled if the user has asked to stop."""
+
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        """The shared network named `key`, on the device; built only if the host does not hold it.
+
+        Ask again before each use: the host may release it whenever it places another.
+        """
+
+    def release(self, key: str) -> None:
+        """Let go of a shared network that will not be needed again."""
+
+    def make_room(self, size: int) -> None:
+        """Try to free `size` bytes of the device for networks that the caller will place itself."""
+
+    def find_model(self, kind: ModelKind, name: str) -> Path | None:
+        """The file or folder that a user or a voice calls `name`, if there is one."""
+
+    def model_folder(self, kind: ModelKind) -> Path:
+        """Where downloads go, and where users are told to put files."""

@@ -1,0 +1,80 @@
+"""The host outside ComfyUI: for the command line and for Python programs."""
+
+import logging
+import os
+import sys
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import nn
+
+from .errors import Cancelled, MenuraError, one_line
+from .host import MAX_RESIDENTS, ModelKind, Network
+
+log = logging.getLogger("menura")
+
+
+def default_models_folder() -> Path:
+    if chosen := os.environ.get("MENURA_MODELS"):
+        return Path(chosen)
+    if sys.platform == "win32":
+        cache = Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local")
+    elif sys.platform == "darwin":
+        cache = Path.home() / "Library/Caches"
+    else:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "menura/models"
+
+
+def _usable_device(name: str | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise MenuraError(f"The device '{name}' cannot be used ({one_line(error)}). Try 'cpu'.") from error
+
+
+class LocalHost:
+    """Logs notices, shows no progress and accepts any path as a model's name."""
+
+    def __init__(self, device: str | None = None, models: Path | None = None) -> None:
+        self.device = _usable_device(device)
+        self.cancel_requested = False
+        self._models = models or default_models_folder()
+        self._residents: OrderedDict[str, nn.Module] = OrderedDict()
+
+    def report(self, text: str, share: float) -> None:
+        log.debug(text)
+
+    def notify(self, text: str) -> None:
+        log.warning(text)
+
+    def check_cancelled(self) -> None:
+        if self.cancel_requested:
+            raise Cancelled
+
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        with torch.inference_mode(False):
+            if key not in self._residents:
+                self._residents[key] = build()
+            self._residents.move_to_end(key)
+            while len(self._residents) > MAX_RESIDENTS:
+                self._residents.popitem(last=False)
+            return cast(Network, self._residents[key].to(self.device))
+
+    def release(self, key: str) -> None:
+        self._residents.pop(key, None)
+
+    def make_room(self, size: int) -> None:
+        for network in self._residents.values():
+            network.cpu()
+
+    def find_model(self, kind: ModelKind, name: str) -> Path | None:
+        return next((path for path in (self.model_folder(kind) / name, Path(name)) if path.exists()), None)
+
+    def model_folder(self, kind: ModelKind) -> Path:
+        return self._models / kind

@@ -1,0 +1,43 @@
+"""Progress text with time left. Every report is also a chance to cancel."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from .host import Host
+
+Item = TypeVar("Item")
+
+
+def spoken_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """One bar. Time left is extrapolated from the pace so far."""
+
+    def __init__(self, host: Host, title: str) -> None:
+        self._host = host
+        self._title = title
+        self._started = time.monotonic()
+
+    def update(self, share: float, detail: str) -> None:
+        self._host.check_cancelled()
+        text = f"{self._title}: {detail}"
+        if 0 < share < 1:
+            elapsed = time.monotonic() - self._started
+            text += f", {spoken_duration(elapsed * (1 - share) / share)} left"
+        self._host.report(text, share)
+
+
+def tracked(host: Host, title: str, items: Sequence[Item]) -> Iterator[Item]:
+    progress = Progress(host, title)
+    for done, item in enumerate(items):
+        progress.update(done / len(items), f"{done + 1} of {len(items)}")
+        yield item
+    if items:
+        progress.update(1.0, "done")

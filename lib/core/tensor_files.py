@@ -1,0 +1,109 @@
+"""Files of tensors: our own safetensors, and other programs' checkpoints without running their code."""
+
+import io
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .archives import check_limits
+from .errors import MenuraError, one_line, require
+from .files import write_bytes
+
+_METADATA_KEY = "menura"
+_MAX_HEADER_BYTES = 16 * 2**20
+# fairseq stores these beside the weights. They load as empty shells, and none of their code runs.
+_INERT_CLASSES = ("fairseq.data.dictionary.Dictionary", "argparse.Namespace")
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model. Use the site's download button",
+    b"<": "a web page, not a model: the download failed. Open the link in a browser and download it there",
+    b"Rar!": "a RAR archive. Unpack it and use the files in it",
+    b"7z\xbc\xaf": "a 7-Zip archive. Unpack it and use the files in it",
+    b"IwFl": "a retrieval index, not a model. Choose the .pth file that came with it",
+    b"RIFF": "a recording, not a model. To make a voice from recordings, prepare a dataset and train",
+    b"fLaC": "a recording, not a model. To make a voice from recordings, prepare a dataset and train",
+}
+
+
+class _Inert:
+    pass
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= _MAX_HEADER_BYTES
+
+
+def refuse_other_formats(head: bytes, label: str) -> None:
+    """Name the things that people mistake for a model, from their first bytes."""
+    if not head:
+        raise MenuraError(f"{label} is empty: the download or copy failed. Get it again.")
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    for start, what in _OTHER_FORMATS.items():
+        if text.startswith(start) and not is_safetensors(head):
+            raise MenuraError(f"{label} is {what}.")
+
+
+def encode_tensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None) -> bytes:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = None if metadata is None else {_METADATA_KEY: json.dumps(metadata, allow_nan=False)}
+    return require("safetensors.torch").save(plain, header)
+
+
+def decode_tensors(data: bytes, label: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Tensors and Menura's metadata (empty if there is none). Nothing stays mapped to a file,
+    because Windows cannot replace one that is."""
+    refuse_other_formats(data[:64], label)
+    try:
+        tensors = require("safetensors.torch").load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return tensors, dict(json.loads((header.get("__metadata__") or {}).get(_METADATA_KEY, "{}")))
+    except (require("safetensors").SafetensorError, ValueError, TypeError, KeyError) as error:
+        raise MenuraError(f"{label} is cut short or damaged ({one_line(error)}). Get it again.") from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None) -> None:
+    write_bytes(path, encode_tensors(tensors, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    return decode_tensors(path.read_bytes(), str(path))
+
+
+def decode_checkpoint(data: bytes, label: str) -> dict[str, Any]:
+    """A `torch.save` or safetensors file from elsewhere, holding only tensors and plain values."""
+    if is_safetensors(data[:9]):
+        return decode_tensors(data, label)[0]
+    refuse_other_formats(data[:64], label)
+    if not data.startswith((b"PK", b"\x80")):
+        raise MenuraError(f"{label} is not a PyTorch or safetensors file. Choose a model file.")
+    try:
+        if data.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(data)) as container:
+                check_limits(container.infolist(), label)
+        with torch.serialization.safe_globals([(_Inert, name) for name in _INERT_CLASSES]):
+            content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except MenuraError:
+        raise
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        wanted = re.search(r"GLOBAL ([\w.]+)", str(error)) if isinstance(error, pickle.PickleError) else None
+        if wanted:
+            raise MenuraError(
+                f"{label} asks to run Python code ({wanted.group(1)}) when opened, which Menura never allows. "
+                "Get a copy that holds only weights."
+            ) from error
+        raise MenuraError(
+            f"{label} is cut short or damaged, so its download probably stopped early. Get it again."
+        ) from error
+    if not isinstance(content, dict):
+        raise MenuraError(f"{label} holds no named weights. Choose a model file.")
+    return content
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    return decode_checkpoint(path.read_bytes(), path.name)

@@ -1,0 +1,1 @@
+"""Recordings in; clips, cached features and batches out."""

@@ -1,0 +1,91 @@
+"""One recording to cleaned clips, remembered by its content."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..audio.bandwidth import measure_bandwidth
+from ..audio.filters import high_pass
+from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
+from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
+from ..audio.sound import FRAME_RATE, Samples
+from ..core.errors import MenuraError
+from ..core.files import read_json, short_digest, write_json
+from ..core.host import Host
+from .settings import PrepareSettings
+from .sources import Source
+from .store import Recording, clip_path, store_clip
+
+# Raise this when the same file and settings would give other clips.
+_REVISION = 1
+# Shorter recordings are held out whole or not at all; longer ones each give their end.
+_LONG_SECONDS = 60
+_MIN_TAIL_SECONDS = 0.5
+_SILENT_RMS = 1e-4
+_PEAK = 0.98
+
+
+class UnusableRecording(MenuraError):
+    """A fault of one input file, which does not stop the others."""
+
+
+def cut_recording(
+    host: Host, source: Source, digest: str, folder: Path, settings: PrepareSettings, split: bool = False
+) -> Recording:
+    """`split` holds out the recording's end even if it is short."""
+    memo = folder / "cuts" / f"{short_digest(_REVISION, digest, asdict(settings), split)}.json"
+    if memo.is_file():
+        recording = Recording.from_json(read_json(memo))
+        if all(clip_path(folder, clip).is_file() for clip in recording.clips):
+            return replace(recording, path=source.path)
+    samples, rate = _cleaned(source)
+    spans = find_clips(samples, rate, settings.clip_seconds)
+    if not spans:
+        raise UnusableRecording(f"{source.path} holds only silence or clicks. Leave it out.")
+    parts = [(0, len(samples), False)]
+    if split or len(samples) >= _LONG_SECONDS * rate:
+        boundary = _boundary(samples, rate, spans, settings.held_out)
+        parts = [(0, boundary, False), (boundary, len(samples), True)]
+    clips = []
+    for first, last, held_out in parts:
+        part = samples[first:last]
+        for span in find_clips(part, rate, settings.clip_seconds):
+            host.check_cancelled()
+            clip = limit_peak(part[span], _PEAK)
+            clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
+    if not clips:
+        raise UnusableRecording(f"{source.path} holds too little sound to train on. Add longer recordings.")
+    recording = Recording(source.path, rate, measure_bandwidth(samples[spans[0].start :], rate), tuple(clips))
+    write_json(memo, asdict(recording))
+    return recording
+
+
+def _cleaned(source: Source) -> tuple[Samples, int]:
+    """Mono, without rumble, at one gain throughout, so that breaths stay quieter than speech."""
+    try:
+        sound = source.sound()
+    except MenuraError as error:
+        # A missing package is no fault of the file, and would fail every other one too.
+        if isinstance(error.__cause__, ImportError):
+            raise
+        raise UnusableRecording(str(error)) from error
+    if sound.length * FRAME_RATE < MIN_CLIP_FRAMES * sound.rate:
+        shortest = MIN_CLIP_FRAMES / FRAME_RATE
+        raise UnusableRecording(f"{source.path} is shorter than {shortest} s. Leave it out.")
+    samples = high_pass(sound.mono(), sound.rate)
+    level = speech_rms(samples, sound.rate)
+    if level < _SILENT_RMS:
+        raise UnusableRecording(f"{source.path} is silent. Record it again, or leave it out.")
+    return samples * np.float32(SPEECH_RMS / level), sound.rate
+
+
+def _boundary(samples: Samples, rate: int, spans: list[slice], share: float) -> int:
+    """A quiet sample with about `share` of the sound, not of the silence, after it."""
+    seconds = np.array([span.stop - span.start for span in spans]) / rate
+    tail = min(max(share * seconds.sum(), _MIN_TAIL_SECONDS), seconds.sum() / 3)
+    from_here_on = seconds[::-1].cumsum()[::-1]
+    index = np.flatnonzero(from_here_on >= tail)[-1]
+    aim = spans[index].start / rate + from_here_on[index] - tail
+    leeway = min(tail / 3, 3.0)
+    return quietest_cut(samples, rate, max(aim - leeway, 0), aim + leeway)

@@ -1,0 +1,23 @@
+"""What a user can choose when preparing a dataset."""
+
+from dataclasses import dataclass
+
+from ..core.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class PrepareSettings(Settings):
+    held_out: float = setting(
+        0.05,
+        "Share of the audio kept out of training, to measure the voice on speech that it has not heard.",
+        limits=(0.01, 0.25),
+        step=0.01,
+        advanced=True,
+    )
+    clip_seconds: float = setting(
+        10.0,
+        "Longest clip, in seconds. Longer passages are cut at their quietest moment.",
+        limits=(2, 30),
+        step=0.5,
+        advanced=True,
+    )

@@ -1,0 +1,95 @@
+"""Listing the recordings in a folder tree, a zip or one file, or given in memory."""
+
+import functools
+import hashlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ..audio.read import decode_sound, read_sound
+from ..audio.sound import Sound
+from ..core.archives import Archive
+from ..core.errors import MenuraError
+from ..core.files import file_sha256, short_digest
+from ..core.paths import files_under
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input, not read yet. Each of the functions may raise MenuraError or OSError."""
+
+    path: str
+    digest: Callable[[], str]
+    sound: Callable[[], Sound]
+    data: Callable[[], bytes]
+
+
+def sources_at(location: Path, open_files: ExitStack, ignore: Path) -> list[Source]:
+    """Everything at `location`, zips opened, except the folder `ignore`. Paths are relative to it."""
+    if location.is_file():
+        if _is_zip(location):
+            return list(_members(open_files.enter_context(Archive(location)), prefix=""))
+        return [_file(location, location.name)]
+    if not location.is_dir():
+        raise MenuraError(f"There is no folder, zip or file {location}. Check the path.")
+    sources: list[Source] = []
+    ignored = ignore.resolve()
+    try:
+        files = list(files_under(location, skip=lambda path: path.is_dir() and path.resolve() == ignored))
+    except OSError as error:
+        raise MenuraError(f"The folder {error.filename} cannot be read. Check its permissions.") from error
+    for file in files:
+        name = file.relative_to(location).as_posix()
+        try:
+            if not file.is_file():
+                raise MenuraError(f"{file.name} is a broken link or not an ordinary file. Remove it.")
+            if _is_zip(file):
+                sources += _members(open_files.enter_context(Archive(file)), prefix=f"{name}/")
+            else:
+                sources.append(_file(file, name))
+        except MenuraError as error:
+            sources.append(_failed(name, error))
+    return sources
+
+
+def sources_from(sounds: Sequence[Sound]) -> list[Source]:
+    def source(name: str, sound: Sound) -> Source:
+        def checked() -> Sound:
+            sound.check(name)
+            return sound
+
+        data = sound.samples.tobytes
+        return Source(name, lambda: short_digest(data(), sound.samples.shape, sound.rate), checked, data)
+
+    return [source(f"audio input {number}", sound) for number, sound in enumerate(sounds, 1)]
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def _file(path: Path, name: str) -> Source:
+    return Source(name, lambda: file_sha256(path), lambda: read_sound(path), path.read_bytes)
+
+
+def _members(archive: Archive, prefix: str) -> Iterator[Source]:
+    def member(name: str) -> Source:
+        data = functools.partial(archive.read, name)
+        return Source(
+            prefix + name,
+            lambda: hashlib.sha256(data()).hexdigest(),
+            lambda: decode_sound(io.BytesIO(data()), name.rpartition("/")[2]),
+            data,
+        )
+
+    return map(member, sorted(archive.members))
+
+
+def _failed(name: str, error: MenuraError) -> Source:
+    def fail() -> NoReturn:
+        raise error
+
+    return Source(name, fail, fail, fail)

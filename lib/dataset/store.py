@@ -1,0 +1,131 @@
+"""A dataset on disk. Files are named by their content and only ever added, so every version stays whole.
+
+dataset.json        names the current version
+report.json         what became of each input file
+versions/ID.json    one version's recordings and clips
+clips/ID.wav        mono, cleaned, at the recording's own rate
+cuts/KEY.json       the clips of one input file, so that it is read only once
+features/NAME/      one file per clip for each extractor
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..audio.filters import fit_length, resample
+from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..audio.write import encode_sound
+from ..core.errors import MenuraError, require
+from ..core.files import check_format, read_json, short_digest, write_bytes, write_json
+from ..core.paths import is_clutter
+
+FORMAT = 1
+_ENTRIES = {"dataset.json", "report.json", "versions", "clips", "cuts", "features"}
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`frames` is even and counts 10 ms each; `start` is in seconds from the recording's beginning."""
+
+    id: str
+    frames: int
+    start: float
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: str
+    rate: int
+    bandwidth: float
+    clips: tuple[Clip, ...]
+    text: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return sum(clip.frames for clip in self.clips) / FRAME_RATE
+
+    @classmethod
+    def from_json(cls, stored: dict) -> "Recording":
+        return cls(**{**stored, "clips": tuple(Clip(**clip) for clip in stored["clips"])})
+
+
+def clip_path(folder: Path, clip: Clip) -> Path:
+    return folder / "clips" / f"{clip.id}.wav"
+
+
+def store_clip(folder: Path, samples: Samples, rate: int, start: float, held_out: bool) -> Clip:
+    data = encode_sound(Sound(samples[None], rate), ".wav")
+    clip = Clip(short_digest(data), len(samples) * FRAME_RATE // rate // 2 * 2, round(start, 2), held_out)
+    write_bytes(clip_path(folder, clip), data)
+    return clip
+
+
+def check_dataset_folder(folder: Path) -> None:
+    """Refuse to write among someone's other files, or into a newer Menura's dataset."""
+    if (folder / "dataset.json").is_file():
+        check_format(read_json(folder / "dataset.json"), FORMAT, folder)
+    elif folder.is_file() or any(
+        entry.name not in _ENTRIES and not (entry.name.startswith(".") or is_clutter(entry.name))
+        for entry in folder.glob("*")
+    ):
+        raise MenuraError(f"{folder} exists and is not a dataset. Give the dataset a new or empty folder.")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One version of a dataset. It knows no model."""
+
+    folder: Path
+    version: str
+    recordings: tuple[Recording, ...]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Dataset":
+        if not (folder / "dataset.json").is_file():
+            raise MenuraError(f"{folder} is not a prepared dataset. Prepare one from the recordings first.")
+        current = read_json(folder / "dataset.json")
+        check_format(current, FORMAT, folder)
+        manifest = read_json(folder / "versions" / f"{current['version']}.json")
+        return cls(folder, current["version"], tuple(map(Recording.from_json, manifest["recordings"])))
+
+    @classmethod
+    def publish(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":
+        """The version follows what a model could learn from, so renaming a file does not change it."""
+        learned = [
+            ([(clip.id, clip.held_out) for clip in recording.clips], recording.text or "") for recording in recordings
+        ]
+        version = short_digest(sorted(learned))
+        write_json(folder / "versions" / f"{version}.json", {"recordings": list(map(asdict, recordings))})
+        write_json(folder / "dataset.json", {"format": FORMAT, "version": version})
+        return cls(folder, version, tuple(recordings))
+
+    def clips(self, held_out: bool) -> list[Clip]:
+        """In an order that does not depend on the files' names."""
+        ordered = sorted(self.recordings, key=lambda recording: recording.clips[0].id)
+        return [clip for recording in ordered for clip in recording.clips if clip.held_out == held_out]
+
+    def seconds(self, held_out: bool) -> float:
+        return sum(clip.frames for clip in self.clips(held_out)) / FRAME_RATE
+
+    @property
+    def bandwidth(self) -> float:
+        """In Hz. A fifth of the audio reaches it, so one stray wide-band file does not decide."""
+        ordered = sorted(self.recordings, key=lambda recording: recording.bandwidth)
+        elapsed = np.cumsum([recording.seconds for recording in ordered])
+        return ordered[int(np.searchsorted(elapsed, 0.8 * elapsed[-1]))].bandwidth
+
+    def read(self, clip: Clip, rate: int) -> Samples:
+        """Exactly clip.frames · rate / 100 samples."""
+        soundfile = require("soundfile")
+        path = clip_path(self.folder, clip)
+        try:
+            with path.open("rb") as stream:
+                samples, own_rate = soundfile.read(stream, dtype="float32")
+        except (OSError, soundfile.SoundFileError) as error:
+            raise MenuraError(
+                f"The clip {path} is missing or damaged. Delete it if it is there, and prepare the dataset again."
+            ) from error
+        return fit_length(resample(samples, own_rate, rate), clip.frames * rate // FRAME_RATE)

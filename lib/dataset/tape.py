@@ -1,0 +1,65 @@
+"""Batches cut from clips laid end to end.
+
+Clips begin and end in pauses, so a window may cross from one to the next. Every batch then has
+the same shape with no padding, and clips or datasets of any length can fill one.
+"""
+
+import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from ..features.streams import CONTENT_STRIDE
+from .feature_cache import ClipFeatures
+from .store import Clip
+
+
+@dataclass(frozen=True)
+class Windows:
+    """As ClipFeatures with a leading batch axis, except that audio is [batch, samples]."""
+
+    content: Tensor
+    f0: Tensor
+    energy: Tensor
+    audio: Tensor
+
+
+class Tape:
+    """A loop: after the last clip comes the first. Positions and lengths are even numbers of frames."""
+
+    def __init__(self, clips: Sequence[Clip], load: Callable[[Clip], ClipFeatures]) -> None:
+        self.clips = clips
+        self.load = load
+        *self._starts, self.frames = accumulate((clip.frames for clip in clips), initial=0)
+
+    def random_starts(self, count: int, generator: torch.Generator) -> list[int]:
+        return (2 * torch.randint(self.frames // 2, (count,), generator=generator)).tolist()
+
+    def spread_starts(self, length: int, most: int) -> list[int]:
+        """Up to `most` windows, evenly spaced and as few as cover the tape; always the same ones."""
+        count = min(most, max(self.frames // length, 1))
+        return [self.frames * index // count // 2 * 2 for index in range(count)]
+
+    def windows(self, starts: Sequence[int], length: int) -> Windows:
+        pieces = [piece for start in starts for piece in self._pieces(start, length)]
+
+        def joined(stream: str, stride: int = 1) -> Tensor:
+            parts = [getattr(clip, stream)[first // stride : last // stride] for clip, first, last in pieces]
+            return torch.cat(parts).unflatten(0, (len(starts), -1))
+
+        return Windows(joined("content", CONTENT_STRIDE), joined("f0"), joined("energy"), joined("audio").flatten(1))
+
+    def _pieces(self, position: int, length: int) -> list[tuple[ClipFeatures, int, int]]:
+        pieces = []
+        while length:
+            position %= self.frames
+            index = bisect.bisect_right(self._starts, position) - 1
+            first = position - self._starts[index]
+            taken = min(length, self.clips[index].frames - first)
+            pieces.append((self.load(self.clips[index]), first, first + taken))
+            position += taken
+            length -= taken
+        return pieces

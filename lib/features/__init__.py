@@ -1,0 +1,1 @@
+"""What networks are told about a sound: its content, pitch and energy."""

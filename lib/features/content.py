@@ -1,0 +1,128 @@
+"""Content encoders: what is said, with as little as possible of who says it."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..audio.sound import Samples
+from ..core.downloads import mention_if_unpinned
+from ..core.errors import MenuraError, one_line, require
+from ..core.files import file_sha256, short_digest
+from ..core.host import Host
+from ..core.tensor_files import read_checkpoint
+from ..core.weights import Renaming, restored, tensors_in
+from .encoder_files import EncoderFiles, locate_encoder
+from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream
+
+_TRANSFORMERS_CLASSES = {"hubert": "Hubert", "wav2vec2": "Wav2Vec2", "wavlm": "WavLM", "whisper": "Whisper"}
+# Only a network's shape is taken from config.json: other keys can make Transformers fetch and run code.
+_SHAPE_KEYS = re.compile(
+    r"conv_(dim|kernel|stride|bias|pos_batch_norm)|feat_(extract_norm|extract_activation|proj_layer_norm)"
+    r"|(hidden|intermediate)_size|hidden_act|num_(attention_heads|conv_pos_embedding\w+|buckets|mel_bins)"
+    r"|do_stable_layer_norm|layer_norm_eps|max_bucket_distance|d_model|encoder_(attention_heads|ffn_dim)"
+)
+_STORED_TO_TRANSFORMERS: Renaming = ((r"^(model|hubert|wav2vec2|wavlm)\.", ""),)
+_FAIRSEQ_TO_TRANSFORMERS: Renaming = (
+    (r"(conv_layers\.\d+)\.0\.", r"\1.conv."),
+    (r"(conv_layers\.\d+)\.2\.", r"\1.layer_norm."),
+    (r"^layer_norm\.", "feature_projection.layer_norm."),
+    (r"^post_extract_proj\.", "feature_projection.projection."),
+    (r"pos_conv\.0\.", "pos_conv_embed.conv."),
+    (r"self_attn_layer_norm", "layer_norm"),
+    (r"self_attn\.", "attention."),
+    (r"fc1\.", "feed_forward.intermediate_dense."),
+    (r"fc2\.", "feed_forward.output_dense."),
+)
+
+
+def _transformers_config(files: EncoderFiles, **changes: Any) -> Any:
+    shape = {key: value for key, value in files.config.items() if _SHAPE_KEYS.fullmatch(key)}
+    return getattr(require("transformers"), _TRANSFORMERS_CLASSES[files.kind] + "Config")(**shape, **changes)
+
+
+class WaveformEncoder(nn.Module):
+    """HuBERT, wav2vec 2.0 or WavLM, built only as far as the layer that is used."""
+
+    def __init__(self, files: EncoderFiles, stream: ContentStream) -> None:
+        super().__init__()
+        config = _transformers_config(files, num_hidden_layers=stream.layer, mask_time_prob=0.0)
+        self.body = getattr(require("transformers"), _TRANSFORMERS_CLASSES[files.kind] + "Model")(config)
+        self.final_proj = nn.Linear(files.width, stream.width) if stream.projected else nn.Identity()
+        # RVC gives HuBERT base the raw waveform; the others were trained on standardised ones.
+        self.standardises = files.kind == "wav2vec2" or config.feat_extract_norm == "layer"
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[batch, samples] to [batch, about samples / 320, width]."""
+        if self.standardises:
+            audio = nn.functional.layer_norm(audio, audio.shape[1:], eps=1e-7)
+        return self.final_proj(self.body(audio).last_hidden_state)
+
+
+class WhisperEncoder(nn.Module):
+    """Whisper's encoder. It always hears 30 s, so short clips cost as much as long ones."""
+
+    def __init__(self, files: EncoderFiles, stream: ContentStream) -> None:
+        super().__init__()
+        config = _transformers_config(files, encoder_layers=stream.layer)
+        self.encoder = require("transformers.models.whisper.modeling_whisper").WhisperEncoder(config)
+        self.front_end = require("transformers").WhisperFeatureExtractor(feature_size=config.num_mel_bins)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[batch, samples] to [batch, 1500, width]."""
+        mel = self.front_end(list(audio.cpu().numpy()), sampling_rate=ANALYSIS_RATE, return_tensors="pt")
+        return self.encoder(mel.input_features.to(audio.device)).last_hidden_state
+
+
+def _used_weights(files: EncoderFiles, stream: ContentStream) -> dict[str, Tensor]:
+    """The file's tensors under Transformers' names, less the task heads and the layers past ours."""
+    stored = read_checkpoint(files.weights)
+    tensors = tensors_in(stored.get("model", stored), _STORED_TO_TRANSFORMERS)
+    if "post_extract_proj.weight" in tensors:
+        tensors = tensors_in(tensors, _FAIRSEQ_TO_TRANSFORMERS)
+    parts = ("feature_extractor.", "feature_projection.", "encoder.", *["final_proj."] * stream.projected)
+
+    def is_used(name: str) -> bool:
+        layer = re.match(r"encoder\.layers\.(\d+)", name)
+        return name.startswith(parts) and (layer is None or int(layer[1]) < stream.layer)
+
+    return {name: tensor for name, tensor in tensors.items() if is_used(name)}
+
+
+class ContentEncoder:
+    """The Extractor of one content stream: [samples] to [samples // 320, width]."""
+
+    def __init__(self, host: Host, stream: ContentStream) -> None:
+        self._host, self._stream = host, stream
+        self._files = files = locate_encoder(host, stream.encoder)
+        if stream.layer > files.layers or not (stream.projected or stream.width == files.width):
+            raise MenuraError(
+                f"The encoder '{stream.encoder}' has {files.layers} layers of width {files.width}, but the voice "
+                f"needs layer {stream.layer} at width {stream.width}. Use the encoder that it was trained with."
+            )
+        identity = short_digest(file_sha256(files.weights), files.config, stream.layer, stream.projected)
+        self.cache_name = f"content-{identity[:12]}"
+
+    def __call__(self, audio: Samples) -> Tensor:
+        network = self._host.resident(self.cache_name, f"the encoder {self._stream.encoder}", self._build)
+        with torch.no_grad():
+            content = network(torch.tensor(audio[None], device=self._host.device))[0].float().cpu()
+        # The convolutions are unpadded, so the last row may be missing.
+        rows = torch.arange(len(audio) // (CONTENT_STRIDE * ANALYSIS_HOP))
+        return content[rows.clamp_max(len(content) - 1)]
+
+    def _build(self) -> nn.Module:
+        files, stream = self._files, self._stream
+        kind = WhisperEncoder if files.kind == "whisper" else WaveformEncoder
+        fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
+        try:
+            network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
+        except (ValueError, TypeError, KeyError) as error:
+            raise MenuraError(
+                f"The config.json of the encoder '{stream.encoder}' makes no sense ({one_line(error)}). "
+                "Get the model again."
+            ) from error
+        if files.published:
+            mention_if_unpinned(self._host, files.published, files.weights)
+        return network

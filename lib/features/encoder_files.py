@@ -1,0 +1,132 @@
+"""Finding a content encoder's files from the name that a user or a voice gives."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.downloads import HubFile, obtain, rvc_file
+from ..core.errors import MenuraError
+from ..core.files import read_json
+from ..core.host import Host
+from ..core.paths import unquoted
+from .streams import ContentStream
+
+CONTENTVEC = "contentvec"
+RVC_V1_CONTENT = ContentStream(CONTENTVEC, layer=9, width=256, projected=True)
+RVC_V2_CONTENT = ContentStream(CONTENTVEC, layer=12, width=768)
+# What Applio records for an encoder of the user's own.
+UNNAMED_ENCODER = "custom"
+
+_CONTENTVEC_FILE = rvc_file(
+    "encoders", "hubert_base.pt", "f54b40fd2802423a5643779c4861af1e9ee9c1564dc9d32f54f20b5ffba7db96"
+)
+_HUB_ALIASES = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-small"}
+_HUB_SHA256 = {"facebook/wav2vec2-base-960h": "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"}
+_APPLIO_EMBEDDERS = {
+    "spin": "spin",
+    "spin-v2": "spin-v2",
+    "chinese-hubert-base": "chinese_hubert_base",
+    "japanese-hubert-base": "japanese_hubert_base",
+    "korean-hubert-base": "korean_hubert_base",
+}
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+_WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+_MODEL_TYPES = ("hubert", "wav2vec2", "wavlm", "whisper")
+
+
+@dataclass(frozen=True)
+class EncoderFiles:
+    """`config` is Transformers' config.json. Bare weights are HuBERT base, which is its default."""
+
+    weights: Path
+    config: dict[str, Any]
+    published: HubFile | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.config.get("model_type", "hubert")
+
+    @property
+    def layers(self) -> int:
+        return self.config.get("encoder_layers" if self.kind == "whisper" else "num_hidden_layers", 12)
+
+    @property
+    def width(self) -> int:
+        return self.config.get("d_model" if self.kind == "whisper" else "hidden_size", 768)
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and ".." not in name
+
+
+def locate_encoder(host: Host, name: str) -> EncoderFiles:
+    name = unquoted(name)
+    if name == CONTENTVEC:
+        folders = (host.find_model("encoders", folder) for folder in (CONTENTVEC, "hubert_base"))
+        if folder := next(filter(None, folders), None):
+            return _local(folder)
+        return EncoderFiles(obtain(host, _CONTENTVEC_FILE), {}, _CONTENTVEC_FILE)
+    if name in _HUB_ALIASES:
+        return _from_hub(host, _HUB_ALIASES[name])
+    if found := name and host.find_model("encoders", name):
+        return _local(found)
+    if name in _APPLIO_EMBEDDERS:
+        folder_path = f"Resources/embedders/{_APPLIO_EMBEDDERS[name]}"
+        config, weights = (
+            obtain(
+                host,
+                HubFile("encoders", f"applio--{name}/{file}", "IAHispano/Applio", f"{folder_path}/{file}"),
+            )
+            for file in ("config.json", "pytorch_model.bin")
+        )
+        return EncoderFiles(weights, _read_config(config))
+    if is_hub_id(name):
+        return _from_hub(host, name)
+    if name == UNNAMED_ENCODER:
+        cause = "This voice was trained with an encoder of its author's own, which it does not name"
+    else:
+        cause = f"There is no encoder {name[:200]!r}"
+    raise MenuraError(
+        f"{cause}. Set 'encoder' to {CONTENTVEC}, {', '.join(_HUB_ALIASES)}, a Hugging Face id, or the name "
+        f"of a model in {host.model_folder('encoders')}"
+    )
+
+
+def default_stream(host: Host, name: str) -> ContentStream:
+    """RVC takes HuBERT's last layer. wav2vec 2.0's last ones hold letters rather than sounds."""
+    files = locate_encoder(host, name)
+    layer = files.layers if files.kind in ("hubert", "whisper") else max(files.layers // 2, 1)
+    return ContentStream(unquoted(name), layer, files.width)
+
+
+def _from_hub(host: Host, repo: str) -> EncoderFiles:
+    folder = repo.replace("/", "--")
+    config = _read_config(obtain(host, HubFile("encoders", f"{folder}/config.json", repo, "config.json")))
+    if older := host.find_model("encoders", f"{folder}/pytorch_model.bin"):
+        return EncoderFiles(older, config)
+    name = "model.safetensors"
+    weights = HubFile("encoders", f"{folder}/{name}", repo, name, sha256=_HUB_SHA256.get(repo))
+    return EncoderFiles(obtain(host, weights), config, weights)
+
+
+def _local(path: Path) -> EncoderFiles:
+    folder = path if path.is_dir() else path.parent
+    weights = next((file for file in (path, *(path / name for name in _WEIGHT_NAMES)) if file.is_file()), None)
+    if weights is None:
+        raise MenuraError(f"The encoder folder {path} has no weights. Put {' or '.join(_WEIGHT_NAMES)} in it.")
+    described = weights.name in _WEIGHT_NAMES and (folder / "config.json").is_file()
+    return EncoderFiles(weights, _read_config(folder / "config.json") if described else {})
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    config = read_json(path)
+    files = EncoderFiles(path, config)
+    if files.kind not in _MODEL_TYPES:
+        raise MenuraError(
+            f"{path} describes a {str(files.kind)[:40]!r} model, which is not a speech encoder that Menura "
+            f"knows. Use one of these kinds: {', '.join(_MODEL_TYPES)}."
+        )
+    if not (isinstance(files.layers, int) and 1 <= files.layers <= 64 and isinstance(files.width, int)):
+        raise MenuraError(f"{path} declares an impossible size; the limit is 64 layers. Get the model again.")
+    return config

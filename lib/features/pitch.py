@@ -1,0 +1,122 @@
+"""Pitch trackers. Both score 360 pitches in each frame, and share one way of reading the scores."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..audio.sound import Samples
+from ..audio.spectra import LogMel, MelConfig
+from ..core.downloads import mention_if_unpinned, obtain, rvc_file
+from ..core.errors import MenuraError, require
+from ..core.files import file_sha256
+from ..core.host import Host
+from ..core.precision import full_precision
+from ..core.tensor_files import read_checkpoint
+from ..core.weights import Renaming, private_randomness, restored, tensors_in
+from ..models.rmvpe import Rmvpe
+from .streams import ANALYSIS_HOP, ANALYSIS_RATE
+
+TRACKERS = ("rmvpe", "fcpe")
+
+RMVPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, low_hz=30, htk=True, centred=True, power_floor=0)
+RMVPE_CENTS = 1997.3794084376191 + 20 * torch.arange(360.0)
+RMVPE_THRESHOLD = 0.03
+RMVPE_NAMES: Renaming = (
+    (r"^input_norm", "unet.encoder.bn"),
+    (r"^down\.(\d+)", r"unet.encoder.layers.\1.conv"),
+    (r"^bottom\.(\d+)", r"unet.intermediate.layers.\1.conv"),
+    (r"^up\.(\d+)\.enlarge", r"unet.decoder.layers.\1.conv1"),
+    (r"^up\.(\d+)\.blocks", r"unet.decoder.layers.\1.conv2"),
+    (r"\.path\.", ".conv."),
+    (r"^to_maps", "cnn"),
+    (r"^recurrent", "fc.0.gru"),
+    (r"^to_salience", "fc.1"),
+)
+_RMVPE_FILE = rvc_file("pitch", "rmvpe.pt", "6d62215f4306e3ca278246188607209f09af3dc77ed4232efdd069798c4ec193")
+
+_FCPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, power_floor=1e-9)
+_FCPE_THRESHOLD = 0.006
+
+
+def decode_salience(salience: Tensor, cents: Tensor, threshold: float) -> Tensor:
+    """[…, 360] to Hz […]: 10 · 2^(c / 1200), with c the weighted mean of the bins within 4 of the peak.
+
+    Frames whose peak is not above `threshold` are unvoiced, and give 0.
+    """
+    height, peak = salience.max(-1, keepdim=True)
+    near = salience * ((torch.arange(len(cents), device=salience.device) - peak).abs() <= 4)
+    f0 = 10 * 2 ** (near @ cents / near.sum(-1).clamp_min(1e-12) / 1200)
+    return f0 * (height[..., 0] > threshold)
+
+
+class SalienceTracker(nn.Module):
+    cents: Tensor
+
+    def __init__(self, mel: MelConfig, network: nn.Module, cents: Tensor, threshold: float) -> None:
+        super().__init__()
+        self.mel = LogMel(mel)
+        self.network = network
+        self.threshold = threshold
+        self.register_buffer("cents", cents.clone(), persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[batch, samples] to Hz, [batch, at least samples // 160]."""
+        return decode_salience(self.network(self.mel(audio).mT), self.cents, self.threshold)
+
+
+def _build_rmvpe(host: Host, path: Path) -> SalienceTracker:
+    fault = f"{path} is not RMVPE: {{}}. Delete it, and Menura will download the right file."
+    network = restored(Rmvpe, tensors_in(read_checkpoint(path)), fault, RMVPE_NAMES)
+    mention_if_unpinned(host, _RMVPE_FILE, path)
+    return SalienceTracker(RMVPE_MEL, network, RMVPE_CENTS, RMVPE_THRESHOLD)
+
+
+def _fcpe_weights() -> Path:
+    package = importlib.util.find_spec("torchfcpe")
+    path = Path(package.origin).parent / "assets/fcpe_c_v001.pt" if package and package.origin else None
+    if path is None or not path.is_file():
+        raise MenuraError(
+            "The pitch tracker FCPE is missing. Install it with the Python that runs Menura: "
+            "python -m pip install torchfcpe"
+        )
+    return path
+
+
+def _build_fcpe(host: Host, path: Path) -> SalienceTracker:
+    """Only the package's network is used: its wrapper prints, and reads values back from the device."""
+    # Importing the package shrinks oneDNN's kernel cache for the whole process.
+    capacity = os.environ.get("LRU_CACHE_CAPACITY")
+    models = require("torchfcpe.models")
+    os.environ.pop("LRU_CACHE_CAPACITY", None)
+    if capacity is not None:
+        os.environ["LRU_CACHE_CAPACITY"] = capacity
+    with private_randomness():
+        network = models.CFNaiveMelPE(128, 360, use_fa_norm=True, conv_only=True)
+    network.load_state_dict(read_checkpoint(path)["model"])
+    return SalienceTracker(_FCPE_MEL, network.eval().requires_grad_(False), network.cent_table, _FCPE_THRESHOLD)
+
+
+class PitchTracker:
+    """The Extractor of pitch: [samples] to Hz, 0 where unvoiced, [samples // 160]."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self._name = host, name
+        self._build: Callable[[Host, Path], SalienceTracker]
+        if name == "rmvpe":
+            self._weights, self._build = obtain(host, _RMVPE_FILE), _build_rmvpe
+        elif name == "fcpe":
+            self._weights, self._build = _fcpe_weights(), _build_fcpe
+        else:
+            raise MenuraError(f"There is no pitch tracker {name[:40]!r}. Choose one of: {', '.join(TRACKERS)}.")
+        self.cache_name = f"{name}-{file_sha256(self._weights)[:12]}"
+
+    def __call__(self, audio: Samples) -> Tensor:
+        host = self._host
+        label = f"the pitch tracker {self._name}"
+        tracker = host.resident(self.cache_name, label, lambda: self._build(host, self._weights))
+        with torch.no_grad(), full_precision(host.device):
+            return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

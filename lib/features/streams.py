@@ -1,0 +1,99 @@
+"""The input streams that a voice can ask for, and the simple ones among them."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..audio.level import SPEECH_RMS, frame_power
+from ..audio.sound import FRAME_RATE, Samples
+
+ANALYSIS_RATE = 16_000
+ANALYSIS_HOP = ANALYSIS_RATE // FRAME_RATE
+# Content encoders give one row for every two frames.
+CONTENT_STRIDE = 2
+
+_ENERGY_FLOOR = 1e-3
+_SPEECH_ENERGY = -3.0
+
+
+@dataclass(frozen=True)
+class ContentStream:
+    """The output of an encoder's `layer`, counted from 1; `projected` adds ContentVec's final projection."""
+
+    encoder: str
+    layer: int
+    width: int
+    projected: bool = False
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a voice must be told about a sound.
+
+    content       the streams, joined along their width
+    tracker       the pitch tracker, or None for a voice that takes no pitch
+    pitch_filled  whether pitch is interpolated through unvoiced frames, rather than 0 there
+    standardised  whether each content channel is scaled to zero mean and unit variance for the speaker
+    energy        whether the voice hears, and so reproduces, each frame's loudness
+    """
+
+    content: tuple[ContentStream, ...]
+    tracker: str | None
+    pitch_filled: bool = False
+    standardised: bool = False
+    energy: bool = False
+
+    @property
+    def width(self) -> int:
+        return sum(stream.width for stream in self.content)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Inputs":
+        return cls(**{**stored, "content": tuple(ContentStream(**stream) for stream in stored["content"])})
+
+
+class Extractor(Protocol):
+    """Computes one stream from mono 16 kHz audio of up to 30 s, on the CPU or the host's device."""
+
+    @property
+    def cache_name(self) -> str:
+        """Differs whenever the result could."""
+
+    def __call__(self, audio: Samples) -> Tensor:
+        """A CPU tensor whose first axis is time."""
+
+
+def frame_energy(audio: Samples) -> Tensor:
+    """ln(RMS / that of levelled speech), floored at −60 dB, [frames].
+
+    Smoothed over three frames, because one is shorter than a low voice's period.
+    """
+    power = np.convolve(np.pad(frame_power(audio, ANALYSIS_RATE), 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    return torch.from_numpy(np.log(power / SPEECH_RMS**2 + _ENERGY_FLOOR**2) / 2).float()
+
+
+def fill_unvoiced(f0: Tensor, otherwise: float) -> Tensor:
+    """Interpolate [frames] of Hz through its zeros; if it has nothing else, hold `otherwise`."""
+    known = np.flatnonzero(f0.numpy())
+    if not len(known):
+        return torch.full_like(f0, otherwise)
+    return torch.from_numpy(np.interp(np.arange(len(f0)), known, f0.numpy()[known])).to(f0.dtype)
+
+
+def speech_rows(content: Tensor, energy: Tensor) -> Tensor:
+    """The rows of `content` that are not pauses, whose share differs too much between recordings."""
+    return content[energy[::CONTENT_STRIDE][: len(content)] > _SPEECH_ENERGY].float()
+
+
+def moments(rows: Tensor) -> Tensor:
+    """Sums of x and x² for each channel, [2, width]. They add up across clips."""
+    return torch.stack([rows.sum(0), rows.square().sum(0)])
+
+
+def standardise(content: Tensor, mean_moments: Tensor) -> Tensor:
+    """(x − mean) / σ along the last axis, from the means of x and x²."""
+    mean, mean_square = mean_moments
+    return (content.float() - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-6).rsqrt()

@@ -1,0 +1,42 @@
+"""Moving each frame's content towards the nearest frames of the voice's own recordings."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..voices.voice import Search
+
+_NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
+_BANK_ROWS_AT_ONCE = 16_384
+
+
+def nearest_rows(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
+    """An exact search: [frames, width] in [rows, width] gives row numbers [frames, neighbours], nearest first."""
+    count = min(_NEIGHBOURS[search], len(bank))
+    scores, rows = [], []
+    for start in range(0, len(bank), _BANK_ROWS_AT_ONCE):
+        part = bank[start : start + _BANK_ROWS_AT_ONCE].float()
+        if search == "cosine":
+            closeness = queries @ functional.normalize(part, dim=1).T
+        else:
+            closeness = torch.addmm(part.square().sum(1), queries, part.T, beta=-0.5)
+        best = closeness.topk(min(count, len(part)))
+        scores.append(best.values)
+        rows.append(best.indices + start)
+    return torch.cat(rows, dim=1).gather(1, torch.cat(scores, dim=1).topk(count).indices)
+
+
+def retrieve(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
+    """[frames, width]: the mean of the 4 nearest rows by cosine, or as in RVC that of the 8 nearest by
+    distance, weighted by 1 / distance⁴."""
+    neighbours = bank[nearest_rows(queries, bank, search)].float()
+    if search == "cosine":
+        return neighbours.mean(1)
+    # In logarithms, an exact match takes all the weight instead of dividing by zero.
+    squared = (neighbours - queries[:, None]).square().sum(-1, keepdim=True)
+    return (neighbours * (-2 * squared.clamp_min(1e-30).log()).softmax(dim=1)).sum(1)
+
+
+def blend(content: Tensor, retrieved: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
+    """Move [frames, width] by `amount` towards `retrieved`; in unvoiced frames by amount · (1 − protect)."""
+    return torch.lerp(content, retrieved, (amount * (1 - protect * (1 - voiced)))[:, None])

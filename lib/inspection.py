@@ -1,0 +1,42 @@
+"""What a file or folder is, as JSON values."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .audio.read import read_sound
+from .core.errors import MenuraError
+from .core.files import read_json
+from .dataset.store import Dataset
+from .training.run import Run
+from .voices.describe import describe
+from .voices.load import load_voice
+from .voices.pairing import INDEX_SUFFIX, MODEL_SUFFIXES
+from .voices.rvc_index import decode_index
+from .voices.settings import LoadSettings
+
+
+def inspect(path: Path) -> dict[str, Any]:
+    """A file that cannot be used raises the same error, naming what it is, that using it would."""
+    if (path / "dataset.json").is_file():
+        return {"kind": "dataset", "version": Dataset.open(path).version, **read_json(path / "report.json")}
+    if (path / "run.json").is_file():
+        run = Run.open(path)
+        finished = run.finished and asdict(run.finished)
+        return {
+            "kind": "run",
+            "finished": finished,
+            "dataset_version": run.dataset_version,
+            **asdict(run.plan),
+        }
+    if not path.is_file():
+        raise MenuraError(f"{path} is not a file, a dataset or a run. Check the path.")
+    suffix = path.suffix.lower()
+    if suffix == INDEX_SUFFIX:
+        rows, width = decode_index(path.read_bytes(), None, path.name).shape
+        return {"kind": "index", "rows": rows, "width": width}
+    if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt"):
+        return describe(load_voice(path, LoadSettings()))
+    sound = read_sound(path)
+    seconds = sound.length / sound.rate
+    return {"kind": "audio", "sample_rate": sound.rate, "channels": len(sound.samples), "seconds": seconds}

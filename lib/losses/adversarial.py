@@ -1,0 +1,35 @@
+"""Least-squares GAN losses, each summed over the critics."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..models.critics import Verdict
+
+
+def _total(parts: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(parts)).sum()
+
+
+def _distance_from(target: float, verdicts: Sequence[Verdict]) -> Tensor:
+    return _total((verdict[-1].float() - target).square().mean() for verdict in verdicts)
+
+
+def critic_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tensor:
+    """Σ mean((1 − D(y))²) + mean(D(ŷ)²)."""
+    return _distance_from(1, real) + _distance_from(0, generated)
+
+
+def adversarial_loss(generated: Sequence[Verdict]) -> Tensor:
+    """Σ mean((1 − D(ŷ))²)."""
+    return _distance_from(1, generated)
+
+
+def feature_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tensor:
+    """Σ over critics and layers of mean |f(y) − f(ŷ)|, with no gradient through f(y)."""
+    return _total(
+        (wanted.detach() - found).abs().mean(dtype=torch.float32)
+        for pair in zip(real, generated, strict=True)
+        for wanted, found in zip(*pair, strict=True)
+    )

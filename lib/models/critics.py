@@ -1,0 +1,74 @@
+"""Waveform discriminators: one that hears the signal whole, and one for each period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrizations import weight_norm
+
+# Every layer's output for one critic; the last is its score.
+Verdict = list[Tensor]
+
+
+@dataclass(frozen=True)
+class CriticsConfig:
+    periods: Sequence[int] = (2, 3, 5, 7, 11, 17, 23, 37)
+    period_channels: Sequence[int] = (32, 128, 512, 1024, 1024)
+    scale_channels: Sequence[int] = (16, 64, 256, 1024, 1024, 1024)
+
+
+class _Critic(nn.Module):
+    def __init__(self, layers: Sequence[nn.Module], score: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(map(weight_norm, layers))
+        self.score = weight_norm(score)
+
+    def judge(self, signal: Tensor) -> Verdict:
+        outputs = [signal]
+        for layer in self.layers:
+            outputs.append(functional.leaky_relu(layer(outputs[-1]), 0.1))
+        return [*outputs[1:], self.score(outputs[-1])]
+
+
+class ScaleCritic(_Critic):
+    def __init__(self, channels: Sequence[int]) -> None:
+        strided = [
+            nn.Conv1d(narrow, wide, 41, stride=4, padding=20, groups=narrow // 4)
+            for narrow, wide in pairwise(channels[:-1])
+        ]
+        first = nn.Conv1d(1, channels[0], 15, padding=7)
+        last = nn.Conv1d(channels[-2], channels[-1], 5, padding=2)
+        super().__init__([first, *strided, last], nn.Conv1d(channels[-1], 1, 3, padding=1))
+
+    def forward(self, audio: Tensor) -> Verdict:
+        return self.judge(audio[:, None])
+
+
+class PeriodCritic(_Critic):
+    """Folds the signal into `period` columns and convolves down each."""
+
+    def __init__(self, period: int, channels: Sequence[int]) -> None:
+        strides = [3] * (len(channels) - 1) + [1]
+        layers = [
+            nn.Conv2d(narrow, wide, (5, 1), (stride, 1), (2, 0))
+            for (narrow, wide), stride in zip(pairwise([1, *channels]), strides, strict=True)
+        ]
+        super().__init__(layers, nn.Conv2d(channels[-1], 1, (3, 1), padding=(1, 0)))
+        self.period = period
+
+    def forward(self, audio: Tensor) -> Verdict:
+        whole_rows = functional.pad(audio[:, None], (0, -audio.shape[1] % self.period), mode="reflect")
+        return self.judge(whole_rows.unflatten(2, (-1, self.period)))
+
+
+class Critics(nn.Module):
+    def __init__(self, config: CriticsConfig) -> None:
+        super().__init__()
+        periodic = [PeriodCritic(period, config.period_channels) for period in config.periods]
+        self.members = nn.ModuleList([ScaleCritic(config.scale_channels), *periodic])
+
+    def forward(self, audio: Tensor) -> list[Verdict]:
+        """`audio` is [batch, samples]."""
+        return [member(audio) for member in self.members]

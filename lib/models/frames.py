@@ -1,0 +1,40 @@
+"""What every synthesizer is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+# Gives a random draw shaped like its argument. `torch.zeros_like` is the silent one.
+Noise = Callable[[Tensor], Tensor]
+
+
+def gaussian_noise(generator: torch.Generator, scale: float = 1.0) -> Noise:
+    def draw(like: Tensor) -> Tensor:
+        return scale * torch.randn(like.shape, generator=generator, device=generator.device).to(like.device)
+
+    return draw
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Streams at 100 frames a second.
+
+    content  [batch, frames, width]
+    f0       [batch, frames]  Hz; in unvoiced frames 0 or interpolated, by the voice's convention
+    voiced   [batch, frames]  1 or 0
+    energy   [batch, frames]  ln RMS, relative to levelled speech
+    speaker  [batch]
+    phase    [batch]          the excitation's phase before the first frame, in cycles
+    """
+
+    content: Tensor
+    f0: Tensor
+    voiced: Tensor
+    energy: Tensor
+    speaker: Tensor
+    phase: Tensor
+
+    def to(self, device: torch.device) -> "Frames":
+        return Frames(*(getattr(self, item.name).to(device) for item in fields(self)))

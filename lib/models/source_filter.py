@@ -1,0 +1,133 @@
+"""The quick voice: a small network shapes a pulse train and noise.
+
+Pitch and periodicity are built in, so only the two spectral envelopes have to be learned.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..audio.sound import FRAME_RATE
+from ..core.precision import full_precision
+from .excitation import pulse_train
+from .frames import Frames, Noise
+
+_WINDOW_FRAMES = 4
+_REFERENCE_HZ = 200.0
+
+
+@dataclass(frozen=True)
+class SourceFilterConfig:
+    sample_rate: int
+    content_width: int
+    width: int
+    blocks: int
+    bands: int
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.blocks <= 64 and 2 <= self.bands <= 1024 and 8_000 <= self.sample_rate <= 96_000):
+            raise ValueError("the network's size is out of range")
+
+
+def _band_responses(bands: int, window: int, rate: int) -> tuple[Tensor, Tensor]:
+    """Each mel-spaced band's share of every bin's log magnitude and of its minimum phase, [bands, bins].
+
+    Both are linear in the log magnitudes, so the folded cepstrum is taken once, here.
+    """
+    position = np.log1p(np.fft.rfftfreq(window, 1 / rate) / 700)
+    position *= (bands - 1) / position[-1]
+    magnitude = np.maximum(0, 1 - np.abs(position - np.arange(bands)[:, None]))
+    cepstrum = np.fft.irfft(magnitude, window)
+    cepstrum[:, 1 : window // 2] *= 2
+    cepstrum[:, window // 2 + 1 :] = 0
+    return torch.from_numpy(magnitude).float(), torch.from_numpy(np.fft.rfft(cepstrum).imag.copy()).float()
+
+
+class SourceFilter(nn.Module):
+    """Pulses through a minimum-phase filter plus noise through a zero-phase one, in the STFT domain."""
+
+    magnitude: Tensor
+    phase: Tensor
+
+    def __init__(self, rate: int, bands: int) -> None:
+        super().__init__()
+        self.rate = rate
+        self.hop = rate // FRAME_RATE
+        magnitude, phase = _band_responses(bands, _WINDOW_FRAMES * self.hop, rate)
+        self.register_buffer("magnitude", magnitude, persistent=False)
+        self.register_buffer("phase", phase, persistent=False)
+
+    def forward(self, periodic: Tensor, aperiodic: Tensor, f0: Tensor, start: Tensor, noise: Noise) -> Tensor:
+        """Log envelopes [batch, frames, bands] and f0 > 0 [batch, frames] to [batch, frames · hop]."""
+        with full_precision(f0.device):
+            glide = functional.interpolate(f0[:, None], size=f0.shape[1] * self.hop, mode="linear")[:, 0]
+            pulses = pulse_train(glide, self.rate, start)
+            periodic, aperiodic = periodic.float(), aperiodic.float()
+            gain, turn = (periodic @ self.magnitude).exp(), periodic @ self.phase
+            tone = self._analyse(pulses) * torch.complex(gain * turn.cos(), gain * turn.sin())
+            breath = self._analyse(noise(pulses)) * (aperiodic @ self.magnitude).exp()
+            return self._overlap_add(tone + breath)
+
+    def _window(self) -> Tensor:
+        return torch.hann_window(_WINDOW_FRAMES * self.hop, device=self.magnitude.device)
+
+    def _analyse(self, signal: Tensor) -> Tensor:
+        """One spectrum centred on each frame, [batch, frames, bins]."""
+        size = _WINDOW_FRAMES * self.hop
+        margin = (size - self.hop) // 2
+        padded = functional.pad(signal, (margin, size - self.hop - margin))
+        return torch.fft.rfft(padded.unfold(-1, size, self.hop) * self._window())
+
+    def _overlap_add(self, spectra: Tensor) -> Tensor:
+        frames = spectra.shape[1]
+        # Squared Hann windows that overlap four times sum to 1.5.
+        quarters = (torch.fft.irfft(spectra) * (self._window() / 1.5)).chunk(_WINDOW_FRAMES, dim=-1)
+        moved = [
+            functional.pad(quarter, (0, 0, index, _WINDOW_FRAMES - 1 - index)) for index, quarter in enumerate(quarters)
+        ]
+        margin = (_WINDOW_FRAMES - 1) * self.hop // 2
+        return sum(moved[1:], moved[0]).flatten(1)[:, margin : margin + frames * self.hop]
+
+
+class _ConvNextBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.in_time = nn.Conv1d(width, width, 7, padding=3, groups=width)
+        self.in_channels = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """[batch, frames, width], unchanged in shape. As a 2-D convolution over this layout it needs no copy."""
+        kernel = self.in_time.weight[:, :, None]
+        mixed = functional.conv2d(hidden.mT[:, :, None], kernel, self.in_time.bias, padding=(0, 3), groups=len(kernel))
+        return hidden + self.in_channels(mixed[:, :, 0].mT)
+
+
+class SourceFilterSynthesizer(nn.Module):
+    context_frames = 40
+
+    def __init__(self, config: SourceFilterConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.from_content = nn.Linear(config.content_width, width)
+        self.from_prosody = nn.Sequential(nn.Linear(3, width), nn.GELU(), nn.Linear(width, width))
+        self.body = nn.Sequential(*(_ConvNextBlock(width) for _ in range(config.blocks)), nn.LayerNorm(width))
+        self.to_envelopes = nn.Linear(width, 2 * config.bands)
+        self.source_filter = SourceFilter(config.sample_rate, config.bands)
+
+    def forward(self, frames: Frames, noise: Noise) -> Tensor:
+        """[batch, frames · hop]. `frames.f0` must be interpolated through unvoiced frames."""
+        octaves = torch.log2(frames.f0 / _REFERENCE_HZ)
+        prosody = torch.stack([2 * octaves, 2 * frames.voiced - 1, frames.energy / 2 + 0.5], dim=-1)
+        hidden = self.body(self.from_content(frames.content).float() + self.from_prosody(prosody))
+        with full_precision(hidden.device):
+            # Envelopes are relative to the frame's energy, so an untrained voice is already about as loud
+            # as it should be.
+            envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
+        periodic, aperiodic = envelopes.clamp_max(8).chunk(2, dim=-1)
+        return self.source_filter(periodic - 3.5, aperiodic - 5, frames.f0, frames.phase, noise)

@@ -1,0 +1,104 @@
+"""RVC's generator: a conditional variational autoencoder whose prior hears content and pitch."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from .frames import Frames, Noise
+from .hifigan import Decoder, DecoderConfig
+from .latent import Flow, PosteriorEncoder
+from .prior import PriorEncoder
+
+# RVC voices are tuned by ear at this spread; at the full one they sound rough.
+_PRIOR_TEMPERATURE = 0.66666
+
+
+@dataclass(frozen=True)
+class VitsConfig:
+    sample_rate: int
+    content_width: int
+    decoder: DecoderConfig
+    pitched: bool = True
+    latent: int = 192
+    width: int = 192
+    feed_forward: int = 768
+    heads: int = 2
+    layers: int = 6
+    kernel: int = 3
+    speakers: int = 1
+    speaker_width: int = 256
+
+    def __post_init__(self) -> None:
+        if isinstance(self.decoder, dict):
+            object.__setattr__(self, "decoder", DecoderConfig(**self.decoder))
+        if not (1 <= self.layers <= 64 and 1 <= self.heads <= 64 and self.width % self.heads == 0):
+            raise ValueError("the prior's size is out of range")
+        if self.decoder.hop * 100 != self.sample_rate or not 8_000 <= self.sample_rate <= 96_000:
+            raise ValueError(f"a hop of {self.decoder.hop} does not fit {self.sample_rate} Hz")
+
+
+class VitsSynthesizer(nn.Module):
+    """Everything that conversion needs."""
+
+    context_frames = 100
+
+    def __init__(self, config: VitsConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.speakers = nn.Embedding(config.speakers, config.speaker_width)
+        self.prior = PriorEncoder(
+            content_width=config.content_width,
+            width=config.width,
+            latent=config.latent,
+            feed_forward=config.feed_forward,
+            heads=config.heads,
+            layers=config.layers,
+            kernel=config.kernel,
+            pitched=config.pitched,
+        )
+        self.flow = Flow(config.latent, config.width, config.speaker_width)
+        self.decoder = Decoder(config.decoder, config.sample_rate, config.latent, config.speaker_width, config.pitched)
+
+    def forward(self, frames: Frames, noise: Noise) -> Tensor:
+        """[batch, frames · hop]: sample the prior, invert the flow, decode."""
+        mask = torch.ones_like(frames.f0)[:, None]
+        speaker = self.speakers(frames.speaker)[..., None]
+        mean, log_scale = self.prior(frames.content, frames.f0, mask)
+        drawn = mean + _PRIOR_TEMPERATURE * log_scale.exp() * noise(mean)
+        latent = self.flow.from_prior(drawn, mask, speaker)
+        return self.decoder(latent, speaker, frames.f0, frames.phase, noise)
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """`audio` is [batch, segment frames · hop]; the others are [batch, latent, frames]."""
+
+    audio: Tensor
+    flowed: Tensor
+    posterior_log_scale: Tensor
+    prior_mean: Tensor
+    prior_log_scale: Tensor
+
+
+class VitsGenerator(nn.Module):
+    """The synthesizer with the posterior encoder that trains it."""
+
+    def __init__(self, config: VitsConfig, bins: int, posterior_layers: int) -> None:
+        super().__init__()
+        self.synthesizer = VitsSynthesizer(config)
+        self.posterior = PosteriorEncoder(bins, config.width, config.latent, posterior_layers, config.speaker_width)
+
+    def forward(
+        self, frames: Frames, spectrogram: Tensor, mask: Tensor, segment: Tensor, noise: Noise
+    ) -> Reconstruction:
+        """Encode every frame, but decode only those listed in `segment` [batch, segment frames]:
+        the decoder costs far more than the rest. `spectrogram` is [batch, bins, frames]."""
+        parts = self.synthesizer
+        speaker = parts.speakers(frames.speaker)[..., None]
+        mean, log_scale = self.posterior(spectrogram, mask, speaker)
+        latent = (mean + log_scale.exp() * noise(mean)) * mask
+        piece = latent.take_along_dim(segment[:, None], dim=2)
+        audio = parts.decoder(piece, speaker, frames.f0.gather(1, segment), frames.phase, noise)
+        flowed = parts.flow.to_prior(latent, mask, speaker)
+        return Reconstruction(audio, flowed, log_scale, *parts.prior(frames.content, frames.f0, mask))

@@ -1,0 +1,79 @@
+"""Checkpoints: every network and optimizer of a run in one .safetensors file, with no pickle."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ..core.errors import MenuraError
+from ..core.files import check_format
+from ..core.host import Host
+from ..core.tensor_files import read_tensors, write_tensors
+from .budget import Position
+
+FORMAT = 1
+# The one before the newest is the way back if the newest is damaged.
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    position: Position
+    tensors: dict[str, Tensor]
+
+    def _under(self, prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+
+    def fits(self, networks: nn.Module) -> bool:
+        stored = {name: value.shape for name, value in self._under("networks/").items()}
+        return stored == {name: value.shape for name, value in networks.state_dict().items()}
+
+    def restore_networks(self, networks: nn.Module) -> None:
+        networks.load_state_dict(self._under("networks/"))
+
+    def restore_optimizers(self, optimizers: Mapping[str, Optimizer]) -> None:
+        for network, optimizer in optimizers.items():
+            state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for name, value in self._under(f"optimizers/{network}/").items():
+                parameter, field = name.split("/")
+                state[int(parameter)][field] = value.clone()
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _paths(self) -> list[Path]:
+        return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
+
+    def save(self, position: Position, networks: nn.Module, optimizers: Mapping[str, Optimizer]) -> None:
+        tensors = {f"networks/{name}": value for name, value in networks.state_dict().items()}
+        for network, optimizer in optimizers.items():
+            for parameter, fields in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizers/{network}/{parameter}/{name}": value for name, value in fields.items()}
+        path = self._folder / f"step-{position.step:09d}.safetensors"
+        write_tensors(path, tensors, {"format": FORMAT, "kind": "checkpoint", **asdict(position)})
+        # Later ones can only be damaged files that the run has gone back from.
+        for older in [other for other in self._paths() if other <= path][_KEPT:]:
+            older.unlink()
+
+    def newest(self, host: Host) -> Checkpoint | None:
+        """None only if there has never been one: a run never starts over without saying so."""
+        paths = self._paths()
+        for path in paths:
+            try:
+                tensors, metadata = read_tensors(path)
+            except MenuraError:
+                host.notify(f"The checkpoint {path.name} is damaged, so it is passed over.")
+                continue
+            check_format(metadata, FORMAT, path)
+            return Checkpoint(Position(metadata["step"], metadata["seconds"]), tensors)
+        if paths:
+            raise MenuraError(
+                f"Every checkpoint in {self._folder} is damaged. Restore one from a copy, or train under a new name."
+            )
+        return None

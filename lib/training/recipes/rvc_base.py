@@ -1,0 +1,104 @@
+"""The pretrained generator and discriminator that an RVC run starts from."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ...core.downloads import HubFile, mention_if_unpinned, obtain, rvc_file
+from ...core.errors import MenuraError
+from ...core.host import Host
+from ...core.settings import AUTO
+from ...core.tensor_files import read_checkpoint
+from ...core.weights import restored
+from ...models.critics import Critics, CriticsConfig
+from ...models.vits import VitsConfig, VitsGenerator
+from ...voices.rvc_file import weights_of
+from ...voices.rvc_names import CRITIC_NAMES, generator_names
+from ...voices.rvc_shapes import SPECTRA, critics_config, generator_config, posterior_shape
+
+_SHA256 = {
+    "f0G32k.pth": "2332611297b8d88c7436de8f17ef5f07a2119353e962cd93cda5806d59a1133d",
+    "f0D32k.pth": "bd7134e7793674c85474d5145d2d982e3c5d8124fc7bb6c20f710ed65808fa8a",
+    "f0G40k.pth": "3b2c44035e782c4b14ddc0bede9e2f4a724d025cd073f736d4f43708453adfcb",
+    "f0D40k.pth": "6b6ab091e70801b28e3f41f335f2fc5f3f35c75b39ae2628d419644ec2b0fa09",
+    "f0G48k.pth": "b5d51f589cc3632d4eae36a315b4179397695042edc01d15312e1bddc2b764a4",
+    "f0D48k.pth": "2269b73c7a4cf34da09aea99274dabf99b2ddb8a42cbfb065fb3c0aa9a2fc748",
+}
+_PUBLISHED: dict[str, HubFile] = {
+    name: rvc_file("bases", f"pretrained_v2/{name}", sha256) for name, sha256 in _SHA256.items()
+}
+
+
+def published_base(rate: int) -> str:
+    return f"f0G{rate // 1000}k.pth"
+
+
+def _locate(host: Host, name: str) -> Path:
+    path = obtain(host, _PUBLISHED[name]) if name in _PUBLISHED else host.find_model("bases", name)
+    if path is None or not path.is_file():
+        raise MenuraError(f"There is no base file {name!r}. Put it in {host.model_folder('bases')}")
+    return path
+
+
+def discriminator_for(host: Host, generator: str) -> str:
+    """The name that has a D in place of one of the generator's Gs."""
+    start = max(generator.rfind("/"), generator.rfind("\\")) + 1
+    for letter in re.finditer("[Gg]", generator[start:]):
+        place = start + letter.start()
+        name = generator[:place] + ("D" if letter[0] == "G" else "d") + generator[place + 1 :]
+        if name in _PUBLISHED or host.find_model("bases", name):
+            return name
+    raise MenuraError(
+        f"The base {generator!r} has no D file of a matching name beside it. "
+        "Put it there, or name it in 'base_discriminator'."
+    )
+
+
+@dataclass(frozen=True)
+class Base:
+    """Base files carry no configuration, so rate, version and sizes are read from their shapes."""
+
+    names: tuple[str, str]
+    generator: VitsConfig
+    posterior_layers: int
+    critics: CriticsConfig
+    generator_weights: dict[str, Tensor]
+    critic_weights: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, host: Host, generator: str, discriminator: str) -> "Base":
+        path = _locate(host, generator)
+        fields = read_checkpoint(path)
+        weights = weights_of(fields)
+        config = generator_config(weights, fields, path.name)
+        posterior = posterior_shape(weights)
+        if posterior is None:
+            raise MenuraError(f"{path.name} is a finished voice, which lacks parts that training needs. Use a G file.")
+        if config.sample_rate not in SPECTRA:
+            raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
+        if discriminator == AUTO:
+            discriminator = discriminator_for(host, generator)
+        critic_path = _locate(host, discriminator)
+        critic_weights = weights_of(read_checkpoint(critic_path))
+        critics = critics_config(critic_weights, critic_path.name)
+        return cls((generator, discriminator), config, posterior[1], critics, weights, critic_weights)
+
+    def copy_into(self, host: Host, generator: VitsGenerator, critics: Critics) -> None:
+        def fault(name: str) -> str:
+            return f"The base {name} is not whole: {{}}. Get it again from its source."
+
+        config, bins = self.generator, SPECTRA[self.generator.sample_rate].bins
+        pretrained = restored(
+            lambda: VitsGenerator(config, bins, self.posterior_layers),
+            self.generator_weights,
+            fault(self.names[0]),
+            generator_names(config),
+        )
+        generator.load_state_dict(pretrained.state_dict())
+        judges = restored(lambda: Critics(self.critics), self.critic_weights, fault(self.names[1]), CRITIC_NAMES)
+        critics.load_state_dict(judges.state_dict())
+        for name in self.names:
+            if name in _PUBLISHED:
+                mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))

@@ -1,0 +1,107 @@
+"""A run's folder, and finding the run that a request belongs to.
+
+run.json          what was asked for, the plan, the dataset's version and how far the result was trained
+metrics.jsonl     losses and held-out figures
+checkpoints/      the two newest
+voice.safetensors the result
+"""
+
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import MenuraError
+from ..core.files import check_format, file_sha256, read_json, write_json
+from ..core.host import Host
+from ..core.paths import is_clutter
+from ..core.settings import AUTO
+from .budget import Position
+from .checkpoints import Checkpoints
+from .metrics import MetricsLog
+from .recipe import Plan
+from .settings import NO_BASE, TrainSettings
+
+FORMAT = 1
+# These say how long to train or how to label the result. Changing one keeps the run.
+FREE_SETTINGS = ("minutes", "steps", "save_every", "on_change", "note")
+
+
+def defining(settings: TrainSettings) -> dict[str, Any]:
+    return {name: value for name, value in asdict(settings).items() if name not in FREE_SETTINGS}
+
+
+def base_digest(host: Host, settings: TrainSettings) -> str | None:
+    """So that replacing a base file under the same name counts as a change."""
+    path = None if settings.base in (AUTO, NO_BASE) else host.find_model("bases", settings.base)
+    return file_sha256(path) if path and path.is_file() else None
+
+
+@dataclass(frozen=True)
+class Run:
+    """`parent` names the sibling run whose weights this one started from."""
+
+    folder: Path
+    requested: TrainSettings
+    plan: Plan
+    dataset_version: str
+    base_digest: str | None
+    parent: str | None = None
+    finished: Position | None = None
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints")
+
+    @property
+    def metrics(self) -> MetricsLog:
+        return MetricsLog(self.folder / "metrics.jsonl")
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        stored = read_json(folder / "run.json")
+        check_format(stored, FORMAT, folder)
+        return cls(
+            folder=folder,
+            requested=TrainSettings.of(stored["requested"]),
+            plan=Plan(TrainSettings.of(stored["plan"]["settings"]), stored["plan"]["model"]),
+            dataset_version=stored["dataset_version"],
+            base_digest=stored["base_digest"],
+            parent=stored["parent"],
+            finished=stored["finished"] and Position(**stored["finished"]),
+        )
+
+    def save(self) -> None:
+        stored = {name: value for name, value in asdict(self).items() if name != "folder"}
+        write_json(self.folder / "run.json", {"format": FORMAT, **stored})
+
+    def under(self, settings: TrainSettings) -> "Run":
+        """This run with the free settings of a new request."""
+        free = {name: getattr(settings, name) for name in FREE_SETTINGS}
+        return replace(self, plan=replace(self.plan, settings=replace(self.plan.settings, **free)))
+
+    def differences(self, other: "Run") -> dict[str, str]:
+        """What `other` changes, by setting, in words."""
+        old, new = defining(self.plan.settings), defining(other.plan.settings)
+        found = {name: f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]}
+        if self.base_digest != other.base_digest:
+            found.setdefault("base", "the base file has changed")
+        if self.dataset_version != other.dataset_version:
+            found["dataset"] = "the dataset has changed"
+        return found
+
+
+def runs_named(folder: Path) -> dict[int, Run]:
+    """The runs NAME, NAME.2, NAME.3 and so on that exist, by number, in order."""
+    numbered = {1: folder}
+    for sibling in folder.parent.glob("*"):
+        if found := re.fullmatch(re.escape(folder.name) + r"\.([2-9]|[1-9]\d+)", sibling.name):
+            numbered[int(found[1])] = sibling
+    return {number: Run.open(path) for number, path in sorted(numbered.items()) if (path / "run.json").is_file()}
+
+
+def next_run_folder(folder: Path, existing: dict[int, Run]) -> Path:
+    new = folder.with_name(f"{folder.name}.{max(existing) + 1}") if existing else folder
+    if new.is_file() or any(not (entry.name.startswith(".") or is_clutter(entry.name)) for entry in new.glob("*")):
+        raise MenuraError(f"{new} exists and is not a run. Give the run a new name or an empty folder.")
+    return new

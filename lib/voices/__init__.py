@@ -1,0 +1,1 @@
+"""The Voice type and its file formats."""

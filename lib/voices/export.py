@@ -1,0 +1,129 @@
+"""Writing a voice for other people and other programs."""
+
+import io
+import zipfile
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import torch
+
+from ..audio.level import limit_peak
+from ..audio.sound import FRAME_RATE, Sound
+from ..audio.write import encode_sound
+from ..core.errors import MenuraError
+from ..core.files import write_bytes
+from ..core.host import Host
+from ..core.progress import Progress
+from ..features.encoder_files import CONTENTVEC, is_hub_id
+from ..features.streams import CONTENT_STRIDE
+from ..models.frames import Frames, gaussian_noise
+from .describe import card
+from .native import decode_voice, encode_voice
+from .rvc_file import decode_rvc_voice, encode_rvc_voice
+from .rvc_index import encode_index
+from .voice import Voice
+
+FORMATS = ("zip", "pth", "safetensors")
+_PHRASE_FRAMES = 2 * FRAME_RATE
+_SILENT_DEVIATION = 1e-5
+
+
+def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, bytes]:
+    """The contents of each file of an export, by suffix."""
+    if form not in FORMATS:
+        raise MenuraError(f"A voice cannot be exported as {form!r}. Choose one of: {', '.join(FORMATS)}.")
+    progress = Progress(host, "Exporting")
+    progress.update(0.0, "rendering a test phrase")
+    voice = _shareable(voice, name)
+    as_rvc = form == "pth" or (form == "zip" and voice.architecture == "rvc")
+    files = {".pth": encode_rvc_voice(voice)} if as_rvc else {".safetensors": encode_voice(voice)}
+    # The phrase is rendered from the bytes that will be shared, so that it also proves them.
+    (data,) = files.values()
+    phrase = _test_phrase((decode_rvc_voice if as_rvc else decode_voice)(data, name), voice.bank)
+    encoder = voice.info.inputs.content[0].encoder
+    if as_rvc and encoder != CONTENTVEC:
+        host.notify(f"This voice needs the encoder {encoder}. With ContentVec, as in RVC WebUI, it will babble.")
+    if as_rvc and voice.bank is not None:
+        progress.update(0.3, "building the index")
+        files[".index"] = encode_index(voice.bank)
+    if form == "zip":
+        members = {name + suffix: data for suffix, data in files.items()}
+        members |= {"sample.wav": encode_sound(phrase, ".wav"), "README.txt": f"{card(voice)}\n".encode()}
+        files = {".zip": _zipped(members)}
+    progress.update(1.0, "done")
+    return files
+
+
+def export_to(host: Host, voice: Voice, path: Path) -> list[Path]:
+    """Write `path`, in the format that its suffix names, and for a .pth the .index beside it."""
+    files = export_files(host, voice, path.stem, path.suffix.lower().removeprefix("."))
+    return _written({path.with_suffix(suffix): data for suffix, data in files.items()})
+
+
+def export_into(host: Host, voice: Voice, folder: Path, name: str, form: str) -> list[Path]:
+    """As export_to, but an earlier, different export of that name stays, and this one gets a number."""
+    files = export_files(host, voice, name, form)
+    number = 1
+    while True:
+        stem = name if number == 1 else f"{name}-{number}"
+        targets = {folder / (stem + suffix): data for suffix, data in files.items()}
+        if all(not path.exists() or path.read_bytes() == data for path, data in targets.items()):
+            return _written(targets)
+        number += 1
+
+
+def _written(targets: dict[Path, bytes]) -> list[Path]:
+    for path, data in targets.items():
+        write_bytes(path, data)
+    return list(targets)
+
+
+def _shareable(voice: Voice, name: str) -> Voice:
+    """The same voice under a new name, with an encoder's local path cut down to its last part."""
+    inputs = voice.info.inputs
+    streams = tuple(
+        stream if is_hub_id(stream.encoder) else replace(stream, encoder=PureWindowsPath(stream.encoder).name)
+        for stream in inputs.content
+    )
+    info = replace(voice.info, name=name, inputs=replace(inputs, content=streams))
+    return Voice(info, voice.synthesizer, voice.bank, voice.content_moments)
+
+
+def _test_phrase(voice: Voice, bank: torch.Tensor | None) -> Sound:
+    """The bank's first frames on a rise and fall of pitch. It needs no encoder, and is not meant to be words."""
+    generator = torch.Generator().manual_seed(0)
+    rows = _PHRASE_FRAMES // CONTENT_STRIDE
+    if bank is None:
+        content = 0.3 * torch.randn(rows // 10, voice.info.inputs.width, generator=generator)
+        content = content.repeat_interleave(10, dim=0)
+    else:
+        content = bank[torch.arange(rows) % len(bank)].float().cpu()
+    centre = voice.info.pitch_range.median if voice.info.pitch_range else 180.0
+    f0 = centre * 2 ** (0.2 * torch.linspace(0, 2 * torch.pi, _PHRASE_FRAMES).sin()[None])
+    frames = Frames(
+        content=content.repeat_interleave(CONTENT_STRIDE, dim=0)[None],
+        f0=f0,
+        voiced=torch.ones_like(f0),
+        energy=torch.zeros_like(f0),
+        speaker=torch.zeros(1, dtype=torch.long),
+        phase=torch.zeros(1),
+    )
+    with torch.no_grad():
+        audio = voice.synthesizer(frames, gaussian_noise(generator))[0]
+    # The edges are left out: padding makes even a dead decoder move there.
+    if not audio.isfinite().all() or audio[len(audio) // 4 : -len(audio) // 4].std() < _SILENT_DEVIATION:
+        result = "silence" if audio.isfinite().all() else "NaN"
+        raise MenuraError(
+            f"The voice '{voice.info.name}' gives {result} on a test phrase, so its training had failed and it "
+            "was not exported. Train it again."
+        )
+    return Sound(limit_peak(audio.numpy(), 0.99)[None], voice.sample_rate)
+
+
+def _zipped(members: dict[str, bytes]) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in members.items():
+            # A ZipInfo carries a fixed date, so the same voice always gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return data.getvalue()

@@ -1,0 +1,139 @@
+"""Opening a voice from any file that users bring."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import torch
+
+from ..core.archives import Archive
+from ..core.errors import MenuraError, one_line
+from ..core.files import file_stamp, short_digest
+from ..core.host import Host
+from ..core.settings import AUTO
+from ..core.tensor_files import is_safetensors, refuse_other_formats
+from .native import decode_voice
+from .pairing import INDEX_SUFFIX, MODEL_SUFFIXES, best_model, matching_index
+from .rvc_file import decode_rvc_voice
+from .rvc_index import decode_index
+from .settings import NO_INDEX, LoadSettings
+from .voice import Voice
+
+MAX_FILE_BYTES = 4 * 2**30
+VOICE_SUFFIXES = (".pth", ".safetensors", ".zip")
+# Where other ComfyUI packs keep the indexes of a folder of voices.
+_INDEX_FOLDERS = (".index", "index")
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """The files around a voice, in a folder or a zip."""
+
+    names: Sequence[str]
+    read: Callable[[str], bytes]
+
+    def having(self, *suffixes: str) -> list[str]:
+        return [name for name in self.names if name.lower().endswith(suffixes)]
+
+
+def voice_stamp(path: Path, settings: LoadSettings) -> str:
+    """Changes whenever loading could give another voice."""
+    files = [path] if path.suffix.lower() == ".safetensors" else [path, *_files_beside(path, INDEX_SUFFIX)]
+    if settings.index not in (AUTO, NO_INDEX):
+        files.append(Path(settings.index))
+    return short_digest([file_stamp(file) for file in files if file.is_file()], asdict(settings))
+
+
+def shared_voice(host: Host, path: Path, settings: LoadSettings) -> Voice:
+    """The host's copy of a voice, which is read again only if its files have changed."""
+    key = f"voice-{voice_stamp(path, settings)}"
+    voice = host.resident(key, f"the voice {path.name}", lambda: load_voice(path, settings))
+    voice.key = key
+    for remark in voice.remarks:
+        host.notify(remark)
+    return voice
+
+
+def load_voice(path: Path, settings: LoadSettings) -> Voice:
+    if not path.is_file():
+        raise MenuraError(f"There is no voice file {path}. Check the path.")
+    with torch.inference_mode(False):
+        if path.suffix.lower() == ".zip":
+            refuse_other_formats(_read(path, 64), path.name)
+            with Archive(path) as archive:
+                voice = _from_zip(_Shelf(list(archive.members), archive.read), path.name, settings)
+        else:
+            beside = _files_beside(path, INDEX_SUFFIX, *MODEL_SUFFIXES)
+            names = [file.relative_to(path.parent).as_posix() for file in beside]
+            voice = _from_shelf(_Shelf(names, lambda name: _read(path.parent / name)), path.name, settings)
+    _apply_choices(voice, settings)
+    return voice
+
+
+def _files_beside(path: Path, *suffixes: str) -> list[Path]:
+    folders = [path.parent, *(path.parent / name for name in _INDEX_FOLDERS)]
+    files = (file for folder in folders if folder.is_dir() for file in folder.glob("*"))
+    return sorted(file for file in files if file.suffix.lower() in suffixes and not file.name.startswith("._"))
+
+
+def _read(path: Path, size: int = -1) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise MenuraError(
+                f"{path.name} is over {MAX_FILE_BYTES >> 30} GiB, far more than any voice or index. Choose another."
+            )
+        with path.open("rb") as stream:
+            return stream.read(size)
+    except OSError as error:
+        raise MenuraError(f"{path} cannot be opened ({error.strerror or one_line(error)}). Check the path.") from error
+
+
+def _from_zip(shelf: _Shelf, label: str, settings: LoadSettings) -> Voice:
+    models = shelf.having(*MODEL_SUFFIXES)
+    if not models:
+        raise MenuraError(
+            f"{label} holds no .pth or .safetensors voice. If it holds recordings, prepare a dataset from it; "
+            "if it holds another zip, unpack it."
+        )
+    chosen = best_model(models)
+    voice = _from_shelf(shelf, chosen, settings)
+    if len(models) > 1:
+        voice.remarks.insert(0, f"Took {chosen} of the {len(models)} models in {label}; unpack it to use another.")
+    return voice
+
+
+def _from_shelf(shelf: _Shelf, name: str, settings: LoadSettings) -> Voice:
+    data, label = shelf.read(name), PurePosixPath(name).name
+    native = is_safetensors(data[:9])
+    voice = decode_voice(data, label) if native else decode_rvc_voice(data, label)
+    width = voice.info.inputs.width
+    if settings.index == NO_INDEX:
+        voice.bank = None
+    elif settings.index != AUTO:
+        if voice.info.inputs.standardised:
+            raise MenuraError(f"{label} is a quick voice, which RVC's indexes do not fit. Set 'index' to auto.")
+        index = Path(settings.index)
+        voice.bank = decode_index(_read(index), width, index.name)
+        voice.remarks.append(f"Using the index {index.name}.")
+    elif not native:
+        indexes = shelf.having(INDEX_SUFFIX)
+        if paired := matching_index(name, shelf.having(*MODEL_SUFFIXES), indexes):
+            voice.bank = decode_index(shelf.read(paired), width, PurePosixPath(paired).name)
+            voice.remarks.append(f"Using the index {paired}.")
+        else:
+            advice = " If one of those beside it is its own, choose it as 'index'." if indexes else ""
+            voice.remarks.append(f"{label} has no index of its name, so it converts without retrieval.{advice}")
+    return voice
+
+
+def _apply_choices(voice: Voice, settings: LoadSettings) -> None:
+    inputs = voice.info.inputs
+    if settings.encoder != AUTO:
+        first, *others = inputs.content
+        inputs = replace(inputs, content=(replace(first, encoder=settings.encoder), *others))
+    if settings.unvoiced_pitch != AUTO:
+        filled = settings.unvoiced_pitch == "interpolated"
+        if voice.architecture != "rvc" and filled != inputs.pitch_filled:
+            raise MenuraError("Only RVC voices have a choice of 'unvoiced_pitch'. Set it to auto.")
+        inputs = replace(inputs, pitch_filled=filled)
+    voice.info = replace(voice.info, inputs=inputs)

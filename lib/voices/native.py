@@ -1,0 +1,74 @@
+"""Menura's own voice file: one .safetensors that describes itself."""
+
+from dataclasses import asdict
+from typing import Any, get_args
+
+from ..core.errors import MenuraError, one_line
+from ..core.files import check_format
+from ..core.tensor_files import decode_tensors, encode_tensors
+from ..core.weights import restored, stored_form
+from ..features.streams import Inputs
+from .voice import ARCHITECTURES, PitchRange, Search, Voice, VoiceInfo
+
+FORMAT = 1
+_NETWORK = "synthesizer"
+
+
+def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
+    """Raises KeyError, TypeError or ValueError if a field is missing or senseless."""
+    inputs = Inputs.from_json(stored["inputs"])
+    streams = [(stream.encoder, stream.layer, stream.width) for stream in inputs.content]
+    if not (1 <= len(streams) <= 8 and all(tuple(map(type, stream)) == (str, int, int) for stream in streams)):
+        raise ValueError("its content streams make no sense")
+    if stored["search"] not in get_args(Search) or not stored["speakers"]:
+        raise ValueError("its search method or speakers make no sense")
+    return VoiceInfo(
+        name=str(stored["name"]),
+        inputs=inputs,
+        speakers=tuple(map(str, stored["speakers"])),
+        search=stored["search"],
+        pitch_range=stored["pitch_range"] and PitchRange(**stored["pitch_range"]),
+        note=str(stored["note"]),
+    )
+
+
+def encode_voice(voice: Voice) -> bytes:
+    metadata = {
+        "format": FORMAT,
+        "kind": "voice",
+        "architecture": voice.architecture,
+        "sample_rate": voice.sample_rate,
+        "hop": voice.hop,
+        "networks": {_NETWORK: asdict(voice.synthesizer.config)},
+        **asdict(voice.info),
+    }
+    return encode_tensors(stored_form(voice), metadata)
+
+
+def decode_voice(data: bytes, label: str) -> Voice:
+    tensors, metadata = decode_tensors(data, label)
+    if metadata.get("kind") == "checkpoint":
+        raise MenuraError(f"{label} is a training checkpoint. Use the voice.safetensors of its run.")
+    if metadata.get("kind") != "voice":
+        raise MenuraError(f"{label} is some other model, not a voice. Choose a Menura voice or an RVC .pth.")
+    check_format(metadata, FORMAT, label)
+    if str(metadata.get("architecture")) not in ARCHITECTURES:
+        raise MenuraError(f"{label} has an architecture that this Menura does not know. Update Menura.")
+    config_class, network_class = ARCHITECTURES[metadata["architecture"]]
+    fault = f"The voice {label} is damaged: {{}}. Get or train it again."
+    bank, moments = tensors.pop("bank", None), tensors.pop("content_moments", None)
+    try:
+        info = info_from_json(metadata)
+        config = config_class(**metadata["networks"][_NETWORK])
+        synthesizer = restored(lambda: network_class(config), tensors, fault, [("^", f"{_NETWORK}.")])
+        if config.content_width != info.inputs.width or len(info.speakers) > getattr(config, "speakers", 1):
+            raise ValueError("its description does not fit its network")
+        if info.inputs.standardised and (moments is None or len(moments) != 2):
+            raise ValueError("its content statistics are missing")
+        for table in (bank, moments):
+            fits = table is None or (table.shape[1:] == (config.content_width,) and len(table))
+            if not fits or (table is not None and not table.isfinite().all()):
+                raise ValueError("its retrieval bank or statistics do not fit its network")
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise MenuraError(one_line(error).join(fault.rsplit("{}", 1))) from error
+    return Voice(info, synthesizer, bank, moments)

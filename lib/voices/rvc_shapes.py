@@ -1,0 +1,165 @@
+"""An RVC network's configuration, read from its tensors. Files' own fields are often missing or wrong."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+from typing import Any
+
+from torch import Tensor
+
+from ..audio.sound import FRAME_RATE
+from ..audio.spectra import MelConfig
+from ..core.errors import MenuraError, one_line
+from ..models.critics import CriticsConfig
+from ..models.hifigan import DecoderConfig
+from ..models.vits import VitsConfig
+
+Tensors = Mapping[str, Tensor]
+
+DILATIONS = (1, 3, 5)
+SPECTRA = {
+    32_000: MelConfig(32_000, fft=1024, hop=320, bands=80),
+    40_000: MelConfig(40_000, fft=2048, hop=400, bands=125),
+    48_000: MelConfig(48_000, fft=2048, hop=480, bands=128),
+}
+
+
+@dataclass(frozen=True)
+class Upsampling:
+    rates: tuple[int, ...]
+    kernels: tuple[int, ...]
+
+    @property
+    def sample_rate(self) -> int:
+        return math.prod(self.rates) * FRAME_RATE
+
+
+V2_UPSAMPLING = {
+    32_000: Upsampling((10, 8, 2, 2), (20, 16, 4, 4)),
+    40_000: Upsampling((10, 10, 2, 2), (16, 16, 4, 4)),
+    48_000: Upsampling((12, 10, 2, 2), (24, 20, 4, 4)),
+}
+_PUBLISHED = (
+    *V2_UPSAMPLING.values(),
+    Upsampling((10, 4, 2, 2, 2), (16, 16, 4, 4, 4)),
+    Upsampling((10, 6, 2, 2, 2), (16, 16, 4, 4, 4)),
+)
+_CONFIG_DILATIONS, _CONFIG_RATES, _CONFIG_LENGTH = 11, 12, 18
+
+# A tensor name that gives each away, what it is, and what to do.
+_LOOKALIKES = (
+    ("discriminators.", "a discriminator, the half of a training pair that holds no voice. Use the G file"),
+    ("dec.mrfs.", "a voice with Applio's MRF HiFi-GAN decoder, which Menura cannot run. Use a HiFi-GAN voice"),
+    ("dec.upsample_conv_blocks.", "a voice with Applio's RefineGAN decoder, which Menura cannot run. Use a HiFi-GAN voice"),
+    ("enc_p.enc_.", "a so-vits-svc model, not an RVC one. Use so-vits-svc, or get an RVC version of the voice"),
+    ("enc_p.f0_emb.", "a so-vits-svc model, not an RVC one. Use so-vits-svc, or get an RVC version of the voice"),
+    ("feature_extractor.", "a content encoder, not a voice. Put it in the encoders folder"),
+    ("unet.encoder.", "the pitch tracker RMVPE, not a voice. Put it in the pitch folder"),
+)  # fmt: skip
+
+
+def _series(tensors: Tensors, pattern: str) -> list[Tensor]:
+    names = takewhile(tensors.__contains__, map(pattern.format, count()))
+    return [tensors[name] for name in names]
+
+
+def _refuse_lookalikes(tensors: Tensors, fields: Mapping[str, Any], label: str) -> None:
+    for start, what in _LOOKALIKES:
+        if any(name.startswith(start) for name in tensors):
+            raise MenuraError(f"{label} is {what}.")
+    decoder = str(fields.get("vocoder", "HiFi-GAN"))
+    if decoder != "HiFi-GAN" and "dec.ups.0.weight_v" not in tensors:
+        raise MenuraError(
+            f"{label} is a voice with Applio's {decoder[:40]} decoder, which Menura cannot run. Use a HiFi-GAN voice."
+        )
+    if "enc_p.emb_phone.weight" not in tensors:
+        raise MenuraError(f"{label} is some other model, not an RVC voice. Choose a voice's .pth or zip.")
+
+
+def _declared(fields: Mapping[str, Any], position: int) -> Any:
+    config = fields.get("config")
+    return config[position] if isinstance(config, list | tuple) and len(config) == _CONFIG_LENGTH else None
+
+
+def _whole_numbers(value: object, length: int) -> bool:
+    return isinstance(value, list | tuple) and len(value) == length and all(type(item) is int for item in value)
+
+
+def _upsampling(tensors: Tensors, fields: Mapping[str, Any]) -> Upsampling:
+    """Strides are not stored, but the kernels, the source's kernels and the spectrum's size narrow them down."""
+    kernels = tuple(weight.shape[2] for weight in _series(tensors, "dec.ups.{}.weight_v"))
+    source_kernels = [weight.shape[2] for weight in _series(tensors, "dec.noise_convs.{}.weight")]
+
+    def fits(option: Upsampling) -> bool:
+        later = [math.prod(option.rates[index:]) for index in range(1, len(kernels))]
+        return option.kernels == kernels and source_kernels in ([], [2 * stride for stride in later] + [1])
+
+    options = list(filter(fits, _PUBLISHED))
+    rates = _declared(fields, _CONFIG_RATES)
+    if not options and _whole_numbers(rates, len(kernels)):
+        options = list(filter(fits, [Upsampling(tuple(rates), kernels)]))
+    if len(options) > 1 and "enc_q.pre.weight" in tensors:
+        bins = tensors["enc_q.pre.weight"].shape[1]
+        options = [option for option in options if SPECTRA[option.sample_rate].bins == bins]
+    for stated in (_declared(fields, -1), fields.get("sr")):
+        named = [item for item in options if str(stated).replace("k", "000") == str(item.sample_rate)]
+        options = named or options
+    if len(options) != 1:
+        raise ValueError("its sample rate cannot be told from its tensors or its fields")
+    return options[0]
+
+
+def _block_dilations(fields: Mapping[str, Any], stacks: int) -> Sequence[Sequence[int]]:
+    stated = _declared(fields, _CONFIG_DILATIONS)
+    if isinstance(stated, list | tuple) and len(stated) == stacks and all(_whole_numbers(row, 3) for row in stated):
+        return tuple(map(tuple, stated))
+    return (DILATIONS,) * stacks
+
+
+def generator_config(tensors: Tensors, fields: Mapping[str, Any], label: str) -> VitsConfig:
+    _refuse_lookalikes(tensors, fields, label)
+    try:
+        upsampling = _upsampling(tensors, fields)
+        blocks = _series(tensors, "dec.resblocks.{}.convs1.0.weight_v")
+        kernels = tuple(weight.shape[2] for weight in blocks[: len(blocks) // len(upsampling.rates)])
+        channels, latent, _ = tensors["dec.conv_pre.weight"].shape
+        feed_forward, width, kernel = tensors["enc_p.encoder.ffn_layers.0.conv_1.weight"].shape
+        offsets = _series(tensors, "enc_p.encoder.attn_layers.{}.emb_rel_k")
+        speakers, speaker_width = tensors["emb_g.weight"].shape
+        dilations = _block_dilations(fields, len(kernels))
+        return VitsConfig(
+            sample_rate=upsampling.sample_rate,
+            content_width=tensors["enc_p.emb_phone.weight"].shape[1],
+            decoder=DecoderConfig(channels, upsampling.rates, upsampling.kernels, kernels, dilations),
+            pitched="enc_p.emb_pitch.weight" in tensors,
+            latent=latent,
+            width=width,
+            feed_forward=feed_forward,
+            heads=width // offsets[0].shape[2],
+            layers=len(offsets),
+            kernel=kernel,
+            speakers=speakers,
+            speaker_width=speaker_width,
+        )
+    except (LookupError, ValueError, ZeroDivisionError) as error:
+        reason = f"the tensor {error} is missing" if isinstance(error, KeyError) else one_line(error)
+        raise MenuraError(f"{label} is not a whole RVC model: {reason}. Get it again from its source.") from error
+
+
+def posterior_shape(tensors: Tensors) -> tuple[int, int] | None:
+    """The spectrum's bins and the number of layers, if the file has a posterior encoder."""
+    if "enc_q.pre.weight" not in tensors:
+        return None
+    return tensors["enc_q.pre.weight"].shape[1], len(_series(tensors, "enc_q.enc.in_layers.{}.weight_v"))
+
+
+def critics_config(tensors: Tensors, label: str) -> CriticsConfig:
+    members = len(_series(tensors, "discriminators.{}.conv_post.weight_v"))
+    if members < 2:
+        raise MenuraError(f"{label} is not an RVC discriminator. Choose the D file that came with the base.")
+    scale, period = (
+        tuple(len(weight) for weight in _series(tensors, f"discriminators.{member}.convs.{{}}.weight_v"))
+        for member in (0, 1)
+    )
+    return CriticsConfig(CriticsConfig().periods[: members - 1], period, scale)

@@ -1,0 +1,120 @@
+"""A voice: its networks and retrieval bank, and all that conversion needs to know about them."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..audio.sound import FRAME_RATE
+from ..core.errors import MenuraError
+from ..features.streams import Inputs
+from ..models.frames import Frames, gaussian_noise
+from ..models.source_filter import SourceFilterConfig, SourceFilterSynthesizer
+from ..models.vits import VitsConfig, VitsSynthesizer
+
+Synthesizer = SourceFilterSynthesizer | VitsSynthesizer
+Search = Literal["distance", "cosine"]
+
+ARCHITECTURES: dict[str, tuple[type, type[Synthesizer]]] = {
+    "source-filter": (SourceFilterConfig, SourceFilterSynthesizer),
+    "rvc": (VitsConfig, VitsSynthesizer),
+}
+
+
+@dataclass(frozen=True)
+class PitchRange:
+    """The 5th, 50th and 95th percentiles of the recordings' pitch, in Hz."""
+
+    low: float
+    median: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not 10 <= self.low <= self.median <= self.high <= 5000:
+            raise ValueError("the pitch range is impossible")
+
+
+@dataclass(frozen=True)
+class VoiceInfo:
+    """`search` is how the bank is searched; `note` is for the licence or the speaker's consent."""
+
+    name: str
+    inputs: Inputs
+    speakers: tuple[str, ...]
+    search: Search = "distance"
+    pitch_range: PitchRange | None = None
+    note: str = ""
+
+
+class Voice(nn.Module):
+    """A module, so that a host moves the bank together with the networks.
+
+    bank             [rows, width]  the recordings' content, as the synthesizer heard it
+    content_moments  [2, width]     the means of x and x² that standardised it
+    remarks          what the loader chose on the user's behalf
+    """
+
+    bank: Tensor | None
+    content_moments: Tensor | None
+
+    def __init__(
+        self,
+        info: VoiceInfo,
+        synthesizer: Synthesizer,
+        bank: Tensor | None = None,
+        content_moments: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.info = info
+        self.synthesizer = synthesizer
+        self.register_buffer("bank", bank)
+        self.register_buffer("content_moments", content_moments)
+        self.key = f"voice-{secrets.token_hex(8)}"
+        self.remarks: list[str] = []
+        self.eval()
+
+    @property
+    def architecture(self) -> str:
+        return next(name for name, (_, kind) in ARCHITECTURES.items() if isinstance(self.synthesizer, kind))
+
+    @property
+    def sample_rate(self) -> int:
+        return self.synthesizer.config.sample_rate
+
+    @property
+    def hop(self) -> int:
+        return self.sample_rate // FRAME_RATE
+
+    def speaker_index(self, speaker: int | str) -> int:
+        names = self.info.speakers
+        if speaker in names:
+            return names.index(str(speaker))
+        if str(speaker).isdecimal() and int(speaker) < len(names):
+            return int(speaker)
+        raise MenuraError(
+            f"The voice '{self.info.name}' has no speaker {speaker!r}. Give a number from 0 to {len(names) - 1}."
+        )
+
+    def synthesize(self, features: Tensor, f0: Tensor | None, speaker: int = 0, noise: float = 1.0) -> Tensor:
+        """Run an RVC voice's network alone, at 100 frames a second.
+
+        features [batch, frames, width] and f0 in Hz [batch, frames] give float32 [batch, frames · hop].
+        `noise` scales every random draw, so 0 makes the result repeatable. A voice without pitch ignores f0.
+        """
+        if self.architecture != "rvc":
+            raise MenuraError("Only RVC voices synthesize from features alone. Use menura.convert instead.")
+        if f0 is None and self.info.inputs.tracker is None:
+            f0 = features.new_zeros(features.shape[:2])
+        if f0 is None or features.shape != (*f0.shape, self.info.inputs.width) or f0.ndim != 2:
+            raise MenuraError(
+                f"Give features as [batch, frames, {self.info.inputs.width}] and f0 as [batch, frames], not "
+                f"{list(features.shape)} and {f0 if f0 is None else list(f0.shape)}."
+            )
+        f0 = f0.float()
+        speakers = torch.full(f0.shape[:1], self.speaker_index(speaker))
+        frames = Frames(features.float(), f0, (f0 > 0).float(), torch.zeros_like(f0), speakers, torch.zeros(len(f0)))
+        draw = gaussian_noise(torch.Generator().manual_seed(secrets.randbits(32)), noise)
+        with torch.no_grad():
+            return self.synthesizer(frames.to(next(self.parameters()).device), draw).to(features.device)
