@@ -31,9 +31,9 @@ def defining(settings: TrainSettings) -> dict[str, Any]:
     return {name: value for name, value in asdict(settings).items() if name not in FREE_SETTINGS}
 
 
-def base_digest(host: Host, settings: TrainSettings) -> str | None:
+def base_digest(host: Host, base: str) -> str | None:
     """So that replacing a base file under the same name counts as a change."""
-    path = None if settings.base in (AUTO, NO_BASE) else host.find_model("bases", settings.base)
+    path = None if base in (AUTO, NO_BASE) else host.find_model("bases", base)
     return file_sha256(path) if path and path.is_file() else None
 
 

@@ -62,7 +62,7 @@ def train(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -
 def _find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -> Run:
     """The existing run that was asked for in this way, or a new one that is not on disk yet."""
     existing = runs_named(folder)
-    base = base_digest(host, settings)
+    base = base_digest(host, settings.base)
     for run in reversed(existing.values()):
         if (defining(run.requested), run.dataset_version, run.base_digest) == (
             defining(settings),

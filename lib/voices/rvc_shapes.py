@@ -47,16 +47,16 @@ _PUBLISHED = (
 )
 _CONFIG_DILATIONS, _CONFIG_RATES, _CONFIG_LENGTH = 11, 12, 18
 
-# A tensor name that gives each away, what it is, and what to do.
-_LOOKALIKES = (
-    ("discriminators.", "a discriminator, the half of a training pair that holds no voice. Use the G file"),
-    ("dec.mrfs.", "a voice with Applio's MRF HiFi-GAN decoder, which Menura cannot run. Use a HiFi-GAN voice"),
-    ("dec.upsample_conv_blocks.", "a voice with Applio's RefineGAN decoder, which Menura cannot run. Use a HiFi-GAN voice"),
-    ("enc_p.enc_.", "a so-vits-svc model, not an RVC one. Use so-vits-svc, or get an RVC version of the voice"),
-    ("enc_p.f0_emb.", "a so-vits-svc model, not an RVC one. Use so-vits-svc, or get an RVC version of the voice"),
-    ("feature_extractor.", "a content encoder, not a voice. Put it in the encoders folder"),
-    ("unet.encoder.", "the pitch tracker RMVPE, not a voice. Put it in the pitch folder"),
-)  # fmt: skip
+_OTHER_DECODER = "a voice with Applio's {} decoder, which Menura cannot run. Use a HiFi-GAN version of it"
+# By the start of a tensor name that gives each away: what the file is, and what to do.
+_LOOKALIKES: dict[str | tuple[str, ...], str] = {
+    "discriminators.": "a discriminator, the half of a training pair that holds no voice. Use the G file",
+    "dec.mrfs.": _OTHER_DECODER.format("MRF HiFi-GAN"),
+    "dec.upsample_conv_blocks.": _OTHER_DECODER.format("RefineGAN"),
+    ("enc_p.enc_.", "enc_p.f0_emb."): "a so-vits-svc model. Use so-vits-svc, or get an RVC version of the voice",
+    "feature_extractor.": "a content encoder, not a voice. Put it in the encoders folder",
+    "unet.encoder.": "the pitch tracker RMVPE, not a voice. Put it in the pitch folder",
+}
 
 
 def _series(tensors: Tensors, pattern: str) -> list[Tensor]:
@@ -65,14 +65,12 @@ def _series(tensors: Tensors, pattern: str) -> list[Tensor]:
 
 
 def _refuse_lookalikes(tensors: Tensors, fields: Mapping[str, Any], label: str) -> None:
-    for start, what in _LOOKALIKES:
+    for start, what in _LOOKALIKES.items():
         if any(name.startswith(start) for name in tensors):
             raise MenuraError(f"{label} is {what}.")
     decoder = str(fields.get("vocoder", "HiFi-GAN"))
     if decoder != "HiFi-GAN" and "dec.ups.0.weight_v" not in tensors:
-        raise MenuraError(
-            f"{label} is a voice with Applio's {decoder[:40]} decoder, which Menura cannot run. Use a HiFi-GAN voice."
-        )
+        raise MenuraError(f"{label} is {_OTHER_DECODER.format(decoder[:40])}.")
     if "enc_p.emb_phone.weight" not in tensors:
         raise MenuraError(f"{label} is some other model, not an RVC voice. Choose a voice's .pth or zip.")
 

@@ -102,7 +102,8 @@ class RvcRecipe(VoiceRecipe):
             settings = chosen(settings, sample_rate=generator.sample_rate, base_discriminator=base.names[1])
             if int(settings.sample_rate) != generator.sample_rate:
                 raise MenuraError(
-                    f"The base runs at {generator.sample_rate} Hz, not {settings.sample_rate}. Set 'sample_rate' to auto."
+                    f"The base runs at {generator.sample_rate} Hz, not {settings.sample_rate}. "
+                    "Set 'sample_rate' to auto."
                 )
             stream = _stream_for_base(host, base, settings.encoder)
         model = {

@@ -1,0 +1,25 @@
+"""Menura's nodes. Each is a schema and one call into the engine."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from .conversion import MenuraConvert
+from .datasets import MenuraPrepareDataset
+from .host import register_folders
+from .training import MenuraTrainingOptions, MenuraTrainVoice
+from .voices import MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
+
+
+class MenuraExtension(ComfyExtension):
+    async def on_load(self) -> None:
+        register_folders()
+
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return [
+            MenuraPrepareDataset,
+            MenuraTrainVoice,
+            MenuraTrainingOptions,
+            MenuraLoadVoice,
+            MenuraConvert,
+            MenuraExportVoice,
+            MenuraVoiceInfo,
+        ]

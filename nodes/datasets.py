@@ -1,0 +1,62 @@
+"""Nodes that make datasets."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..lib.core.errors import MenuraError
+from ..lib.core.files import file_stamp, short_digest
+from ..lib.core.paths import files_under
+from ..lib.dataset.prepare import prepare
+from ..lib.dataset.settings import PrepareSettings
+from .host import hosted
+from .places import dataset_folder, find_recordings
+from .schema import CATEGORY, DatasetSocket, sounds_from, widgets, with_notices
+
+
+class MenuraPrepareDataset(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraPrepareDataset",
+            display_name="Prepare Dataset (Menura)",
+            category=CATEGORY,
+            description="Cleans one person's recordings and cuts them into clips to train a voice on.",
+            inputs=[
+                io.String.Input("name", default="my-voice", tooltip="The dataset's folder in output/menura/datasets."),
+                io.String.Input(
+                    "recordings",
+                    default="",
+                    optional=True,
+                    tooltip="A folder, zip or file inside ComfyUI's input folder. Subfolders are included.",
+                ),
+                io.Audio.Input("audio", optional=True, tooltip="Audio to use as well as, or instead of, 'recordings'."),
+                *widgets(PrepareSettings),
+            ],
+            outputs=[DatasetSocket.Output("dataset", tooltip="Connect it to Train Voice.")],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, name: str | None = None, recordings: str | None = "", **others: Any) -> object:
+        if name is None or recordings is None:
+            return float("nan")  # A linked input cannot be seen from here, so the files are always checked.
+        files = []
+        if recordings.strip():
+            location = find_recordings(recordings)
+            files = list(files_under(location)) if location.is_dir() else [location]
+        return short_digest([file_stamp(file) for file in files if file.is_file()], dataset_folder(name).is_dir())
+
+    @classmethod
+    def execute(cls, name: str, recordings: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
+        if not recordings.strip() and audio is None:
+            raise MenuraError(
+                "No recordings were given. Put a folder of them in ComfyUI's input folder and type its name "
+                "in 'recordings', or connect 'audio'."
+            )
+        location = find_recordings(recordings) if recordings.strip() else None
+        sounds = [] if audio is None else sounds_from(audio)
+        with hosted(cls.hidden.unique_id) as host:
+            dataset = prepare(host, location, sounds, dataset_folder(name), PrepareSettings.of(settings))
+        return with_notices(host.notices, dataset)

@@ -1,0 +1,170 @@
+"""ComfyUI as the engine's host. The only door to comfy.*, folder_paths and the server."""
+
+import html
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import comfy.model_management as management
+import folder_paths
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.patcher_extension import CallbacksMP
+from comfy.utils import ProgressBar
+from server import PromptServer
+from torch import nn
+
+from ..lib.core.errors import Cancelled
+from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network
+from ..lib.core.paths import find_inside
+
+# Keys for extra_model_paths.yaml.
+MODELS_KEY = "menura"
+RECORDINGS_KEY = "menura_recordings"
+
+# Room for the activations of one tile.
+_WORKING_BYTES = 2**30
+_BAR_STEPS = 1000
+_TEXT_SECONDS = 0.25
+
+log = logging.getLogger("menura")
+
+
+def register_folders() -> None:
+    folder_paths.add_model_folder_path(MODELS_KEY, str(comfy_models_folder() / "menura"))
+
+
+def _registered(key: str) -> list[Path]:
+    paths = folder_paths.get_folder_paths(key) if key in folder_paths.folder_names_and_paths else []
+    return list(map(Path, paths))
+
+
+def comfy_models_folder() -> Path:
+    return Path(folder_paths.models_dir)
+
+
+def model_roots() -> list[Path]:
+    return _registered(MODELS_KEY)
+
+
+def recording_roots() -> list[Path]:
+    return [Path(folder_paths.get_input_directory()), *_registered(RECORDINGS_KEY)]
+
+
+def output_root() -> Path:
+    return Path(folder_paths.get_output_directory()) / "menura"
+
+
+class MenuraModel(nn.Module):
+    """What ComfyUI manages: it assigns `device`, which Transformers' models do not allow.
+
+    When ComfyUI unloads it, the shell lets go of the network, so that the Free buttons free RAM too.
+    The shell itself stays, because ComfyUI is still using it at that moment.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network: nn.Module | None = network
+
+
+def _empty_shell(patcher: Any, unloaded: bool) -> None:
+    if unloaded:
+        patcher.model.network = None
+
+
+# ComfyUI holds its models weakly, and drops a node's outputs as soon as another prompt runs.
+_patchers: OrderedDict[str, Any] = OrderedDict()
+
+
+class ComfyHost:
+    """The host for one execution of one node. `notices` become the node's text."""
+
+    def __init__(self, node_id: str) -> None:
+        self.device: torch.device = management.get_torch_device()
+        self.notices: list[str] = []
+        self._node_id = node_id
+        self._bar = ProgressBar(_BAR_STEPS, node_id)
+        self._share = 0.0
+        self._text_shown_at = 0.0
+
+    def report(self, text: str, share: float) -> None:
+        if share < self._share:
+            # A bar only ever reports progress beyond its last, so a new stage needs a new one.
+            self._bar = ProgressBar(_BAR_STEPS, self._node_id)
+        self._share = share
+        with _as_cancelled():
+            self._bar.update_absolute(int(share * _BAR_STEPS))
+        if share == 0 or time.monotonic() - self._text_shown_at >= _TEXT_SECONDS:
+            self.show_text(text)
+
+    def notify(self, text: str) -> None:
+        log.info("Menura: %s", text)
+        self.notices.append(text)
+        self.show_text()
+
+    def show_text(self, *progress: str) -> None:
+        self._text_shown_at = time.monotonic()
+        # The page reads this as HTML, and makes links of [[label|address]].
+        text = html.escape("\n".join([*progress, *self.notices]), quote=False).replace("[[", "[&#91;")
+        # A file name that is not valid Unicode must not break the message.
+        PromptServer.instance.send_progress_text(text.encode(errors="replace"), self._node_id)
+
+    def check_cancelled(self) -> None:
+        with _as_cancelled():
+            management.throw_exception_if_processing_interrupted()
+
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        with torch.inference_mode(False):
+            for emptied in [name for name, patcher in _patchers.items() if patcher.model.network is None]:
+                del _patchers[emptied]
+            if key not in _patchers:
+                self.show_text(f"Loading {label}")
+                patcher = ModelPatcher(MenuraModel(build()), self.device, management.unet_offload_device())
+                patcher.add_callback(CallbacksMP.ON_DETACH, _empty_shell)
+                _patchers[key] = patcher
+                log.info("Menura: loaded %s", label)
+            _patchers.move_to_end(key)
+            while len(_patchers) > MAX_RESIDENTS:
+                self.release(next(iter(_patchers)))
+            # Partial loading works only with ComfyUI's own layer classes.
+            management.load_models_gpu([_patchers[key]], memory_required=_WORKING_BYTES, force_full_load=True)
+            return cast(Network, _patchers[key].model.network)
+
+    def release(self, key: str) -> None:
+        if patcher := _patchers.pop(key, None):
+            management.unload_model_and_clones(patcher)
+
+    def make_room(self, size: int) -> None:
+        if self.device.type != "cpu":
+            management.free_memory(size, self.device)
+
+    def find_model(self, kind: ModelKind, name: str) -> Path | None:
+        cure = f"Move it to {self.model_folder(kind)}, or add its folder's parent to extra_model_paths.yaml as "
+        return find_inside([root / kind for root in model_roots()], name, f"{cure}'{MODELS_KEY}'.")
+
+    def model_folder(self, kind: ModelKind) -> Path:
+        return model_roots()[0] / kind
+
+
+@contextmanager
+def _as_cancelled() -> Iterator[None]:
+    try:
+        yield
+    except management.InterruptProcessingException as interruption:
+        raise Cancelled from interruption
+
+
+@contextmanager
+def hosted(node_id: str) -> Iterator[ComfyHost]:
+    """Run the engine for a node. Its cancelling becomes ComfyUI's, and only notices stay on the node."""
+    host = ComfyHost(node_id)
+    try:
+        yield host
+    except Cancelled as cancelled:
+        raise management.InterruptProcessingException from cancelled
+    finally:
+        host.show_text()

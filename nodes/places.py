@@ -1,0 +1,72 @@
+"""Where things are in a ComfyUI. Every path from a prompt is resolved here, inside known folders."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from ..lib.core.errors import MenuraError
+from ..lib.core.host import ModelKind
+from ..lib.core.paths import checked_name, files_under, find_inside
+from .host import MODELS_KEY, RECORDINGS_KEY, comfy_models_folder, model_roots, output_root, recording_roots
+
+_WITHOUT_VOICES = {*get_args(ModelKind), "voices", "datasets"}
+
+
+def dataset_folder(name: str) -> Path:
+    return output_root() / "datasets" / checked_name(name)
+
+
+def run_folder(name: str) -> Path:
+    return output_root() / "runs" / checked_name(name)
+
+
+def export_folder() -> Path:
+    return output_root() / "exports"
+
+
+def find_recordings(text: str) -> Path:
+    roots = recording_roots()
+    cure = f"Put the recordings in {roots[0]}, or add their folder to extra_model_paths.yaml as '{RECORDINGS_KEY}'."
+    if found := find_inside(roots, text, cure):
+        return found
+    raise MenuraError(f"There is no folder, zip or file {text[:200]!r} in ComfyUI's input folder. {cure}")
+
+
+def _voice_roots() -> list[Path]:
+    other_packs = [comfy_models_folder() / "RVC", comfy_models_folder() / "TTS" / "RVC"]
+    return [*(root / "voices" for root in model_roots()), *model_roots(), *other_packs, output_root()]
+
+
+def _listed(roots: Iterable[Path], suffixes: tuple[str, ...]) -> list[str]:
+    """With forward slashes, so that a workflow names a file the same way on every system."""
+    names = {
+        file.relative_to(root).as_posix()
+        for root in roots
+        if root.is_dir()
+        for file in files_under(root, skip=_holds_no_voice)
+        if file.suffix.lower() in suffixes
+    }
+    return sorted(names, key=str.casefold)
+
+
+def _holds_no_voice(path: Path) -> bool:
+    if path.name == "checkpoints":
+        return (path.parent / "run.json").is_file()
+    return path.name in _WITHOUT_VOICES and path.parent in (*model_roots(), output_root())
+
+
+def list_voice_files(*suffixes: str) -> list[str]:
+    return _listed(_voice_roots(), suffixes)
+
+
+def find_voice_file(name: str) -> Path:
+    roots = _voice_roots()
+    cure = f"Put it in {roots[0]}, or add its folder to extra_model_paths.yaml as '{MODELS_KEY}'."
+    found = find_inside(roots, name, cure)
+    if found is None or not found.is_file():
+        raise MenuraError(f"There is no file {name[:200]!r} among the voices. {cure}")
+    return found
+
+
+def list_bases() -> list[str]:
+    return _listed([root / "bases" for root in model_roots()], (".pth",))

@@ -1,0 +1,56 @@
+"""What the nodes' schemas share: socket types, and inputs made from the engine's settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from comfy_api.latest import io
+
+from ..lib.audio.sound import Sound
+from ..lib.core.errors import MenuraError
+from ..lib.core.settings import Settings, Spec
+
+CATEGORY = "audio/Menura"
+
+DatasetSocket = io.Custom("MENURA_DATASET")
+VoiceSocket = io.Custom("MENURA_VOICE")
+OptionsSocket = io.Custom("MENURA_TRAINING_OPTIONS")
+
+
+def widgets(kind: type[Settings], **choices: Sequence[str]) -> list[Any]:
+    """An input for every setting. `choices` turns a text setting into a list to pick from."""
+    return [widget(name, spec, choices.get(name, ()), spec.advanced) for name, spec in kind.specs().items()]
+
+
+def widget(name: str, spec: Spec, choices: Sequence[str] = (), folded: bool = False) -> Any:
+    """Optional, because ComfyUI does not apply a required input's default to an API prompt."""
+    shared = {"default": spec.default, "tooltip": spec.help, "optional": True, "advanced": folded}
+    if options := choices or spec.choices:
+        return io.Combo.Input(name, options=list(options), **shared)
+    if spec.limits is None:
+        return io.String.Input(name, **shared)
+    low, high = spec.limits
+    if isinstance(spec.default, int):
+        # Otherwise the browser changes a 'seed' after each run, which would train again.
+        return io.Int.Input(name, min=low, max=high, control_after_generate=False, **shared)
+    return io.Float.Input(name, min=low, max=high, step=spec.step, round=min(spec.step or 1, 0.01), **shared)
+
+
+def sounds_from(audio: dict[str, Any]) -> list[Sound]:
+    waveform = audio["waveform"]
+    if waveform.ndim != 3 or not len(waveform):
+        raise MenuraError(
+            f"AUDIO must be shaped [batch, channels, samples], not {list(waveform.shape)}. "
+            "Check the node that it comes from."
+        )
+    return [Sound(item.detach().float().cpu().numpy(), int(audio["sample_rate"])) for item in waveform]
+
+
+def audio_from(sounds: Sequence[Sound]) -> dict[str, Any]:
+    return {"waveform": torch.from_numpy(np.stack([sound.samples for sound in sounds])), "sample_rate": sounds[0].rate}
+
+
+def with_notices(notices: list[str], *outputs: object) -> Any:
+    """The notices also go into the node's `ui` output, where API clients find them."""
+    return io.NodeOutput(*outputs, ui={"text": list(notices)})

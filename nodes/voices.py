@@ -1,0 +1,129 @@
+"""Nodes that read, describe and write voices."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..lib.core.errors import MenuraError
+from ..lib.core.paths import checked_name
+from ..lib.core.settings import AUTO
+from ..lib.voices.describe import card, describe
+from ..lib.voices.export import FORMATS, export_into
+from ..lib.voices.load import VOICE_SUFFIXES, shared_voice, voice_stamp
+from ..lib.voices.pairing import INDEX_SUFFIX
+from ..lib.voices.settings import NO_INDEX, LoadSettings
+from ..lib.voices.voice import Voice
+from .host import hosted
+from .places import export_folder, find_voice_file, list_voice_files
+from .schema import CATEGORY, VoiceSocket, widgets, with_notices
+
+
+def _load_settings(given: dict[str, Any]) -> LoadSettings:
+    settings = LoadSettings.of(given)
+    if settings.index in (AUTO, NO_INDEX):
+        return settings
+    return replace(settings, index=str(find_voice_file(settings.index)))
+
+
+class MenuraLoadVoice(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraLoadVoice",
+            display_name="Load Voice (Menura)",
+            category=CATEGORY,
+            description="Opens a voice that you trained, or an RVC voice as it was downloaded.",
+            inputs=[
+                io.Combo.Input(
+                    "voice",
+                    options=list_voice_files(*VOICE_SUFFIXES),
+                    tooltip="A .zip, .pth or .safetensors in models/menura/voices, or one of your runs or exports.",
+                ),
+                *widgets(LoadSettings, index=[AUTO, NO_INDEX, *list_voice_files(INDEX_SUFFIX)]),
+            ],
+            outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def validate_inputs(cls, voice: str | None, index: str | None = AUTO) -> bool | str:
+        """In place of ComfyUI's "value not in list", which does not say where the file should go."""
+        try:
+            for name in (voice, index):
+                if name not in (None, AUTO, NO_INDEX):
+                    find_voice_file(str(name))
+        except MenuraError as error:
+            return str(error)
+        return True
+
+    @classmethod
+    def fingerprint_inputs(cls, voice: str | None, **settings: Any) -> object:
+        if voice is None or None in settings.values():
+            return float("nan")  # A linked input cannot be seen from here, so the files are always checked.
+        return voice_stamp(find_voice_file(voice), _load_settings(settings))
+
+    @classmethod
+    def execute(cls, voice: str, **settings: Any) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings))
+        return with_notices(host.notices, loaded)
+
+
+class MenuraExportVoice(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraExportVoice",
+            display_name="Export Voice (Menura)",
+            category=CATEGORY,
+            description="Writes a voice to output/menura/exports, for sharing or for RVC WebUI and Applio.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
+                io.String.Input("name", default="my-voice", tooltip="The file's name. Nothing is overwritten."),
+                io.Combo.Input(
+                    "format",
+                    options=list(FORMATS),
+                    default=FORMATS[0],
+                    optional=True,
+                    tooltip="'zip' holds the voice, a sample and a card. 'pth' is RVC's .pth and .index, for RVC "
+                    "voices only. 'safetensors' is Menura's own single file.",
+                ),
+            ],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, **inputs: Any) -> object:
+        return repr(sorted(export_folder().glob("*")))
+
+    @classmethod
+    def execute(cls, voice: Voice, name: str, format: str = FORMATS[0]) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            paths = export_into(host, voice, export_folder(), checked_name(name), format)
+            host.notify(f"Wrote {' and '.join(path.name for path in paths)} in output/menura/exports.")
+        files = [{"filename": path.name, "subfolder": "menura/exports", "type": "output"} for path in paths]
+        return io.NodeOutput(ui={"text": host.notices, "files": files})
+
+
+class MenuraVoiceInfo(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraVoiceInfo",
+            display_name="Voice Info (Menura)",
+            category=CATEGORY,
+            description="Shows what a voice is: its kind, rate, encoder, pitch range and retrieval bank.",
+            inputs=[VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice.")],
+            outputs=[io.String.Output("json", tooltip="The same facts and a few more, as JSON.")],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(cls, voice: Voice) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            host.notify(card(voice))
+        return with_notices(host.notices, json.dumps(describe(voice), indent=1))

@@ -1,0 +1,192 @@
+"""From recordings to converted speech, through /prompt and the websocket."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import menura
+from menura.audio.read import read_sound
+from support.prompts import (
+    CONVERT,
+    LOAD_AUDIO,
+    PREPARE,
+    TRAIN,
+    conversion,
+    main_job,
+    node,
+    saved_sounds,
+    succeed,
+)
+from support.sounds import SAMPLE_SOURCE, copy_sample, rms, vowel, write
+from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
+
+UNRELATED = {"1": node("LoadAudio", audio="speech.ogg"), "2": node("PreviewAudio", audio=["1", 0])}
+
+
+def loads(comfy):
+    return re.findall("Menura: loaded (.*)", comfy.log())
+
+
+def alive(comfy):
+    """How many encoders and pitch trackers are in the server's memory."""
+    prompt = {"1": node("TestCountObjects", classes="WaveformEncoder SalienceTracker")}
+    return succeed(comfy, prompt).outputs["1"]["count"][0]
+
+
+def free(comfy, **buttons):
+    comfy.client.post("/free", buttons)
+    # The host acts on it between prompts.
+    succeed(comfy, UNRELATED)
+    succeed(comfy, UNRELATED)
+
+
+def run_folder(comfy, name):
+    return comfy.base / "output/menura/runs" / name
+
+
+def steps_shown(outcome):
+    return [int(found[1]) for _, text in outcome.texts if (found := re.match(r"Training \w+: step (\d+)", text))]
+
+
+def test_converting_first_does_not_spoil_training_afterwards(comfy, quick_voice_path):
+    comfy.stop()
+    comfy.start()
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/given.safetensors")
+    succeed(comfy, conversion("given.safetensors"))
+    outcome = succeed(comfy, main_job("after", encoder=TINY_ENCODER, steps=10))
+    rows = list(map(json.loads, (run_folder(comfy, "after") / "metrics.jsonl").read_text().splitlines()))
+    assert rows[-1]["val/loss"] < rows[0]["val/loss"]
+    assert "Recipe quick" in outcome.notices(TRAIN)
+    assert loads(comfy).count(f"the encoder {TINY_ENCODER}") == loads(comfy).count("the pitch tracker fcpe") == 1
+
+
+@pytest.mark.parametrize(("recipe", "rate"), [("quick", 24_000), ("rvc", 32_000)])
+def test_prepare_train_convert_and_save(recipe, rate, comfy):
+    def train_to(steps):
+        prompt = main_job(recipe, {"batch_size": 2}, recipe=recipe, steps=steps, encoder="wav2vec2", pitch="fcpe")
+        outcome = succeed(comfy, prompt)
+        return outcome, menura.load_voice(run_folder(comfy, recipe) / "voice.safetensors").synthesizer.state_dict()
+
+    outcome, early = train_to(2)
+    assert re.search(rf"Recipe {recipe} \(small, {rate} Hz\) on cpu, from nothing: about \d+ s", outcome.notices(TRAIN))
+    outcome, late = train_to(20)
+    assert sum(not torch.equal(early[name], late[name]) for name in early) > 0.9 * len(early)
+    for working in (TRAIN, CONVERT):
+        assert len({share for key, share in outcome.bars if key == working}) > 1
+    assert any(re.match(rf"Training {recipe}: step \d+ of 20, \d+ s left", text) for _, text in outcome.texts)
+    (result,), source = saved_sounds(comfy, outcome.outputs), read_sound(SAMPLE_SOURCE)
+    assert (result.rate, result.length) == (rate, round(source.length * rate / source.rate))
+    assert 0.2 < rms(result.samples) / rms(source.samples) < 2
+
+
+def test_cancelling_saves_and_queueing_again_resumes(comfy):
+    prompt = main_job("cancelled", {"batch_size": 2}, encoder=TINY_ENCODER, steps=100_000)
+    asked = []
+
+    def cancel(text):
+        if not asked and re.match(r"Training quick: step \d\d", text):
+            asked.append(comfy.client.post("/interrupt"))
+
+    outcome = comfy.client.run(prompt, cancel)
+    assert outcome.ending == "interrupted"
+    (checkpoint,) = (run_folder(comfy, "cancelled") / "checkpoints").iterdir()
+    step = int(re.search(r"\d+", checkpoint.name)[0])
+    assert step >= steps_shown(outcome)[-1] - 1
+    assert f"Stopped and saved at step {step}" in outcome.texts[-1][1]
+
+    prompt[TRAIN]["inputs"]["steps"] = step + 3
+    outcome = succeed(comfy, prompt)
+    assert f"resuming from step {step}" in outcome.notices(TRAIN)
+    assert f"is trained: {step + 3} steps" in outcome.notices(TRAIN)
+
+
+def test_models_stay_between_prompts_until_a_free_button_is_pressed(comfy):
+    prompt = main_job("resident", encoder="wav2vec2", steps=1)
+    succeed(comfy, prompt)
+    before = loads(comfy)
+    succeed(comfy, UNRELATED)
+    prompt[CONVERT]["inputs"]["shift"] = 3
+    succeed(comfy, prompt)
+    succeed(comfy, conversion("runs/resident/voice.safetensors"))
+    assert loads(comfy) == before
+
+    for seed, button in enumerate(["unload_models", "free_memory"], 1):
+        before = loads(comfy)
+        assert alive(comfy)
+        free(comfy, **{button: True})
+        assert not alive(comfy)
+        succeed(comfy, conversion("runs/resident/voice.safetensors", seed=seed))
+        assert loads(comfy)[len(before) :] == [
+            "the voice voice.safetensors",
+            "the pitch tracker fcpe",
+            "the encoder wav2vec2",
+        ]
+
+
+def test_a_finished_run_returns_at_once_after_a_restart(comfy):
+    prompt = main_job("finished", encoder=TINY_ENCODER, steps=3)
+    first = succeed(comfy, prompt)
+    before = snapshot(run_folder(comfy, "finished"))
+    comfy.stop()
+    comfy.start()
+    second = succeed(comfy, prompt)
+    assert "already trained, to step 3" in second.notices(TRAIN)
+    assert not [text for _, text in second.texts if text.startswith(("Training", "Trying"))]
+    assert snapshot(run_folder(comfy, "finished")) == before
+    assert np.array_equal(*(saved_sounds(comfy, outcome.outputs)[0].samples for outcome in (first, second)))
+
+
+def test_a_changed_recording_is_noticed(comfy):
+    folder = copy_sample(comfy.base / "input/growing", [4, 5])
+    prompt = main_job("growing", encoder=TINY_ENCODER, steps=2)
+    prompt[PREPARE]["inputs"].update(name="growing", recordings="growing")
+    succeed(comfy, prompt)
+    succeed(comfy, prompt)
+    assert not succeed(comfy, prompt).texts
+    shutil.copy(SAMPLE_SOURCE, folder / "04.ogg")
+    notices = succeed(comfy, prompt).notices(TRAIN)
+    assert "the dataset has changed" in notices
+    assert "fine-tuning 'growing'" in notices
+    assert (run_folder(comfy, "growing.2") / "voice.safetensors").is_file()
+
+
+def test_a_replaced_voice_file_is_noticed(comfy):
+    path = comfy.base / "models/RVC/Someone/someone.pth"
+    prompt = {"1": node("MenuraLoadVoice", voice="Someone\\someone.pth"), "2": node("MenuraVoiceInfo", voice=["1", 0])}
+    for speakers in (2, 3):
+        save(path, tiny_rvc_voice(speakers=speakers))
+        assert f"Speakers: {speakers}" in succeed(comfy, prompt).notices("2")
+    listed = comfy.client.get("/object_info/MenuraLoadVoice")["MenuraLoadVoice"]["input"]["required"]["voice"]
+    assert "Someone/someone.pth" in listed[1]["options"]
+    assert not [name for name in listed[1]["options"] if re.search("checkpoints|encoders|datasets", name)]
+
+
+def test_audio_in_a_dataset_and_a_stereo_batch_out(comfy):
+    write(comfy.base / "input/stereo.wav", np.stack([vowel(1, 44_100), -vowel(1, 44_100)]), 44_100)
+    prompt = main_job("from-audio", encoder=TINY_ENCODER, steps=2)
+    prompt["7"] = node("LoadAudio", audio="stereo.wav")
+    prompt["8"] = node("TestBatchOfTwo", audio=["7", 0])
+    prompt[PREPARE] = node("MenuraPrepareDataset", name="from-audio", audio=[LOAD_AUDIO, 0])
+    prompt[CONVERT]["inputs"]["audio"] = ["8", 0]
+    first, second = saved_sounds(comfy, succeed(comfy, prompt).outputs)
+    assert first.samples.shape == second.samples.shape == (2, 44_100)
+    assert rms(first.samples) > 0.05
+    assert rms(second.samples) == pytest.approx(rms(first.samples) / 2, rel=0.1)
+
+
+def test_a_downloaded_zip_converts_and_exports(comfy, tmp_path):
+    voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()))
+    voice.bank = torch.randn(50, 768)
+    menura.export(voice, comfy.base / "models/TTS/RVC/Aria.zip")
+    prompt = conversion("Aria.zip", {"encoder": "tiny-768"}, pitch="fcpe")
+    prompt["7"] = node("MenuraExportVoice", voice=[TRAIN, 0], name="Aria again", format="pth")
+    outcome = succeed(comfy, prompt)
+    assert "Using the index Aria.index" in outcome.notices(TRAIN)
+    assert saved_sounds(comfy, outcome.outputs)[0].rate == 40_000
+    assert [comfy.client.download("/view", **file)[:2] for file in outcome.outputs["7"]["files"]] == [b"PK", b"Iw"]
+    succeed(comfy, conversion("exports/Aria again.pth", {"index": "none"}, pitch="fcpe"))

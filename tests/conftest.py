@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from menura.dataset.prepare import prepare
+from menura.dataset.settings import PrepareSettings
+from menura.training.settings import TrainSettings
+from menura.training.train import train
+from support import reference, sounds
+from support.standins import TINY_ENCODER, RecordingHost, save, save_tiny_encoder
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """No test downloads by accident."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    save_tiny_encoder(folder / "encoders" / TINY_ENCODER)
+    save_tiny_encoder(folder / "encoders" / "tiny-768", width=768, layers=12)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stand_in_models(tmp_path_factory):
+    """ContentVec, RMVPE and the 40k bases at full size and under their published names, with synthetic weights."""
+    folder = tmp_path_factory.mktemp("stand-ins")
+    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
+    save(folder / "pitch/rmvpe.pt", reference.weights("rmvpe"))
+    save(folder / "bases/f0G40k.pth", {"model": reference.weights("generator_v2_40k_f0"), "iteration": 1})
+    save(folder / "bases/f0D40k.pth", {"model": reference.weights("discriminator_v2"), "iteration": 1})
+    return folder
+
+
+@pytest.fixture
+def host(models):
+    return RecordingHost(models)
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory, models):
+    folder = tmp_path_factory.mktemp("dataset")
+    recordings = sounds.copy_sample(folder / "recordings", range(1, 5))
+    return prepare(RecordingHost(models), recordings, (), folder / "prepared", PrepareSettings())
+
+
+@pytest.fixture(scope="session")
+def quick_voice_path(tmp_path_factory, models, dataset):
+    chosen = TrainSettings(recipe="quick", encoder=TINY_ENCODER, steps=40, batch_size=4)
+    return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "quick", chosen)

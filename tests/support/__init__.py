@@ -1,0 +1,1 @@
+"""Shared by the tests: reference vectors, made-up sounds and stand-in models."""

@@ -1,0 +1,272 @@
+import json
+import random
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import menura
+from menura import MenuraError
+from menura.core.errors import Cancelled
+from menura.core.weights import stored_form
+from menura.dataset.prepare import prepare
+from menura.dataset.settings import PrepareSettings
+from menura.training.budget import Budget, Position, rate_factor
+from menura.training.run import Run
+from menura.training.settings import TrainSettings
+from menura.training.train import train
+from menura.voices.rvc_names import generator_names
+from support import reference
+from support.sounds import copy_sample
+from support.standins import TINY_ENCODER, RecordingHost, save, snapshot, tiny_rvc_voice
+
+TINY = {"recipe": "quick", "encoder": TINY_ENCODER, "pitch": "fcpe", "batch_size": 2, "steps": 4}
+
+
+@pytest.fixture
+def run(host, dataset, tmp_path):
+    def start(name="run", host=host, dataset=dataset, **chosen):
+        return train(host, dataset, tmp_path / name, TrainSettings(**TINY | chosen))
+
+    return start
+
+
+def metrics(voice_path):
+    return [json.loads(line) for line in (voice_path.parent / "metrics.jsonl").read_text().splitlines()]
+
+
+def weights(voice_path):
+    return torch.cat([weight.flatten() for weight in menura.load_voice(voice_path).parameters()])
+
+
+def test_quick_learns_and_describes_its_speaker(quick_voice_path):
+    held_out = {row["step"]: row["val/loss"] for row in metrics(quick_voice_path) if "val/loss" in row}
+    assert held_out[40] < 0.7 * held_out[0]
+    assert [row["step"] for row in metrics(quick_voice_path) if "loss/mel" in row] == [25, 40]
+    voice = menura.load_voice(quick_voice_path)
+    assert voice.sample_rate == 24_000
+    assert 170 < voice.info.pitch_range.median < 260
+
+
+@pytest.mark.parametrize("rate", [32_000, 40_000, 48_000])
+def test_rvc_trains_on_the_four_losses_and_writes_a_bank(rate, run, dataset):
+    path = run(recipe="rvc", sample_rate=rate, steps=6)
+    last = {name: value for row in metrics(path) if row["step"] == 6 for name, value in row.items()}
+    assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/loss"} <= last.keys()
+    assert [last[f"weight/{name}"] for name in ("mel", "kl", "adversarial", "features")] == [45, 1, 1, 2]
+    voice = menura.load_voice(path)
+    assert (voice.architecture, voice.sample_rate) == ("rvc", rate)
+    assert len(voice.bank) == round(dataset.seconds(held_out=False) * 50)
+
+
+def test_full_size_rvc_takes_real_steps_from_a_base(stand_in_models, tmp_path):
+    host = RecordingHost(stand_in_models)
+    recordings = copy_sample(tmp_path / "in", [1])
+    dataset = prepare(host, recordings, (), tmp_path / "set", PrepareSettings())
+    path = train(host, dataset, tmp_path / "run", TrainSettings(base="f0G40k.pth", steps=2, batch_size=1))
+    assert host.said("Recipe rvc (full, 40000 Hz) on cpu, from the base f0G40k.pth")
+    assert host.said("f0G40k.pth differs from the published")
+    voice = menura.load_voice(path)
+    assert (voice.info.inputs.content[0].encoder, voice.info.inputs.tracker) == ("contentvec", "rmvpe")
+    base = reference.weights("generator_v2_40k_f0")
+    for name, tensor in stored_form(voice.synthesizer, generator_names(voice.synthesizer.config)).items():
+        assert (tensor - base[name]).abs().max() < 1e-3, name
+        assert not torch.equal(tensor, base[name].float()) or "conv_k.bias" in name, name
+    trained = Run.open(path.parent).checkpoints.newest(host).tensors
+    critic = trained["networks/critics.members.8.score.bias"]
+    assert 0 < (critic - reference.weights("discriminator_v2")["discriminators.8.conv_post.bias"]).abs() < 1e-3
+
+
+@pytest.mark.parametrize("recipe", ["quick", "rvc"])
+def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(recipe, run, models, host, tmp_path):
+    unbroken = run("unbroken", recipe=recipe, steps=10)
+    for step in (3, 9):
+        with pytest.raises(Cancelled):
+            run(recipe=recipe, steps=10, host=RecordingHost(models, cancel_at=f"step {step} of"))
+        assert Run.open(tmp_path / "run").checkpoints.newest(host).position.step == step
+    resumed = run(recipe=recipe, steps=10)
+    assert host.said("resuming from step 9")
+    assert torch.equal(weights(resumed), weights(unbroken))
+    assert not torch.equal(weights(run("reseeded", recipe=recipe, steps=10, seed=1)), weights(unbroken))
+
+
+def test_a_finished_run_returns_at_once_and_a_larger_budget_continues_it(run, host, models, tmp_path):
+    path = run()
+    before = snapshot(tmp_path)
+    again = RecordingHost(tmp_path / "no models here")
+    assert run(host=again) == run(host=again, steps=2) == path
+    assert again.said("already trained")
+    assert not again.reports
+    assert snapshot(tmp_path) == before
+    assert run(steps=6) == path
+    assert host.said("resuming from step 4")
+    assert metrics(path)[-1]["step"] == 6
+
+
+def test_minutes_count_across_sittings(run):
+    first = Run.open(run(steps=0, minutes=0.01).parent).finished
+    second = Run.open(run(steps=0, minutes=first.seconds / 60 + 0.005).parent).finished
+    assert first.seconds >= 0.6
+    assert second.step > first.step
+    assert second.seconds >= first.seconds + 0.29
+
+
+def test_the_budget_ends_at_whichever_comes_first_and_the_rate_follows_it():
+    budget = Budget(steps=100, minutes=1)
+    assert [budget.share(Position(*at)) for at in ((50, 6), (10, 45), (200, 0))] == [0.5, 0.75, 1]
+    assert budget.seconds_left(Position(50, 30), 0.1) == 5
+    assert budget.seconds_left(Position(50, 30), 10) == 30
+    assert rate_factor(0) < rate_factor(0.02) < rate_factor(0.1) == rate_factor(0.5) > rate_factor(0.9) > 0
+
+
+def test_a_change_makes_a_numbered_run_and_leaves_the_old_one_whole(run, host, tmp_path):
+    first = run(steps=20)
+    before = snapshot(first.parent)
+    with pytest.raises(MenuraError, match=r"seed was 0 and is now 1.*on_change"):
+        run(seed=1, on_change="stop")
+    tuned, restarted = run(seed=1), run(seed=2, on_change="restart")
+    assert (tuned.parent.name, restarted.parent.name) == ("run.2", "run.3")
+    assert metrics(tuned)[0]["val/loss"] == metrics(first)[-1]["val/loss"]
+    assert metrics(restarted)[0]["val/loss"] > 1.2 * metrics(first)[-1]["val/loss"]
+    assert (run(steps=20), run(seed=1)) == (first, tuned)
+    run(recipe="rvc", steps=1)
+    assert host.said("'run.3' cannot be fine-tuned, because its networks have other shapes")
+    assert snapshot(first.parent) == before
+
+
+def test_a_changed_dataset_is_a_change(run, host, tmp_path):
+    run()
+    other = prepare(host, copy_sample(tmp_path / "in", [5]), (), tmp_path / "set", PrepareSettings())
+    assert run(dataset=other).parent.name == "run.2"
+    assert host.said("the dataset has changed")
+
+
+def test_naming_what_was_automatic_is_no_change_and_neither_is_the_note(run, host):
+    path = run(recipe="auto")
+    assert host.said("Recipe quick (small, 24000 Hz) on cpu, from nothing: about")
+    assert run(recipe="quick", preset="small", note="With her consent.") == path
+    assert menura.load_voice(path).info.note == "With her consent."
+
+
+def test_a_gpu_means_rvc(models, dataset, tmp_path):
+    host = RecordingHost(models)
+    host.device = torch.device("cuda")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(MenuraError, match=r"f0G32k\.pth is missing"):
+        patch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+        train(host, dataset, tmp_path / "run", TrainSettings())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("recipe", ["quick", "rvc"])
+def test_training_on_a_gpu(recipe, run, models):
+    path = run(recipe=recipe, preset="small", steps=60, host=RecordingHost(models, device="cuda"))
+    assert metrics(path)[-1]["val/loss"] < metrics(path)[0]["val/loss"]
+
+
+def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
+    def state():
+        flags = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.is_grad_enabled()
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate(), flags
+
+    with torch.inference_mode():
+        before = state()
+        path = run(recipe="rvc")
+        assert state() == before
+    assert path.is_file()
+
+
+def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_path, monkeypatch):
+    fresh = prepare(host, copy_sample(tmp_path / "in", range(1, 9)), (), tmp_path / "set", PrepareSettings())
+    monkeypatch.setattr("menura.inference.convert.synthesize", lambda *_: np.full(10**5, np.nan, np.float32))
+    with pytest.raises(MenuraError, match="NaN"):
+        run(dataset=fresh)
+    assert len(list(fresh.folder.glob("features/fcpe*/*"))) == 2
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(run, tmp_path, monkeypatch):
+    run()
+    before = snapshot(tmp_path / "run/checkpoints")
+    monkeypatch.setattr("menura.training.trainer.rate_factor", lambda share: 1e30 if share < 0.9 else 1)
+    with pytest.raises(MenuraError, match=r"became (nan|inf).*learning_rate"):
+        run(steps=8)
+    assert snapshot(tmp_path / "run/checkpoints") == before
+
+
+def test_a_damaged_checkpoint_is_passed_over_aloud_but_never_to_step_zero(run, host, tmp_path):
+    run(steps=6, save_every=2)
+    older, newest = sorted((tmp_path / "run/checkpoints").iterdir())
+    newest.write_bytes(newest.read_bytes()[:-100])
+    steps = [row["step"] for row in metrics(run(steps=8))]
+    assert host.said(f"{newest.name} is damaged")
+    assert host.said("resuming from step 4")
+    assert steps == sorted(steps)
+    for path in older.parent.iterdir():
+        path.write_bytes(b"")
+    with pytest.raises(MenuraError, match="Every checkpoint"):
+        run(steps=10)
+
+
+def test_two_processes_cannot_write_one_run(run, tmp_path):
+    code = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
+    (tmp_path / "run").mkdir()
+    command = [sys.executable, "-c", code, tmp_path / "run/.lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(MenuraError, match="Another process is writing"):
+            run()
+        other.communicate(b"\n")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "words"),
+    [
+        ({"steps": -1}, "'steps' cannot be -1. Give a whole number from 0"),
+        ({"minutes": float("nan")}, "'minutes' cannot be nan"),
+        ({"recipe": "fast"}, "Choose one of: auto, quick, rvc"),
+        ({"encoder": "wav2vek"}, "There is no encoder 'wav2vek'. Set 'encoder' to contentvec"),
+        ({"base": "f0G40k.pth"}, "quick takes no base"),
+        ({"recipe": "rvc", "sample_rate": 16_000}, "cannot train at 16000 Hz"),
+        ({"recipe": "rvc", "base": "mine.pth"}, "There is no base file 'mine.pth'. Put it in"),
+        ({"recipe": "rvc", "encoder": "auto"}, "hubert_base.pt is missing and could not be downloaded"),
+        ({"pitch": "rmvpe"}, "rmvpe.pt yourself and save it as"),
+    ],
+)
+def test_bad_settings_and_missing_models_name_the_cure_and_write_nothing(chosen, words, run, models, tmp_path):
+    before = set(models.rglob("*"))
+    with pytest.raises(MenuraError, match=re.escape(words)):
+        run(**chosen)
+    assert not list(tmp_path.iterdir())
+    assert set(models.rglob("*")) == before
+
+
+def test_wrong_bases_are_named(run, tmp_path):
+    generator = str(save(tmp_path / "bases/G_100.pth", tiny_rvc_voice(with_posterior=True)))
+    voice = str(save(tmp_path / "bases/voice.pth", tiny_rvc_voice()))
+    with pytest.raises(MenuraError, match="is a finished voice"):
+        run(recipe="rvc", base=voice)
+    with pytest.raises(MenuraError, match="has no D file"):
+        run(recipe="rvc", base=generator)
+    with pytest.raises(MenuraError, match="not an RVC discriminator"):
+        run(recipe="rvc", base=generator, base_discriminator=voice)
+
+
+@pytest.mark.parametrize(("width", "layer"), [(256, 9), (768, 12)])
+def test_a_bases_rate_and_version_come_from_its_shapes(width, layer, stand_in_models, dataset, tmp_path):
+    from menura.training.recipes.rvc import RvcRecipe
+
+    base = save(tmp_path / "G_5.pth", tiny_rvc_voice(width, with_posterior=True))
+    save(tmp_path / "D_5.pth", {"model": reference.weights("discriminator_v1")})
+    plan = RvcRecipe.plan(RecordingHost(stand_in_models), dataset, TrainSettings(recipe="rvc", base=str(base)))
+    assert plan.settings.sample_rate == "40000"
+    assert plan.model["inputs"]["content"][0]["layer"] == layer
+    assert plan.model["critics"]["periods"] == (2, 3, 5, 7, 11, 17)
+
+
+def test_a_folder_of_other_files_is_not_taken_for_a_run(run, tmp_path):
+    copy_sample(tmp_path / "run", [1])
+    with pytest.raises(MenuraError, match="is not a run"):
+        run()

@@ -1,0 +1,64 @@
+"""Try Menura, or test it, on a machine that has only Python 3.11 or newer.
+
+Each command makes or reuses an environment in your cache folder. It uses the ComfyUI at COMFYUI_PATH,
+or else downloads a pinned copy.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit("Menura needs Python 3.11 or newer. Run this with a newer Python.")
+
+from devkit.environment import PLUGIN, SetupError, ready_comfyui, ready_python
+
+
+def lint(python: Path) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        # mypy needs the plugin's folder to have a name that Python could import, and a clone's may not.
+        alias = Path(scratch, "menura_plugin")
+        alias.symlink_to(PLUGIN, target_is_directory=True)
+        commands: list[list[str | Path]] = [
+            ["ruff", "check", "."],
+            ["ruff", "format", "--check", "."],
+            ["mypy", alias / "__init__.py", alias / "lib", alias / "nodes"],
+        ]
+        return max(subprocess.call([python, "-m", *command], cwd=PLUGIN) for command in commands)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    demo = commands.add_parser("demo", help="train a voice in a real ComfyUI and convert a file with it")
+    demo.add_argument("--recordings", type=Path, help="a folder, zip or file of one person's speech")
+    demo.add_argument("--source", type=Path, help="the audio to convert")
+    commands.add_parser("test", help="run the tests; further arguments go to pytest")
+    commands.add_parser("lint", help="run ruff and mypy")
+    commands.add_parser("python", help="run the environment's Python with the further arguments")
+    given, further = parser.parse_known_args()
+    if further and given.command in ("demo", "lint"):
+        parser.error(f"unrecognized arguments: {' '.join(further)}")
+    try:
+        comfyui = ready_comfyui()
+        python = ready_python(comfyui)
+    except SetupError as error:
+        sys.exit(str(error))
+    os.environ["COMFYUI_PATH"] = str(comfyui)
+    if given.command == "lint":
+        return lint(python)
+    if given.command == "test":
+        # Without -P this folder would be on the path, and our nodes/ would hide ComfyUI's nodes.py.
+        return subprocess.call([python, "-P", "-m", "pytest", *further], cwd=PLUGIN)
+    if given.command == "python":
+        return subprocess.call([python, *further])
+    sample = PLUGIN / "tools" / "sample"
+    inputs = [given.recordings or sample / "synthetic-target", given.source or sample / "synthetic-source.ogg"]
+    return subprocess.call([python, "-m", "devkit.demo", *(path.absolute() for path in inputs)], cwd=PLUGIN / "tools")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

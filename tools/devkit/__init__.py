@@ -1,0 +1,1 @@
+"""What tools/dev.py and the tests need to install, boot and drive a real ComfyUI."""

@@ -1,0 +1,92 @@
+"""A real ComfyUI on loopback, with this plugin installed, in a base folder of its own."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from .comfy_client import ComfyClient
+from .environment import PLUGIN
+
+_PLUGIN_PARTS = ("lib", "nodes", "web", "example_workflows")
+_BOOT_SECONDS = 300
+
+
+class ComfyServer:
+    """`paths` are entries for extra_model_paths.yaml. Nothing is written inside ComfyUI's own folder."""
+
+    def __init__(
+        self,
+        comfyui: Path,
+        base: Path,
+        paths: Mapping[str, Sequence[Path]],
+        flags: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.base = base
+        self.log_path = base / "comfyui.log"
+        self._comfyui, self._flags, self._variables = comfyui, flags, variables or {}
+        # Copied, because Windows lets only administrators make links.
+        installed = base / "custom_nodes" / "ComfyUI-Menura"
+        if installed.exists():
+            shutil.rmtree(installed)
+        for part in _PLUGIN_PARTS:
+            shutil.copytree(PLUGIN / part, installed / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(PLUGIN / "__init__.py", installed)
+        (base / "input").mkdir(exist_ok=True)
+        entries = {key: "\n".join(map(str, folders)) for key, folders in paths.items()}
+        (base / "paths.yaml").write_text(json.dumps({"menura": entries}, ensure_ascii=False), encoding="utf-8")
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.client = ComfyClient(f"127.0.0.1:{port}")
+        command = [
+            *(sys.executable, str(self._comfyui / "main.py"), "--listen", "127.0.0.1", "--port", str(port)),
+            *("--base-directory", str(self.base), "--extra-model-paths-config", str(self.base / "paths.yaml")),
+            *("--disable-api-nodes", "--disable-auto-launch", "--database-url", "sqlite:///:memory:", *self._flags),
+        ]
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=subprocess.STDOUT, cwd=self.base, env={**os.environ, **self._variables}
+            )
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _BOOT_SECONDS
+        while not self.client.is_up():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"ComfyUI did not start. Its log ends:\n{self.log()[-3000:]}")
+            time.sleep(0.25)
+        # ComfyUI starts happily without a plugin that failed to import.
+        if not self.client.get("/object_info/MenuraConvert"):
+            raise RuntimeError(f"ComfyUI did not load Menura. Its log ends:\n{self.log()[-3000:]}")
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(20)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def log(self) -> str:
+        return self.log_path.read_text(encoding="utf-8", errors="replace")
