@@ -8,7 +8,7 @@ from menura.audio.spectra import LogMel
 from menura.core.weights import restored
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import RVC_V1_CONTENT, RVC_V2_CONTENT
-from menura.features.pitch import RMVPE_CENTS, RMVPE_MEL, RMVPE_NAMES, RMVPE_THRESHOLD, PitchTracker, decode_salience
+from menura.features.pitch import RMVPE_CENTS, RMVPE_MEL, RMVPE_NAMES, THRESHOLDS, PitchTracker, decode_salience
 from menura.losses.adversarial import adversarial_loss, critic_loss, feature_loss
 from menura.losses.divergence import kl_loss
 from menura.models.critics import Critics
@@ -103,7 +103,7 @@ def test_rmvpe(stand_in_models):
 
 def test_rmvpe_decoding():
     case = vectors("rmvpe_decode")
-    f0 = decode_salience(case["salience"], RMVPE_CENTS, RMVPE_THRESHOLD)
+    f0 = decode_salience(case["salience"], RMVPE_CENTS, THRESHOLDS["rmvpe"])
     assert_matches(f0, case["f0"])
     assert torch.equal(f0 == 0, case["f0"] == 0)
 

@@ -277,6 +277,7 @@ def test_bad_zips_are_named(tmp_path):
     cases = {
         "not a whole zip": whole[:-40],
         "a web page": b"<html>",
+        "Rename it to end in .pth": VOICE,
         "is damaged": whole[:500] + bytes([whole[500] ^ 1]) + whole[501:],
         "needs a password": whole[:flags] + b"\x01" + whole[flags + 1 :],
         "holds no .pth": save_zip(tmp_path / "v.zip", {"take.wav": b""}).read_bytes(),

@@ -13,6 +13,7 @@ MAX_TOTAL_BYTES = 50 * 2**30
 # Sound and weights shrink a few times at best; a large member that shrank this much is filler.
 MAX_RATIO = 200
 _RATIO_APPLIES_FROM = 64 * 2**20
+_SPANNING_MARK_BYTES = 4
 _UTF8_FLAG = 0x800
 _ENCRYPTED_FLAG = 0x1
 
@@ -57,6 +58,9 @@ class Archive:
             ) from error
         try:
             check_limits(self._zip.infolist(), path.name)
+            # A .pth is itself a zip, so a download that stops after one looks like that inner zip.
+            if min((member.header_offset for member in self._zip.infolist()), default=0) > _SPANNING_MARK_BYTES:
+                raise MenuraError(f"{path.name} is not a whole zip file. Download or copy it again.")
         except MenuraError:
             self._zip.close()
             raise

@@ -118,7 +118,9 @@ class ContentEncoder:
         fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
         try:
             network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
-        except (ValueError, TypeError, KeyError) as error:
+        except MenuraError:
+            raise
+        except Exception as error:  # What Transformers raises for a bad config differs between versions.
             raise MenuraError(
                 f"The config.json of the encoder '{stream.encoder}' makes no sense ({one_line(error)}). "
                 "Get the model again."

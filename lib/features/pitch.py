@@ -12,7 +12,7 @@ from ..audio.sound import Samples
 from ..audio.spectra import LogMel, MelConfig
 from ..core.downloads import mention_if_unpinned, obtain, rvc_file
 from ..core.errors import MenuraError, require
-from ..core.files import file_sha256
+from ..core.files import file_sha256, short_digest
 from ..core.host import Host
 from ..core.precision import full_precision
 from ..core.tensor_files import read_checkpoint
@@ -20,11 +20,12 @@ from ..core.weights import Renaming, private_randomness, restored, tensors_in
 from ..models.rmvpe import Rmvpe
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE
 
-TRACKERS = ("rmvpe", "fcpe")
+# A frame is voiced if its best score is above this. FCPE's own 0.006 gives breaths and room noise a pitch.
+THRESHOLDS = {"rmvpe": 0.03, "fcpe": 0.1}
+TRACKERS = tuple(THRESHOLDS)
 
 RMVPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, low_hz=30, htk=True, centred=True, power_floor=0)
 RMVPE_CENTS = 1997.3794084376191 + 20 * torch.arange(360.0)
-RMVPE_THRESHOLD = 0.03
 RMVPE_NAMES: Renaming = (
     (r"^input_norm", "unet.encoder.bn"),
     (r"^down\.(\d+)", r"unet.encoder.layers.\1.conv"),
@@ -39,7 +40,6 @@ RMVPE_NAMES: Renaming = (
 _RMVPE_FILE = rvc_file("pitch", "rmvpe.pt", "6d62215f4306e3ca278246188607209f09af3dc77ed4232efdd069798c4ec193")
 
 _FCPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, power_floor=1e-9)
-_FCPE_THRESHOLD = 0.006
 
 
 def decode_salience(salience: Tensor, cents: Tensor, threshold: float) -> Tensor:
@@ -72,7 +72,7 @@ def _build_rmvpe(host: Host, path: Path) -> SalienceTracker:
     fault = f"{path} is not RMVPE: {{}}. Delete it, and Menura will download the right file."
     network = restored(Rmvpe, tensors_in(read_checkpoint(path)), fault, RMVPE_NAMES)
     mention_if_unpinned(host, _RMVPE_FILE, path)
-    return SalienceTracker(RMVPE_MEL, network, RMVPE_CENTS, RMVPE_THRESHOLD)
+    return SalienceTracker(RMVPE_MEL, network, RMVPE_CENTS, THRESHOLDS["rmvpe"])
 
 
 def _fcpe_weights() -> Path:
@@ -97,7 +97,7 @@ def _build_fcpe(host: Host, path: Path) -> SalienceTracker:
     with private_randomness():
         network = models.CFNaiveMelPE(128, 360, use_fa_norm=True, conv_only=True)
     network.load_state_dict(read_checkpoint(path)["model"])
-    return SalienceTracker(_FCPE_MEL, network.eval().requires_grad_(False), network.cent_table, _FCPE_THRESHOLD)
+    return SalienceTracker(_FCPE_MEL, network.eval().requires_grad_(False), network.cent_table, THRESHOLDS["fcpe"])
 
 
 class PitchTracker:
@@ -112,7 +112,7 @@ class PitchTracker:
             self._weights, self._build = _fcpe_weights(), _build_fcpe
         else:
             raise MenuraError(f"There is no pitch tracker {name[:40]!r}. Choose one of: {', '.join(TRACKERS)}.")
-        self.cache_name = f"{name}-{file_sha256(self._weights)[:12]}"
+        self.cache_name = f"{name}-{short_digest(file_sha256(self._weights), THRESHOLDS[name])[:12]}"
 
     def __call__(self, audio: Samples) -> Tensor:
         host = self._host

@@ -57,6 +57,8 @@ def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, by
 def export_to(host: Host, voice: Voice, path: Path) -> list[Path]:
     """Write `path`, in the format that its suffix names, and for a .pth the .index beside it."""
     files = export_files(host, voice, path.stem, path.suffix.lower().removeprefix("."))
+    if _meets_stray_index(path, files):
+        raise MenuraError(f"{path.with_suffix('.index')} would be taken for this voice's index. Use another name.")
     return _written({path.with_suffix(suffix): data for suffix, data in files.items()})
 
 
@@ -67,9 +69,14 @@ def export_into(host: Host, voice: Voice, folder: Path, name: str, form: str) ->
     while True:
         stem = name if number == 1 else f"{name}-{number}"
         targets = {folder / (stem + suffix): data for suffix, data in files.items()}
-        if all(not path.exists() or path.read_bytes() == data for path, data in targets.items()):
+        is_free = all(not path.exists() or path.read_bytes() == data for path, data in targets.items())
+        if is_free and not _meets_stray_index(folder / f"{stem}.pth", files):
             return _written(targets)
         number += 1
+
+
+def _meets_stray_index(path: Path, files: dict[str, bytes]) -> bool:
+    return files.keys() == {".pth"} and path.with_suffix(".index").exists()
 
 
 def _written(targets: dict[Path, bytes]) -> list[Path]:

@@ -90,6 +90,8 @@ def _read(path: Path, size: int = -1) -> bytes:
 
 def _from_zip(shelf: _Shelf, label: str, settings: LoadSettings) -> Voice:
     models = shelf.having(*MODEL_SUFFIXES)
+    if not models and shelf.having("/data.pkl"):
+        raise MenuraError(f"{label} is a PyTorch file that was saved under the wrong name. Rename it to end in .pth.")
     if not models:
         raise MenuraError(
             f"{label} holds no .pth or .safetensors voice. If it holds recordings, prepare a dataset from it; "

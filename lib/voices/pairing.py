@@ -28,9 +28,9 @@ def best_model(paths: Sequence[str]) -> str:
     def rank(path: str) -> tuple[int, list[int]]:
         numbers = [int(number) for number in re.findall(r"\d+", _stem(path))[-1:]]
         if training := _TRAINING_FILE.fullmatch(_stem(path)):
-            return (1 if training[1] == "G" else 0), numbers
+            return (2 if training[1] == "G" else 1), numbers
         if not path.lower().endswith((".pth", ".safetensors")):
-            return 2, []
+            return 0, []
         return (3 if _PROGRESS.search(_stem(path)) else 4), numbers
 
     return max(sorted(paths), key=rank)

@@ -26,7 +26,9 @@ def page(comfy):
         page.set_default_timeout(PATIENCE)
         page.goto(f"http://{comfy.client.address}")
         page.wait_for_function("window.LiteGraph?.registered_node_types.MenuraConvert && window.app?.vueAppReady")
-        page.evaluate("app.api.addEventListener('execution_success', event => window.finished = event.detail.prompt_id)")
+        page.evaluate(
+            "app.api.addEventListener('execution_success', event => window.finished = event.detail.prompt_id)"
+        )
         yield page
         browser.close()
 
@@ -71,7 +73,6 @@ def test_the_shipped_workflow_trains_converts_and_reopens_without_training_again
     expect(page.get_by_text("Training quick: step")).to_be_visible(timeout=PATIENCE)
     (result,) = saved_sounds(comfy, outputs_when_done(page, comfy))
     assert (result.rate, result.length) == (24_000, 24_000)
-    page.screenshot(path="/tmp/w/b1.png")
     expect(page.get_by_text("Run 'my-voice' is trained: 30 steps")).to_be_visible()
     assert prompt_of(page) == queued
 
@@ -95,6 +96,5 @@ def test_a_strangers_text_stays_text(page, comfy):
     page.evaluate("async prompt => { await app.refreshComboInNodes(); await app.loadApiJson(prompt, 'info') }", prompt)
     press_run(page)
     outputs_when_done(page, comfy)
-    page.screenshot(path="/tmp/w/b2.png")
     expect(page.get_by_text("Kind: RVC v2")).to_contain_text(note)
     assert page.locator("#injected").count() == 0
