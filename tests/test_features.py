@@ -5,7 +5,6 @@ import shutil
 import sys
 import types
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -99,10 +98,11 @@ def test_fcpe_agrees_with_its_package(host):
 
     with private_randomness():
         package = torchfcpe.spawn_bundled_infer_model("cpu")
-    expected = package.infer(torch.from_numpy(SPEECH)[None, :, None], 16_000)[0, :200, 0]
-    voiced = f0 > 0
-    assert voiced.sum() > 80
-    assert np.allclose(f0[voiced], expected[voiced], rtol=1e-3)
+    # The package repeats the last frame, which moves its normalisation over time a little.
+    mel = package.wav2mel(torch.from_numpy(SPEECH)[None, :, None], 16_000)[:, :200]
+    expected = package.model.infer(mel, threshold=0.1)[0, :, 0]
+    assert 80 < f0.count_nonzero() < 200
+    assert_matches(f0, expected)
 
 
 def test_a_broken_package_is_named_with_its_cure(tmp_path, monkeypatch):
