@@ -7,7 +7,7 @@ from typing import get_args
 from ..lib.core.errors import MenuraError
 from ..lib.core.host import ModelKind
 from ..lib.core.paths import checked_name, files_under, find_inside
-from .host import MODELS_KEY, RECORDINGS_KEY, comfy_models_folder, model_roots, output_root, recording_roots
+from .host import MODELS_KEY, RECORDINGS_KEY, comfy_models_folder, log, model_roots, output_root, recording_roots
 
 _WITHOUT_VOICES = {*get_args(ModelKind), "voices", "datasets"}
 
@@ -43,7 +43,9 @@ def _listed(roots: Iterable[Path], suffixes: tuple[str, ...]) -> list[str]:
         file.relative_to(root).as_posix()
         for root in roots
         if root.is_dir()
-        for file in files_under(root, skip=_holds_no_voice)
+        for file in files_under(
+            root, _holds_no_voice, on_error=lambda error: log.warning("Menura: not listed: %s", error)
+        )
         if file.suffix.lower() in suffixes
     }
     return sorted(names, key=str.casefold)

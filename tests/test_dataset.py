@@ -123,7 +123,9 @@ def test_adding_one_file_costs_one_file_and_leaves_the_old_version_whole(make, h
     before = snapshot(first.folder / "clips") | snapshot(first.folder / "features")
 
     decoded = []
-    monkeypatch.setattr("menura.dataset.sources.read_sound", lambda path: decoded.append(path.name) or read_sound(path))
+    monkeypatch.setattr(
+        "menura.dataset.sources.read_sound", lambda path, _: decoded.append(path.name) or read_sound(path)
+    )
     (folder / "01.ogg").rename(folder / "renamed.ogg")
     assert make(folder, held_out=0.1).version == first.version
     copy_sample(folder, [13])
@@ -143,6 +145,13 @@ def test_a_cancelled_preparation_goes_on_later(make, models, tmp_path):
     with pytest.raises(Cancelled):
         prepare(RecordingHost(models, cancel_at="2 of 3"), folder, (), tmp_path / "set", PrepareSettings())
     assert len(make(folder).recordings) == 3
+
+
+def test_one_long_file_shows_progress_and_can_be_cancelled_while_it_is_read(models, tmp_path):
+    path = write(tmp_path / "long.flac", np.tile(vowel(10), 60))
+    with pytest.raises(Cancelled):
+        prepare(RecordingHost(models, cancel_at="left"), path, (), tmp_path / "set", PrepareSettings())
+    assert not (tmp_path / "set").exists()
 
 
 def test_windows_cross_clips_and_wrap_with_all_streams_in_step(host, dataset):

@@ -1,6 +1,7 @@
 """Downloads, against a server of our own on loopback."""
 
 import hashlib
+import shutil
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,10 +11,11 @@ import pytest
 from menura import MenuraError
 from menura.core.downloads import HubFile, obtain
 from menura.core.errors import Cancelled
+from menura.core.tensor_files import read_checkpoint
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import default_stream
 from support.sounds import vowel
-from support.standins import TINY_ENCODER, RecordingHost, snapshot
+from support.standins import TINY_ENCODER, RecordingHost, save, snapshot
 
 CONTENT = bytes(range(256)) * 12_000
 FILE = HubFile("pitch", "model.pt", "someone/models", "a/model.pt", "abc123", hashlib.sha256(CONTENT).hexdigest())
@@ -60,7 +62,6 @@ def test_a_model_is_downloaded_once_with_its_size_and_progress(hub, tmp_path):
     ("file", "declared", "words"),
     [
         (replace(FILE, sha256="0" * 64), None, "expected SHA-256"),
-        (replace(FILE, path="gone.pt"), None, "answered 404"),
         (replace(FILE, sha256=None), len(CONTENT) + 1, "broke off"),
         (FILE, 2**40, "over the limit"),
     ],
@@ -70,6 +71,11 @@ def test_a_failed_download_says_what_to_get_and_leaves_no_file(file, declared, w
     with pytest.raises(MenuraError, match=f"{words}.*Download http://127.0.0.1.* and save it as .*model.pt"):
         obtain(RecordingHost(tmp_path), file)
     assert not snapshot(tmp_path)
+
+
+def test_a_file_that_is_not_there_is_named(hub, tmp_path):
+    with pytest.raises(MenuraError, match=r"there is nothing at .*gone.pt. Check the model's name"):
+        obtain(RecordingHost(tmp_path), replace(FILE, path="gone.pt"))
 
 
 def test_a_cancelled_download_leaves_no_file(hub, tmp_path):
@@ -92,9 +98,12 @@ def test_offline_mode_asks_no_server(hub, tmp_path, monkeypatch):
     assert not hub.requests
 
 
-def test_an_encoder_comes_by_its_hub_id(hub, models, tmp_path):
-    for name in ("config.json", "model.safetensors"):
-        hub.files[f"/someone/tiny/resolve/main/{name}"] = (models / "encoders" / TINY_ENCODER / name).read_bytes()
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_an_encoder_comes_by_its_hub_id(weights, hub, models, tmp_path):
+    folder = shutil.copytree(models / "encoders" / TINY_ENCODER, tmp_path / "published")
+    save(folder / "pytorch_model.bin", read_checkpoint(folder / "model.safetensors"))
+    for name in ("config.json", weights):
+        hub.files[f"/someone/tiny/resolve/main/{name}"] = (folder / name).read_bytes()
     host = RecordingHost(tmp_path)
     assert ContentEncoder(host, default_stream(host, "someone/tiny"))(vowel(1)).shape == (50, 32)
-    assert len(hub.requests) == 2
+    assert len(hub.requests) == len(set(hub.requests))

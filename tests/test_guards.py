@@ -19,27 +19,49 @@ from support.sounds import copy_sample, silence, vowel, write
 from support.standins import save, save_zip, snapshot, tiny_rvc_voice
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = path
+class Calls:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
 
     def __reduce__(self):
-        return Path.mkdir, (self.path,)
+        return self.call
 
 
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_pickle_that_calls_a_function_is_refused_unrun(zipped, tmp_path):
-    content = tiny_rvc_voice() | {"info": MakesAFolder(tmp_path / "ran")}
+    content = tiny_rvc_voice() | {"info": Calls(Path.mkdir, tmp_path / "ran")}
     torch.save(content, tmp_path / "v.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(MenuraError, match="asks to run Python code"):
         menura.load_voice(tmp_path / "v.pth")
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("constructor", [bytearray, torch.FloatTensor])
+def test_a_pickle_cannot_ask_for_memory(constructor, tmp_path):
+    with pytest.raises(MenuraError, match="asks to run Python code"):
+        menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice() | {"info": Calls(constructor, 1000)}))
+
+
+def test_fields_that_are_not_text_are_not_printed(tmp_path):
+    fields = dict.fromkeys(["info", "author", "embedder_model", "vocoder", "sr"], [["nested"]] * 2)
+    voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice() | fields))
+    assert (voice.info.note, voice.info.inputs.content[0].encoder) == ("", "contentvec")
+
+
+def test_an_old_pytorch_opens_no_pickle(tmp_path, monkeypatch):
+    path = save(tmp_path / "v.pth", tiny_rvc_voice())
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.5.1+cu124"))
+    with pytest.raises(MenuraError, match="Update PyTorch"):
+        menura.load_voice(path)
+
+
 def test_a_small_file_cannot_declare_a_huge_network(tmp_path, quick_voice_path):
     content = tiny_rvc_voice()
-    content["weight"]["emb_g.weight"] = torch.zeros(1, 1).expand(2**36, 4)
+    content["weight"]["emb_g.weight"] = torch.zeros(1, 1).expand(2**24, 4)
     with pytest.raises(MenuraError, match="declares more values than it holds"):
+        menura.load_voice(save(tmp_path / "v.pth", content))
+    content["weight"]["emb_g.weight"] = torch.zeros(1, 1).expand(2**36, 4)
+    with pytest.raises(MenuraError, match="more than the limit"):
         menura.load_voice(save(tmp_path / "v.pth", content))
     tensors, metadata = decode_tensors(quick_voice_path.read_bytes(), "v")
     for change in ({"width": 2**24}, {"blocks": 10**9}, {"bands": 10**9}, {"sample_rate": 10**12}, {"width": -1}):

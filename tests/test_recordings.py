@@ -7,9 +7,10 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.signal import correlate
+from scipy.signal import butter, correlate, sosfiltfilt
 
 from menura import MenuraError
+from menura.audio.filters import high_pass
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.audio.write import write_sound
@@ -120,6 +121,19 @@ def test_an_offset_is_removed_and_peaks_over_one_are_scaled(tmp_path):
     loud = listenable(read_sound(write(tmp_path / "loud.wav", 30 * phrase(16_000), subtype="FLOAT")))
     assert np.abs(loud).max() < 1
     assert np.corrcoef(loud, phrase(16_000))[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\xfb\x90" + bytes(range(200)), b"APETAGEX" + bytes(300)])
+def test_an_mp3_with_a_torn_end_is_read(ending, tmp_path):
+    path = encode(tmp_path / "take.mp3", "libmp3lame")
+    path.write_bytes(path.read_bytes()[:-470] + ending)
+    assert_same_sound(path, 20, slack_seconds=0.05)
+
+
+def test_a_long_signal_is_filtered_without_seams():
+    noise = np.random.default_rng(0).normal(size=130 * 8000).astype(np.float32)
+    expected = sosfiltfilt(butter(5, 48, "highpass", fs=8000, output="sos"), noise)
+    assert np.abs(high_pass(noise, 8000) - expected).max() < 1e-5
 
 
 def picture():

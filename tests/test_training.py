@@ -1,8 +1,10 @@
+import itertools
 import json
 import random
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +17,11 @@ from menura.core.weights import stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.training.budget import Budget, Position, rate_factor
+from menura.training.recipes.rvc import RvcRecipe
 from menura.training.run import Run
 from menura.training.settings import TrainSettings
 from menura.training.train import train
+from menura.training.trainer import Trainer
 from menura.voices.rvc_names import generator_names
 from support import reference
 from support.sounds import copy_sample
@@ -32,6 +36,10 @@ def run(host, dataset, tmp_path):
         return train(host, dataset, tmp_path / name, TrainSettings(**TINY | chosen))
 
     return start
+
+
+def throw(error):
+    raise error
 
 
 def metrics(voice_path):
@@ -135,6 +143,45 @@ def test_a_change_makes_a_numbered_run_and_leaves_the_old_one_whole(run, host, t
     run(recipe="rvc", steps=1)
     assert host.said("'run.3' cannot be fine-tuned, because its networks have other shapes")
     assert snapshot(first.parent) == before
+
+
+def test_a_restart_can_be_asked_for_after_a_fine_tune_began(run):
+    run(steps=20)
+    tuned, restarted = run(seed=1), run(seed=1, on_change="restart")
+    assert metrics(restarted)[0]["val/loss"] > 1.2 * metrics(tuned)[0]["val/loss"]
+    assert run(seed=1, on_change="restart") == run(seed=1) == restarted
+
+
+def test_fine_tuning_passes_over_a_run_that_never_took_a_step(run, host, monkeypatch):
+    run()
+    with monkeypatch.context() as patch, pytest.raises(Cancelled):
+        patch.setattr("menura.training.trainer.Trainer._validate", lambda trainer: throw(Cancelled()))
+        run(seed=1)
+    assert run(seed=2).parent.name == "run.3"
+    assert host.notices[-2].count("fine-tuning 'run'") == 1
+
+
+def test_a_users_own_dotted_name_is_not_part_of_another_run(run):
+    run("v1.2", seed=5)
+    assert run("v1").parent.name == "v1"
+    assert run("v1", seed=1).parent.name == "v1.3"
+
+
+def test_running_out_of_memory_saves_and_advises(run, host, tmp_path, monkeypatch):
+    take_step = Trainer.take_step
+    full = torch.OutOfMemoryError("out of memory")
+    monkeypatch.setattr(
+        Trainer, "take_step", lambda self, share: throw(full) if share == 0.75 else take_step(self, share)
+    )
+    with pytest.raises(MenuraError, match="lower 'batch_size'"):
+        run()
+    assert Run.open(tmp_path / "run").checkpoints.newest(host).position.step == 3
+
+
+def test_a_night_asleep_does_not_use_up_the_minutes(run, monkeypatch):
+    clock = itertools.chain([0, 1, 2], itertools.count(8 * 3600))
+    monkeypatch.setattr("menura.training.trainer.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert Run.open(run(steps=6, minutes=1).parent).finished == Position(6, 35)
 
 
 def test_a_changed_dataset_is_a_change(run, host, tmp_path):
@@ -256,8 +303,6 @@ def test_wrong_bases_are_named(run, tmp_path):
 
 @pytest.mark.parametrize(("width", "layer"), [(256, 9), (768, 12)])
 def test_a_bases_rate_and_version_come_from_its_shapes(width, layer, stand_in_models, dataset, tmp_path):
-    from menura.training.recipes.rvc import RvcRecipe
-
     base = save(tmp_path / "G_5.pth", tiny_rvc_voice(width, with_posterior=True))
     save(tmp_path / "D_5.pth", {"model": reference.weights("discriminator_v1")})
     plan = RvcRecipe.plan(RecordingHost(stand_in_models), dataset, TrainSettings(recipe="rvc", base=str(base)))

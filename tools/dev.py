@@ -14,18 +14,18 @@ from pathlib import Path
 if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit("Menura needs Python 3.11 or newer. Run this with a newer Python.")
 
-from devkit.environment import PLUGIN, SetupError, ready_comfyui, ready_python
+from devkit.environment import PLUGIN, SetupError, copy_plugin, ready_comfyui, ready_python
 
 
 def lint(python: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         # mypy needs the plugin's folder to have a name that Python could import, and a clone's may not.
         alias = Path(scratch, "menura_plugin")
-        alias.symlink_to(PLUGIN, target_is_directory=True)
+        copy_plugin(alias)
         commands: list[list[str | Path]] = [
             ["ruff", "check", "."],
             ["ruff", "format", "--check", "."],
-            ["mypy", alias / "__init__.py", alias / "lib", alias / "nodes"],
+            ["mypy", alias],
         ]
         return max(subprocess.call([python, "-m", *command], cwd=PLUGIN) for command in commands)
 

@@ -3,9 +3,11 @@
 import numpy as np
 
 from ..core.errors import require
+from ..core.tiling import tiles
 from .sound import Samples
 
 _RUMBLE_HZ = 48
+_TILE_SECONDS = 60
 
 
 def fit_length(samples: Samples, length: int) -> Samples:
@@ -24,4 +26,10 @@ def high_pass(samples: Samples, rate: int) -> Samples:
     """Remove DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
     signal = require("scipy.signal")
     sections = signal.butter(5, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
-    return signal.sosfiltfilt(sections, samples, padlen=min(18, len(samples) - 1)).astype(np.float32)
+    filtered = np.empty(len(samples), np.float32)
+    # In tiles, because SciPy works on several float64 copies. The filter forgets far sooner than a second.
+    for tile in tiles(len(samples), _TILE_SECONDS * rate, context=rate):
+        part = samples[tile.start : tile.stop]
+        whole = signal.sosfiltfilt(sections, part, padlen=min(18, len(part) - 1))
+        filtered[tile.keep_start : tile.keep_stop] = whole[tile.kept()]
+    return filtered

@@ -2,45 +2,50 @@
 
 import io
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
+from ..core.progress import Advance, ignore_progress
 from .sound import Samples, Sound, check_size
 
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"
+_FRAMES_PER_TICK = 1000
+_TORN_END_BYTES = 2**15
 _CURE = "Export it again as WAV or FLAC, or leave it out."
 
 
-def read_sound(path: Path) -> Sound:
+def read_sound(path: Path, advance: Advance = ignore_progress) -> Sound:
     if not path.is_file():
         raise MenuraError(f"There is no file {path}. Check the path.")
     try:
         with path.open("rb") as stream:
-            return decode_sound(stream, path.name)
+            return decode_sound(stream, path.name, advance)
     except OSError as error:
         raise MenuraError(f"{path.name} cannot be opened ({one_line(error)}). Check its permissions.") from error
 
 
-def decode_sound(stream: BinaryIO, label: str) -> Sound:
+def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Sound:
     av = require("av")
-    if not stream.read(1):
+    size = stream.seek(0, io.SEEK_END)
+    if not size:
         raise MenuraError(f"{label} is an empty file. Copy it again, or leave it out.")
     options = {"format_whitelist": _CONTAINERS}
-    if _understates_its_length(stream):
+    if _understates_its_length(stream, size):
         options["ignore_length"] = "1"
     stream.seek(0)
     try:
         with av.open(_Nameless(stream), "r", options=options, metadata_errors="replace") as container:
             if not container.streams.audio:
                 raise MenuraError(f"{label} has no sound track. Leave it out.")
-            sound = _decode_track(container, label)
+            sound = _decode_track(container, label, lambda: advance(min(stream.tell() / size, 1.0)))
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or one_line(error)
-        raise MenuraError(f"{label} is not audio that can be read ({reason}). {_CURE}") from error
+        raise MenuraError(f"{label} is not audio that can be read, or is damaged ({reason}). {_CURE}") from error
     sound.check(label)
     return sound
 
@@ -59,7 +64,20 @@ class _Nameless:
             return -1  # How FFmpeg expects to hear of a seek before the start of a tiny file.
 
 
-def _decode_track(container: Any, label: str) -> Sound:
+def _frames(container: Any, track: Any) -> Iterator[Any]:
+    """A torn last packet or a tag at the end is no loss, but damage with sound after it is an error."""
+    damage, skipped = None, 0
+    for packet in container.demux(track):
+        try:
+            frames = packet.decode()
+        except require("av").InvalidDataError as error:
+            damage, skipped, frames = error, skipped + packet.size, []
+        if damage and ((frames and packet.size) or skipped > _TORN_END_BYTES):
+            raise damage
+        yield from frames
+
+
+def _decode_track(container: Any, label: str, tick: Callable[[], None]) -> Sound:
     track = container.streams.audio[0]
     if track.codec_context is None:
         raise MenuraError(f"{label} uses an audio codec that cannot be decoded. {_CURE}")
@@ -68,7 +86,9 @@ def _decode_track(container: Any, label: str) -> Sound:
     blocks: list[Samples] = []
     length = rate = 0
     to_float = None
-    for frame in container.decode(track):
+    for number, frame in enumerate(_frames(container, track), 1):
+        if number % _FRAMES_PER_TICK == 0:
+            tick()
         if to_float is None:
             rate = frame.sample_rate
             check_size(frame.layout.nb_channels, int(declared * rate), rate, label)
@@ -85,9 +105,8 @@ def _decode_track(container: Any, label: str) -> Sound:
     return Sound(np.concatenate(blocks).T, rate)
 
 
-def _understates_its_length(stream: BinaryIO) -> bool:
+def _understates_its_length(stream: BinaryIO, size: int) -> bool:
     """Whether a WAV's samples run on past their declared end, as when a recorder was cut off."""
-    size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     head = stream.read(12)
     if head[:4] != b"RIFF" or head[8:] != b"WAVE":

@@ -35,6 +35,10 @@ class HubFile:
         return hub.hf_hub_url(self.repo, self.path, revision=self.revision, endpoint=endpoint)
 
 
+class NotPublished(MenuraError):
+    """The Hub has no such file."""
+
+
 class _DownloadFailed(Exception):
     pass
 
@@ -80,6 +84,11 @@ def _download(host: Host, file: HubFile, target: Path) -> None:
     except requests.RequestException as error:
         raise _DownloadFailed(f"the server could not be reached ({type(error).__name__})") from error
     with response:
+        if response.status_code == requests.codes.not_found:
+            raise NotPublished(
+                f"The model file {file.name} is missing, and there is nothing at {file.url}. Check the model's "
+                f"name, or get the file elsewhere and save it as {target}"
+            )
         if not response.ok:
             raise _DownloadFailed(f"the server answered {response.status_code} {response.reason}")
         digest = hashlib.sha256()

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(path)
+            _put_in_place(draft, path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -32,6 +33,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             f"Could not write {path} ({error.strerror or one_line(error)}). Check that the disk has room, "
             "that the folder may be written to and that no other program has the file open."
         ) from error
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    """On Windows a virus scanner often holds a new file for a moment."""
+    for pause in (0.1, 0.5, 2.0):
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    draft.replace(path)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

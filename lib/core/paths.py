@@ -65,13 +65,25 @@ def is_clutter(name: str) -> bool:
     return any(part.lower() in _CLUTTER or part.startswith("._") for part in name.split("/"))
 
 
-def files_under(folder: Path, skip: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
-    """Every file in a tree, in a fixed order, through links but never twice through one folder."""
+def files_under(
+    folder: Path, skip: Callable[[Path], bool] = lambda path: False, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[Path]:
+    """Every file in a tree, in a fixed order, through links but never twice through one folder.
+
+    A folder that cannot be listed raises, unless there is an `on_error` to tell.
+    """
     seen: set[Path] = set()
 
     def walk(current: Path) -> Iterator[Path]:
         seen.add(current.resolve())
-        for entry in sorted(current.iterdir()):
+        try:
+            entries = sorted(current.iterdir())
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            return
+        for entry in entries:
             if is_clutter(entry.name) or skip(entry):
                 continue
             if not entry.is_dir():

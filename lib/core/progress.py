@@ -1,12 +1,18 @@
 """Progress text with time left. Every report is also a chance to cancel."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from .host import Host
 
 Item = TypeVar("Item")
+# Told how much of one piece of work is done, from 0 to 1. May raise Cancelled.
+Advance = Callable[[float], None]
+
+
+def ignore_progress(share: float) -> None:
+    pass
 
 
 def spoken_duration(seconds: float) -> str:
@@ -33,11 +39,20 @@ class Progress:
             text += f", {spoken_duration(elapsed * (1 - share) / share)} left"
         self._host.report(text, share)
 
+    def part(self, index: int, count: int) -> Advance:
+        """Begin one of `count` equal parts of the bar."""
+
+        def advance(share: float) -> None:
+            self.update((index + share) / count, f"{index + 1} of {count}")
+
+        advance(0.0)
+        return advance
+
 
 def tracked(host: Host, title: str, items: Sequence[Item]) -> Iterator[Item]:
     progress = Progress(host, title)
     for done, item in enumerate(items):
-        progress.update(done / len(items), f"{done + 1} of {len(items)}")
+        progress.part(done, len(items))
         yield item
     if items:
         progress.update(1.0, "done")

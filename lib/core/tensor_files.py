@@ -1,25 +1,18 @@
 """Files of tensors: our own safetensors, and other programs' checkpoints without running their code."""
 
-import io
 import json
-import pickle
-import re
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .archives import check_limits
 from .errors import MenuraError, one_line, require
 from .files import write_bytes
+from .pickles import unpickle_weights
 
 _METADATA_KEY = "menura"
 _MAX_HEADER_BYTES = 16 * 2**20
-# fairseq stores these beside the weights. They load as empty shells, and none of their code runs.
-_INERT_CLASSES = ("fairseq.data.dictionary.Dictionary", "argparse.Namespace")
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Use the site's download button",
     b"<": "a web page, not a model: the download failed. Open the link in a browser and download it there",
@@ -29,10 +22,6 @@ _OTHER_FORMATS = {
     b"RIFF": "a recording, not a model. To make a voice from recordings, prepare a dataset and train",
     b"fLaC": "a recording, not a model. To make a voice from recordings, prepare a dataset and train",
 }
-
-
-class _Inert:
-    pass
 
 
 def is_safetensors(head: bytes) -> bool:
@@ -82,24 +71,7 @@ def decode_checkpoint(data: bytes, label: str) -> dict[str, Any]:
     refuse_other_formats(data[:64], label)
     if not data.startswith((b"PK", b"\x80")):
         raise MenuraError(f"{label} is not a PyTorch or safetensors file. Choose a model file.")
-    try:
-        if data.startswith(b"PK"):
-            with zipfile.ZipFile(io.BytesIO(data)) as container:
-                check_limits(container.infolist(), label)
-        with torch.serialization.safe_globals([(_Inert, name) for name in _INERT_CLASSES]):
-            content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except MenuraError:
-        raise
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        wanted = re.search(r"GLOBAL ([\w.]+)", str(error)) if isinstance(error, pickle.PickleError) else None
-        if wanted:
-            raise MenuraError(
-                f"{label} asks to run Python code ({wanted.group(1)}) when opened, which Menura never allows. "
-                "Get a copy that holds only weights."
-            ) from error
-        raise MenuraError(
-            f"{label} is cut short or damaged, so its download probably stopped early. Get it again."
-        ) from error
+    content = unpickle_weights(data, label)
     if not isinstance(content, dict):
         raise MenuraError(f"{label} holds no named weights. Choose a model file.")
     return content

@@ -1,17 +1,19 @@
 """Moving weights strictly between our networks and files that name them differently."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .errors import MenuraError
+from .errors import MenuraError, one_line
 from .host import Network
 
 Renaming = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+
+MAX_VALUES = 2**30
 
 _WEIGHT_NORM: Renaming = (
     (r"parametrizations\.weight\.original0$", "weight_g"),
@@ -29,7 +31,7 @@ def renamed(name: str, rules: Renaming = ()) -> str:
 def tensors_in(stored: Any, rules: Renaming = ()) -> dict[str, Tensor]:
     """The named tensors of a stored mapping, renamed; anything else in it is left out."""
     items = stored.items() if isinstance(stored, Mapping) else ()
-    return {renamed(str(name), rules): value for name, value in items if isinstance(value, Tensor)}
+    return {renamed(name, rules): value for name, value in items if isinstance(name, str) and isinstance(value, Tensor)}
 
 
 def stored_form(network: nn.Module, rules: Renaming = ()) -> dict[str, Tensor]:
@@ -41,20 +43,27 @@ def _mismatch(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> str 
         return f"{len(missing)} tensors are missing, such as {missing[0]}"
     if extra := [name for name in found if name not in wanted]:
         return f"{len(extra)} tensors do not belong, such as {extra[0][:80]}"
+    if sum(tensor.numel() for tensor in found.values()) > MAX_VALUES:
+        return f"it declares more than the limit of {MAX_VALUES:,} values"
+    if not _hold_their_values(found.values()):
+        return "it declares more values than it holds"
     for name, tensor in found.items():
         if tensor.shape != wanted[name].shape:
             return f"{name} has shape {list(tensor.shape)} instead of {list(wanted[name].shape)}"
-        if not holds_its_values(tensor):
-            return f"{name} declares more values than it holds"
         if not tensor.isfinite().all():
             return f"{name} holds NaN or infinite values, so its training had failed"
     return None
 
 
-def holds_its_values(tensor: Tensor) -> bool:
-    """False for a view that repeats a few stored bytes to claim a huge shape."""
-    dense = tensor.layout == torch.strided and tensor.device.type == "cpu"
-    return dense and tensor.numel() * tensor.element_size() <= tensor.untyped_storage().nbytes()
+def _hold_their_values(tensors: Collection[Tensor]) -> bool:
+    """False for views that repeat a few stored bytes to claim a huge size. Tied weights repeat a little."""
+    stored = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}
+    return sum(tensor.nbytes for tensor in tensors) <= 2 * sum(stored.values())
+
+
+def with_reason(fault: str, reason: str) -> MenuraError:
+    """The error `fault` with `reason` in place of its last {}; an earlier one may be part of a file's name."""
+    return MenuraError(reason.join(fault.rsplit("{}", 1)))
 
 
 def restored(build: Callable[[], Network], found: Mapping[str, Tensor], fault: str, rules: Renaming = ()) -> Network:
@@ -64,10 +73,15 @@ def restored(build: Callable[[], Network], found: Mapping[str, Tensor], fault: s
     `fault` is the error message, with {} where the mismatch goes.
     """
     with torch.inference_mode(False):
-        with private_randomness(), torch.device("meta"):
-            network = build()
+        try:
+            with private_randomness(), torch.device("meta"):
+                network = build()
+        except MenuraError:
+            raise
+        except Exception as error:  # The sizes come from a file, and libraries refuse bad ones in many ways.
+            raise with_reason(fault, f"its configuration makes no sense ({one_line(error)})") from error
         if problem := _mismatch(stored_form(network, rules), found):
-            raise MenuraError(problem.join(fault.rsplit("{}", 1)))
+            raise with_reason(fault, problem)
         state = {
             name: found[renamed(name, rules)].to(empty.dtype, copy=True) for name, empty in network.state_dict().items()
         }

@@ -12,7 +12,7 @@ from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
 from ..audio.sound import FRAME_RATE, Samples
 from ..core.errors import MenuraError
 from ..core.files import read_json, short_digest, write_json
-from ..core.host import Host
+from ..core.progress import Advance
 from .settings import PrepareSettings
 from .sources import Source
 from .store import Recording, clip_path, store_clip
@@ -31,7 +31,7 @@ class UnusableRecording(MenuraError):
 
 
 def cut_recording(
-    host: Host, source: Source, digest: str, folder: Path, settings: PrepareSettings, split: bool = False
+    source: Source, digest: str, folder: Path, settings: PrepareSettings, advance: Advance, split: bool = False
 ) -> Recording:
     """`split` holds out the recording's end even if it is short."""
     memo = folder / "cuts" / f"{short_digest(_REVISION, digest, asdict(settings), split)}.json"
@@ -39,7 +39,7 @@ def cut_recording(
         recording = Recording.from_json(read_json(memo))
         if all(clip_path(folder, clip).is_file() for clip in recording.clips):
             return replace(recording, path=source.path)
-    samples, rate = _cleaned(source)
+    samples, rate = _cleaned(source, lambda share: advance(share / 2))
     spans = find_clips(samples, rate, settings.clip_seconds)
     if not spans:
         raise UnusableRecording(f"{source.path} holds only silence or clicks. Leave it out.")
@@ -51,7 +51,7 @@ def cut_recording(
     for first, last, held_out in parts:
         part = samples[first:last]
         for span in find_clips(part, rate, settings.clip_seconds):
-            host.check_cancelled()
+            advance((1 + (first + span.start) / len(samples)) / 2)
             clip = limit_peak(part[span], _PEAK)
             clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
     if not clips:
@@ -61,10 +61,10 @@ def cut_recording(
     return recording
 
 
-def _cleaned(source: Source) -> tuple[Samples, int]:
+def _cleaned(source: Source, advance: Advance) -> tuple[Samples, int]:
     """Mono, without rumble, at one gain throughout, so that breaths stay quieter than speech."""
     try:
-        sound = source.sound()
+        sound = source.sound(advance)
     except MenuraError as error:
         # A missing package is no fault of the file, and would fail every other one too.
         if isinstance(error.__cause__, ImportError):

@@ -9,7 +9,7 @@ from ..audio.sound import Sound
 from ..core.errors import MenuraError, one_line
 from ..core.files import write_json
 from ..core.host import Host
-from ..core.progress import spoken_duration, tracked
+from ..core.progress import Advance, Progress, spoken_duration
 from .cutting import UnusableRecording, cut_recording
 from .settings import PrepareSettings
 from .sources import Source, sources_at, sources_from
@@ -36,13 +36,13 @@ def prepare(
         sources = (sources_at(location, open_files, ignore=folder) if location else []) + sources_from(sounds)
         if not sources:
             raise MenuraError(f"There are no files in {location}. Put one person's recordings in it.")
-        intake = _Intake(host, folder, settings)
-        for source in tracked(host, "Preparing recordings", sources):
-            intake.take(source)
+        intake, progress = _Intake(folder, settings), Progress(host, "Preparing recordings")
+        for index, source in enumerate(sources):
+            intake.take(source, progress.part(index, len(sources)))
         problems = [problem for file in intake.files for problem in file.problems]
         if not intake.recordings:
             raise MenuraError(f"No recording can be used. {_some_of(problems)}")
-        dataset = Dataset.publish(folder, intake.split())
+        dataset = Dataset.publish(folder, intake.split(lambda share: progress.update(1.0, "holding some out")))
     training, held_out = dataset.seconds(held_out=False), dataset.seconds(held_out=True)
     report = {
         "training_seconds": training,
@@ -68,22 +68,22 @@ def _some_of(problems: list[str]) -> str:
 class _Intake:
     """The files seen so far. Recordings are keyed by digest, so that a copy cannot straddle the split."""
 
-    def __init__(self, host: Host, folder: Path, settings: PrepareSettings) -> None:
-        self._host, self._folder, self._settings = host, folder, settings
+    def __init__(self, folder: Path, settings: PrepareSettings) -> None:
+        self._folder, self._settings = folder, settings
         self._sources: dict[str, Source] = {}
         self._texts: dict[str, str] = {}
         self.recordings: dict[str, Recording] = {}
         self.files: list[FileReport] = []
 
-    def take(self, source: Source) -> None:
+    def take(self, source: Source, advance: Advance) -> None:
         try:
-            self._read(source)
+            self._read(source, advance)
         except UnusableRecording as error:
             self.files.append(FileReport(source.path, problems=[str(error)]))
         else:
             self.files.append(FileReport(source.path, used=True))
 
-    def _read(self, source: Source) -> None:
+    def _read(self, source: Source, advance: Advance) -> None:
         try:
             if is_transcripts(source.path):
                 self._texts |= read_transcripts(source.path, source.data())
@@ -96,10 +96,10 @@ class _Intake:
             raise UnusableRecording(f"{source.path} cannot be opened ({reason}). Check its permissions.") from error
         if original := self.recordings.get(digest):
             raise UnusableRecording(f"{source.path} is a copy of {original.path}. Remove one of them.")
-        self.recordings[digest] = cut_recording(self._host, source, digest, self._folder, self._settings)
+        self.recordings[digest] = cut_recording(source, digest, self._folder, self._settings, advance)
         self._sources[digest] = source
 
-    def split(self) -> list[Recording]:
+    def split(self, advance: Advance) -> list[Recording]:
         """Long recordings have given their ends. Hold out some short ones whole, or failing that one's end."""
         recordings = dict(self.recordings)
         total = sum(recording.seconds for recording in recordings.values())
@@ -120,7 +120,7 @@ class _Intake:
         if not any(map(_holds_out, recordings.values())):
             digest = max(whole, key=lambda digest: recordings[digest].seconds)
             source = self._sources[digest]
-            recordings[digest] = cut_recording(self._host, source, digest, self._folder, self._settings, True)
+            recordings[digest] = cut_recording(source, digest, self._folder, self._settings, advance, split=True)
         if len({clip.held_out for recording in recordings.values() for clip in recording.clips}) < 2:
             raise MenuraError("The recordings are too short to hold any out. Add a few minutes of them.")
         return [replace(recording, text=self._texts.get(recording.path)) for recording in recordings.values()]

@@ -15,6 +15,7 @@ from ..core.archives import Archive
 from ..core.errors import MenuraError
 from ..core.files import file_sha256, short_digest
 from ..core.paths import files_under
+from ..core.progress import Advance
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Source:
 
     path: str
     digest: Callable[[], str]
-    sound: Callable[[], Sound]
+    sound: Callable[[Advance], Sound]
     data: Callable[[], bytes]
 
 
@@ -57,7 +58,7 @@ def sources_at(location: Path, open_files: ExitStack, ignore: Path) -> list[Sour
 
 def sources_from(sounds: Sequence[Sound]) -> list[Source]:
     def source(name: str, sound: Sound) -> Source:
-        def checked() -> Sound:
+        def checked(advance: Advance) -> Sound:
             sound.check(name)
             return sound
 
@@ -72,7 +73,7 @@ def _is_zip(path: Path) -> bool:
 
 
 def _file(path: Path, name: str) -> Source:
-    return Source(name, lambda: file_sha256(path), lambda: read_sound(path), path.read_bytes)
+    return Source(name, lambda: file_sha256(path), lambda advance: read_sound(path, advance), path.read_bytes)
 
 
 def _members(archive: Archive, prefix: str) -> Iterator[Source]:
@@ -81,7 +82,7 @@ def _members(archive: Archive, prefix: str) -> Iterator[Source]:
         return Source(
             prefix + name,
             lambda: hashlib.sha256(data()).hexdigest(),
-            lambda: decode_sound(io.BytesIO(data()), name.rpartition("/")[2]),
+            lambda advance: decode_sound(io.BytesIO(data()), name.rpartition("/")[2], advance),
             data,
         )
 
@@ -89,7 +90,7 @@ def _members(archive: Archive, prefix: str) -> Iterator[Source]:
 
 
 def _failed(name: str, error: MenuraError) -> Source:
-    def fail() -> NoReturn:
+    def fail(*arguments: object) -> NoReturn:
         raise error
 
     return Source(name, fail, fail, fail)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..audio.sound import Samples
 from ..core.downloads import mention_if_unpinned
-from ..core.errors import MenuraError, one_line, require
+from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
 from ..core.host import Host
 from ..core.tensor_files import read_checkpoint
@@ -116,15 +116,7 @@ class ContentEncoder:
         files, stream = self._files, self._stream
         kind = WhisperEncoder if files.kind == "whisper" else WaveformEncoder
         fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
-        try:
-            network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
-        except MenuraError:
-            raise
-        except Exception as error:  # What Transformers raises for a bad config differs between versions.
-            raise MenuraError(
-                f"The config.json of the encoder '{stream.encoder}' makes no sense ({one_line(error)}). "
-                "Get the model again."
-            ) from error
+        network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
         if files.published:
             mention_if_unpinned(self._host, files.published, files.weights)
         return network

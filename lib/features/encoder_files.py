@@ -1,11 +1,12 @@
 """Finding a content encoder's files from the name that a user or a voice gives."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.downloads import HubFile, obtain, rvc_file
+from ..core.downloads import HubFile, NotPublished, obtain, rvc_file
 from ..core.errors import MenuraError
 from ..core.files import read_json
 from ..core.host import Host
@@ -32,6 +33,7 @@ _APPLIO_EMBEDDERS = {
 }
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+_MAX_CONFIG_BYTES = 2**20
 _MODEL_TYPES = ("hubert", "wav2vec2", "wavlm", "whisper")
 
 
@@ -103,11 +105,12 @@ def default_stream(host: Host, name: str) -> ContentStream:
 def _from_hub(host: Host, repo: str) -> EncoderFiles:
     folder = repo.replace("/", "--")
     config = _read_config(obtain(host, HubFile("encoders", f"{folder}/config.json", repo, "config.json")))
-    if older := host.find_model("encoders", f"{folder}/pytorch_model.bin"):
-        return EncoderFiles(older, config)
-    name = "model.safetensors"
-    weights = HubFile("encoders", f"{folder}/{name}", repo, name, sha256=_HUB_SHA256.get(repo))
-    return EncoderFiles(obtain(host, weights), config, weights)
+    weights, older = (HubFile("encoders", f"{folder}/{name}", repo, name) for name in _WEIGHT_NAMES)
+    if not host.find_model("encoders", older.name):
+        weights = replace(weights, sha256=_HUB_SHA256.get(repo))
+        with suppress(NotPublished):  # Many older models have only the second file.
+            return EncoderFiles(obtain(host, weights), config, weights)
+    return EncoderFiles(obtain(host, older), config)
 
 
 def _local(path: Path) -> EncoderFiles:
@@ -120,6 +123,10 @@ def _local(path: Path) -> EncoderFiles:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_CONFIG_BYTES:
+        raise MenuraError(
+            f"{path} is far too large to be a model's configuration. Delete it, and choose another model."
+        )
     config = read_json(path)
     files = EncoderFiles(path, config)
     if files.kind not in _MODEL_TYPES:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -50,6 +51,9 @@ class Checkpoints:
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
 
+    def exist(self) -> bool:
+        return bool(self._paths())
+
     def save(self, position: Position, networks: nn.Module, optimizers: Mapping[str, Optimizer]) -> None:
         tensors = {f"networks/{name}": value for name, value in networks.state_dict().items()}
         for network, optimizer in optimizers.items():
@@ -59,7 +63,9 @@ class Checkpoints:
         write_tensors(path, tensors, {"format": FORMAT, "kind": "checkpoint", **asdict(position)})
         # Later ones can only be damaged files that the run has gone back from.
         for older in [other for other in self._paths() if other <= path][_KEPT:]:
-            older.unlink()
+            # If a virus scanner or sync client on Windows has it open, the next save removes it.
+            with suppress(PermissionError):
+                older.unlink()
 
     def newest(self, host: Host) -> Checkpoint | None:
         """None only if there has never been one: a run never starts over without saying so."""

@@ -8,6 +8,7 @@ voice.safetensors the result
 
 import re
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +40,14 @@ def base_digest(host: Host, base: str) -> str | None:
 
 @dataclass(frozen=True)
 class Run:
-    """`parent` names the sibling run whose weights this one started from."""
+    """The run of `number` 2 lives in NAME.2, and so on. `parent` is the sibling whose weights it started from."""
 
     folder: Path
     requested: TrainSettings
     plan: Plan
     dataset_version: str
     base_digest: str | None
+    number: int = 1
     parent: str | None = None
     finished: Position | None = None
 
@@ -67,6 +69,7 @@ class Run:
             plan=Plan(TrainSettings.of(stored["plan"]["settings"]), stored["plan"]["model"]),
             dataset_version=stored["dataset_version"],
             base_digest=stored["base_digest"],
+            number=stored["number"],
             parent=stored["parent"],
             finished=stored["finished"] and Position(**stored["finished"]),
         )
@@ -80,28 +83,39 @@ class Run:
         free = {name: getattr(settings, name) for name in FREE_SETTINGS}
         return replace(self, plan=replace(self.plan, settings=replace(self.plan.settings, **free)))
 
+    def answers(self, host: Host, dataset_version: str, settings: TrainSettings) -> bool:
+        """Whether this very request made the run. A base file that has since been deleted is no change."""
+        same_request = (defining(self.requested), self.dataset_version) == (defining(settings), dataset_version)
+        return same_request and base_digest(host, self.plan.settings.base) in (None, self.base_digest)
+
     def differences(self, other: "Run") -> dict[str, str]:
         """What `other` changes, by setting, in words."""
         old, new = defining(self.plan.settings), defining(other.plan.settings)
         found = {name: f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]}
-        if self.base_digest != other.base_digest:
-            found.setdefault("base", "the base file has changed")
+        if "base" not in found and self.base_digest != other.base_digest:
+            found["base"] = "the base file has changed"
         if self.dataset_version != other.dataset_version:
             found["dataset"] = "the dataset has changed"
         return found
 
 
-def runs_named(folder: Path) -> dict[int, Run]:
-    """The runs NAME, NAME.2, NAME.3 and so on that exist, by number, in order."""
-    numbered = {1: folder}
-    for sibling in folder.parent.glob("*"):
-        if found := re.fullmatch(re.escape(folder.name) + r"\.([2-9]|[1-9]\d+)", sibling.name):
-            numbered[int(found[1])] = sibling
-    return {number: Run.open(path) for number, path in sorted(numbered.items()) if (path / "run.json").is_file()}
+def runs_named(folder: Path) -> list[Run]:
+    """The runs NAME, NAME.2, NAME.3 and so on, newest first. A run that its user named NAME.5 is not one."""
+    found = [Run.open(folder)] if (folder / "run.json").is_file() else []
+    numbered = [
+        Run.open(sibling)
+        for sibling in folder.parent.glob("*")
+        if re.fullmatch(re.escape(folder.name) + r"\.\d+", sibling.name) and (sibling / "run.json").is_file()
+    ]
+    later = [run for run in numbered if run.number > 1 and run.folder.suffix == f".{run.number}"]
+    return sorted(later, key=lambda run: -run.number) + found
 
 
-def next_run_folder(folder: Path, existing: dict[int, Run]) -> Path:
-    new = folder.with_name(f"{folder.name}.{max(existing) + 1}") if existing else folder
-    if new.is_file() or any(not (entry.name.startswith(".") or is_clutter(entry.name)) for entry in new.glob("*")):
-        raise MenuraError(f"{new} exists and is not a run. Give the run a new name or an empty folder.")
-    return new
+def next_place(folder: Path, existing: list[Run]) -> tuple[Path, int]:
+    """The folder and number of a new run."""
+    if not existing:
+        if folder.is_file() or any(not (entry.name[0] == "." or is_clutter(entry.name)) for entry in folder.glob("*")):
+            raise MenuraError(f"{folder} exists and is not a run. Give the run a new name or an empty folder.")
+        return folder, 1
+    places = ((folder.with_name(f"{folder.name}.{number}"), number) for number in count(existing[0].number + 1))
+    return next(place for place in places if not place[0].exists())

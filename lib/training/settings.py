@@ -15,7 +15,7 @@ class TrainSettings(Settings):
     recipe: str = setting(
         AUTO,
         "'quick' trains a small voice from nothing in minutes, even without a GPU. 'rvc' fine-tunes a full "
-        "RVC v2 voice and wants a GPU. 'auto' is rvc on a GPU and quick otherwise.",
+        "RVC v2 voice and wants a GPU. 'auto' is rvc on a CUDA GPU and quick otherwise.",
         choices=(AUTO, "quick", "rvc"),
     )
     minutes: float = setting(
@@ -39,7 +39,7 @@ class TrainSettings(Settings):
     pitch: str = setting(AUTO, "Pitch tracker. 'auto' is rmvpe for rvc and fcpe for quick.", choices=(AUTO, *TRACKERS))
     preset: str = setting(
         AUTO,
-        "Size of the networks. 'auto' is full on a GPU or with a base, and small otherwise.",
+        "Size of the networks. 'auto' is full on a CUDA GPU or with a base, and small otherwise.",
         choices=(AUTO, "small", "full"),
         advanced=True,
     )

@@ -18,7 +18,7 @@ from .checkpoints import Checkpoint
 from .recipe import Recipe
 from .recipes.quick import QuickRecipe
 from .recipes.rvc import RvcRecipe
-from .run import Run, base_digest, defining, next_run_folder, runs_named
+from .run import Run, base_digest, next_place, runs_named
 from .settings import NO_BASE, TrainSettings
 from .trainer import Trainer
 
@@ -26,7 +26,7 @@ RECIPES: dict[str, type[Recipe]] = {"quick": QuickRecipe, "rvc": RvcRecipe}
 
 # Late enough for every stage, so the trial meets every network and the peak of memory.
 _TRIAL_SHARE = 0.99
-# A first step includes one-off setup. If it took less than this, a second one gives a truer pace.
+# A first step includes one-off setup. A second one gives a truer pace, unless a CPU is this slow.
 _RETIME_UNDER_SECONDS = 5
 # Weights, gradients and two moments in float32, and as much again for activations.
 _BYTES_PER_PARAMETER = 64
@@ -53,8 +53,8 @@ def train(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -
             _train_run(host, dataset, replace(run, requested=replace(run.requested, note=settings.note)), budget)
         except torch.OutOfMemoryError as error:
             raise MenuraError(
-                f"The GPU ran out of memory with a batch of {run.plan.settings.batch_size}. Lower 'batch_size', "
-                "close other programs that use the GPU, or choose the recipe 'quick'."
+                f"The GPU ran out of memory with a batch of {run.plan.settings.batch_size}. Close other programs "
+                "that use it and run again to resume, or lower 'batch_size', which goes on in a new run."
             ) from error
         return result
 
@@ -62,28 +62,23 @@ def train(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -
 def _find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -> Run:
     """The existing run that was asked for in this way, or a new one that is not on disk yet."""
     existing = runs_named(folder)
-    base = base_digest(host, settings.base)
-    for run in reversed(existing.values()):
-        if (defining(run.requested), run.dataset_version, run.base_digest) == (
-            defining(settings),
-            dataset.version,
-            base,
-        ):
-            return run.under(settings)
+    # Someone who asks for a restart does not want the run that was fine-tuned from another.
+    candidates = [run for run in existing if not (run.parent and settings.on_change == "restart")]
+    if found := next((run for run in candidates if run.answers(host, dataset.version, settings)), None):
+        return found.under(settings)
     recipe = settings.recipe
     if recipe == AUTO:
         recipe = "rvc" if host.device.type == "cuda" or settings.base not in (AUTO, NO_BASE) else "quick"
     plan = RECIPES[recipe].plan(host, dataset, replace(settings, recipe=recipe))
-    new = Run(folder, settings, plan, dataset.version, base)
-    for run in reversed(existing.values()):
-        if not run.differences(new):
-            return run.under(settings)
-    new = replace(new, folder=next_run_folder(folder, existing))
+    place, number = next_place(folder, existing)
+    new = Run(place, settings, plan, dataset.version, base_digest(host, plan.settings.base), number)
+    if found := next((run for run in candidates if not run.differences(new)), None):
+        return found.under(settings)
     if not existing:
         return new
-    latest = existing[max(existing)]
+    latest = next((run for run in existing if run.checkpoints.exist()), existing[0])
     changes = latest.differences(new)
-    summary = f"Since the run '{latest.folder.name}', {'; '.join(changes.values())}."
+    summary = f"Since the run '{latest.folder.name}', {'; '.join(changes.values()) or 'a restart was asked for'}."
     if settings.on_change == "stop":
         raise MenuraError(f"{summary} Use another name, or set 'on_change' to fine-tune or restart.")
     host.notify(f"{summary} It stays as it is, and this run is '{new.folder.name}'.")
@@ -100,7 +95,8 @@ def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
             "Train under a new name, or load its voice as it is."
         )
     recipe, origin = _starting_point(host, dataset, run, checkpoint)
-    host.make_room(_BYTES_PER_PARAMETER * sum(weight.numel() for weight in recipe.networks.parameters()))
+    room = _BYTES_PER_PARAMETER * sum(weight.numel() for weight in recipe.networks.parameters())
+    host.make_room(room)
     pace = _try_out(host, recipe)
     settings = run.plan.settings
     seconds = budget.seconds_left(checkpoint.position if checkpoint else Position(), pace)
@@ -111,6 +107,7 @@ def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
     with sole_writer(run.folder):
         run.save()
         recipe.load_data(trial=False)
+        host.make_room(room)  # Again, because the encoder and the tracker have been placed since.
         trainer = Trainer(host, recipe)
         if checkpoint:
             trainer.resume(checkpoint)
@@ -152,7 +149,7 @@ def _try_out(host: Host, recipe: Recipe) -> float:
         trainer.take_step(_TRIAL_SHARE)
         trainer.mean_losses()
         pace = time.monotonic() - started
-        if pace > _RETIME_UNDER_SECONDS:
+        if pace > _RETIME_UNDER_SECONDS and host.device.type == "cpu":
             break
     recipe.networks.load_state_dict(weights)
     recipe.try_result()

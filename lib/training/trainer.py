@@ -20,9 +20,24 @@ from .run import Run
 
 _LOG_STEPS = 25
 _SAVE_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 30
 _VALIDATIONS = 10
 # So that a run of a few steps does not spend its time validating.
 _MIN_STEPS_BETWEEN_VALIDATIONS = 50
+
+
+class _Stopwatch:
+    """Windows' clock runs on while the machine sleeps, and a night must not use up the budget."""
+
+    def __init__(self) -> None:
+        self._at = time.monotonic()
+        self._longest = math.inf
+
+    def lap(self) -> float:
+        earlier, self._at = self._at, time.monotonic()
+        seconds = min(self._at - earlier, self._longest)
+        self._longest = max(_LONGEST_PAUSE_SECONDS, 2 * seconds)
+        return seconds
 
 
 class Trainer:
@@ -88,18 +103,19 @@ class Trainer:
             self._loop(run, budget)
             self._save(run)
             self._log(run, validate=True)
-        except Cancelled:
+        except (Cancelled, torch.OutOfMemoryError):
+            self._recipe.networks.zero_grad()
             self._save(run)
             self._host.notify(f"Stopped and saved at step {self.position.step}. Run it again to go on.")
             raise
 
     def _loop(self, run: Run, budget: Budget) -> None:
         first, validated = self.position, self.position
-        started = time.monotonic()
+        stopwatch = _Stopwatch()
         while (share := budget.share(self.position)) < 1:
             self._report(budget, first)
             self.take_step(share)
-            now = self.position = Position(self.position.step + 1, first.seconds + time.monotonic() - started)
+            now = self.position = Position(self.position.step + 1, self.position.seconds + stopwatch.lap())
             if budget.share(now) >= 1:
                 return
             validate = (

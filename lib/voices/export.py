@@ -19,7 +19,7 @@ from ..features.streams import CONTENT_STRIDE
 from ..models.frames import Frames, gaussian_noise
 from .describe import card
 from .native import decode_voice, encode_voice
-from .rvc_file import decode_rvc_voice, encode_rvc_voice
+from .rvc_file import decode_rvc_voice, encode_rvc_voice, fits_rvc_format
 from .rvc_index import encode_index
 from .voice import Voice
 
@@ -35,7 +35,7 @@ def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, by
     progress = Progress(host, "Exporting")
     progress.update(0.0, "rendering a test phrase")
     voice = _shareable(voice, name)
-    as_rvc = form == "pth" or (form == "zip" and voice.architecture == "rvc")
+    as_rvc = form == "pth" or (form == "zip" and fits_rvc_format(voice))
     files = {".pth": encode_rvc_voice(voice)} if as_rvc else {".safetensors": encode_voice(voice)}
     # The phrase is rendered from the bytes that will be shared, so that it also proves them.
     (data,) = files.values()

@@ -6,8 +6,10 @@ from typing import Any, get_args
 from ..core.errors import MenuraError, one_line
 from ..core.files import check_format
 from ..core.tensor_files import decode_tensors, encode_tensors
-from ..core.weights import restored, stored_form
+from ..core.weights import restored, stored_form, with_reason
 from ..features.streams import Inputs
+from ..models.source_filter import SourceFilterConfig
+from ..models.vits import VitsConfig
 from .voice import ARCHITECTURES, PitchRange, Search, Voice, VoiceInfo
 
 FORMAT = 1
@@ -17,9 +19,11 @@ _NETWORK = "synthesizer"
 def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
     """Raises KeyError, TypeError or ValueError if a field is missing or senseless."""
     inputs = Inputs.from_json(stored["inputs"])
-    streams = [(stream.encoder, stream.layer, stream.width) for stream in inputs.content]
-    if not (1 <= len(streams) <= 8 and all(tuple(map(type, stream)) == (str, int, int) for stream in streams)):
+    streams = [(stream.encoder, stream.layer, stream.width, stream.projected) for stream in inputs.content]
+    if not (1 <= len(streams) <= 8 and all(tuple(map(type, stream)) == (str, int, int, bool) for stream in streams)):
         raise ValueError("its content streams make no sense")
+    if min(stream.layer for stream in inputs.content) < 1 or not isinstance(inputs.tracker, str | None):
+        raise ValueError("its layer or pitch tracker makes no sense")
     if stored["search"] not in get_args(Search) or not stored["speakers"]:
         raise ValueError("its search method or speakers make no sense")
     return VoiceInfo(
@@ -30,6 +34,16 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
         pitch_range=stored["pitch_range"] and PitchRange(**stored["pitch_range"]),
         note=str(stored["note"]),
     )
+
+
+def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig) -> None:
+    inputs = info.inputs
+    if isinstance(config, VitsConfig):
+        fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker)
+    else:
+        fits = len(info.speakers) == 1 and inputs.pitch_filled
+    if not fits or config.content_width != inputs.width:
+        raise ValueError("its description does not fit its network")
 
 
 def encode_voice(voice: Voice) -> bytes:
@@ -61,8 +75,7 @@ def decode_voice(data: bytes, label: str) -> Voice:
         info = info_from_json(metadata)
         config = config_class(**metadata["networks"][_NETWORK])
         synthesizer = restored(lambda: network_class(config), tensors, fault, [("^", f"{_NETWORK}.")])
-        if config.content_width != info.inputs.width or len(info.speakers) > getattr(config, "speakers", 1):
-            raise ValueError("its description does not fit its network")
+        check_description(info, config)
         if info.inputs.standardised and (moments is None or len(moments) != 2):
             raise ValueError("its content statistics are missing")
         for table in (bank, moments):
@@ -70,5 +83,5 @@ def decode_voice(data: bytes, label: str) -> Voice:
             if not fits or (table is not None and not table.isfinite().all()):
                 raise ValueError("its retrieval bank or statistics do not fit its network")
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise MenuraError(one_line(error).join(fault.rsplit("{}", 1))) from error
+        raise with_reason(fault, one_line(error)) from error
     return Voice(info, synthesizer, bank, moments)

@@ -16,10 +16,12 @@ def _stem(path: str) -> str:
     return PurePosixPath(path).stem
 
 
-def _voice_name(path: str) -> str:
+def _voice_name(path: str, keep_version: bool = False) -> str:
     """What is left of a file's name without the parts that RVC and Applio add to it."""
-    name = _PROGRESS.sub("", _INDEX_PREFIX.sub("", _stem(path)))
-    return re.sub(r"[\W_]", "", re.sub(r"[_ -]v[12]$", "", name)).casefold()
+    name, prefixes = _INDEX_PREFIX.subn("", _stem(path))
+    if prefixes and not keep_version:
+        name = re.sub(r"_v[12]$", "", name)
+    return re.sub(r"[\W_]", "", _PROGRESS.sub("", name)).casefold()
 
 
 def best_model(paths: Sequence[str]) -> str:
@@ -51,8 +53,9 @@ def matching_index(model: str, models: Sequence[str], indexes: Sequence[str]) ->
         return [path for path in paths if PurePosixPath(path).parent == folder]
 
     named = [index for index in indexes if _voice_name(index) == _voice_name(model)]
+    versioned = [index for index in indexes if _voice_name(index, keep_version=True) == _voice_name(model)]
     unrivalled = [nearby(indexes) * is_alone(nearby(models)), list(indexes) * is_alone(models)]
-    for group in (nearby(named), named, *unrivalled):
+    for group in (nearby(named), named, versioned, *unrivalled):
         filled = [index for index in group if not _stem(index).startswith("trained_")] or group
         if len({_voice_name(index) for index in filled}) == 1:
             return max(filled, key=lambda index: (_stem(index).startswith("added_"), index))

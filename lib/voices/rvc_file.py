@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..core.errors import MenuraError, one_line
 from ..core.tensor_files import decode_checkpoint
-from ..core.weights import restored, stored_form, tensors_in
+from ..core.weights import restored, stored_form, tensors_in, with_reason
 from ..features.encoder_files import CONTENTVEC, RVC_V1_CONTENT, RVC_V2_CONTENT
 from ..features.streams import ContentStream, Inputs
 from ..models.vits import VitsConfig, VitsSynthesizer
-from .native import info_from_json
+from .native import check_description, info_from_json
 from .rvc_names import generator_names
-from .rvc_shapes import SPECTRA, generator_config
+from .rvc_shapes import SPECTRA, generator_config, text_of
 from .voice import Voice, VoiceInfo
 
 # Other programs ignore this field. It keeps what RVC's format has no place for, such as the pitch range.
@@ -56,27 +56,31 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
         return Voice(_inferred_info(fields, config, label), synthesizer)
     try:
         info = info_from_json(json.loads(fields[_OWN_FIELD]))
-        if info.inputs.width != config.content_width or info.inputs.standardised:
-            raise ValueError("its description does not fit its network")
+        check_description(info, config)
     except (KeyError, TypeError, ValueError) as error:
-        raise MenuraError(one_line(error).join(fault.rsplit("{}", 1))) from error
-    return Voice(replace(info, speakers=info.speakers[: config.speakers]), synthesizer)
+        raise with_reason(fault, one_line(error)) from error
+    return Voice(info, synthesizer)
 
 
 def _inferred_info(fields: dict[str, Any], config: VitsConfig, label: str) -> VoiceInfo:
-    stream = replace(standard_content(config, label), encoder=str(fields.get("embedder_model") or CONTENTVEC))
+    stream = replace(standard_content(config, label), encoder=text_of(fields.get("embedder_model")) or CONTENTVEC)
     return VoiceInfo(
         name=PurePosixPath(label).stem,
         inputs=Inputs((stream,), tracker="rmvpe" if config.pitched else None),
         # Nothing reliable says which rows of the speaker table were trained, so all are offered.
         speakers=tuple(map(str, range(config.speakers))),
-        note=" ".join(str(fields[key])[:500] for key in ("author", "info") if fields.get(key)),
+        note=" ".join(filter(None, (text_of(fields.get(key)) for key in ("author", "info")))),
     )
+
+
+def fits_rvc_format(voice: Voice) -> bool:
+    config = voice.synthesizer.config
+    return isinstance(config, VitsConfig) and version_of(config) is not None and config.sample_rate in SPECTRA
 
 
 def encode_rvc_voice(voice: Voice) -> bytes:
     config = voice.synthesizer.config
-    if not isinstance(config, VitsConfig) or version_of(config) is None or config.sample_rate not in SPECTRA:
+    if not isinstance(config, VitsConfig) or not fits_rvc_format(voice):
         raise MenuraError(
             f"'{voice.info.name}' is not an RVC v1 or v2 voice, so RVC's .pth format cannot hold it. "
             "Export it as zip or safetensors, or train with the recipe 'rvc' and the encoder 'contentvec'."

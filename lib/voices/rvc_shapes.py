@@ -59,6 +59,12 @@ _LOOKALIKES: dict[str | tuple[str, ...], str] = {
 }
 
 
+def text_of(field: object) -> str:
+    """Empty for anything but text or a small number: printing a stranger's nested lists may never end."""
+    is_plain = isinstance(field, str) or (isinstance(field, int) and abs(field) < 2**63)
+    return str(field)[:500] if is_plain else ""
+
+
 def _series(tensors: Tensors, pattern: str) -> list[Tensor]:
     names = takewhile(tensors.__contains__, map(pattern.format, count()))
     return [tensors[name] for name in names]
@@ -68,7 +74,7 @@ def _refuse_lookalikes(tensors: Tensors, fields: Mapping[str, Any], label: str) 
     for start, what in _LOOKALIKES.items():
         if any(name.startswith(start) for name in tensors):
             raise MenuraError(f"{label} is {what}.")
-    decoder = str(fields.get("vocoder", "HiFi-GAN"))
+    decoder = text_of(fields.get("vocoder")) or "HiFi-GAN"
     if decoder != "HiFi-GAN" and "dec.ups.0.weight_v" not in tensors:
         raise MenuraError(f"{label} is {_OTHER_DECODER.format(decoder[:40])}.")
     if "enc_p.emb_phone.weight" not in tensors:
@@ -101,7 +107,7 @@ def _upsampling(tensors: Tensors, fields: Mapping[str, Any]) -> Upsampling:
         bins = tensors["enc_q.pre.weight"].shape[1]
         options = [option for option in options if SPECTRA[option.sample_rate].bins == bins]
     for stated in (_declared(fields, -1), fields.get("sr")):
-        named = [item for item in options if str(stated).replace("k", "000") == str(item.sample_rate)]
+        named = [item for item in options if text_of(stated).replace("k", "000") == str(item.sample_rate)]
         options = named or options
     if len(options) != 1:
         raise ValueError("its sample rate cannot be told from its tensors or its fields")
@@ -145,11 +151,9 @@ def generator_config(tensors: Tensors, fields: Mapping[str, Any], label: str) ->
         raise MenuraError(f"{label} is not a whole RVC model: {reason}. Get it again from its source.") from error
 
 
-def posterior_shape(tensors: Tensors) -> tuple[int, int] | None:
-    """The spectrum's bins and the number of layers, if the file has a posterior encoder."""
-    if "enc_q.pre.weight" not in tensors:
-        return None
-    return tensors["enc_q.pre.weight"].shape[1], len(_series(tensors, "enc_q.enc.in_layers.{}.weight_v"))
+def posterior_layers(tensors: Tensors) -> int:
+    """0 for a finished voice, which has no posterior encoder."""
+    return len(_series(tensors, "enc_q.enc.in_layers.{}.weight_v"))
 
 
 def critics_config(tensors: Tensors, label: str) -> CriticsConfig:

@@ -27,7 +27,7 @@ def message(comfy, prompt):
     ("inputs", "words"),
     [
         ({"recordings": "empty"}, "There are no files in .*empty. Put one person's recordings in it"),
-        ({"recordings": "broken"}, "take.wav is not audio that can be read .* Export it again"),
+        ({"recordings": "broken"}, "take.wav is not audio that can be read.* Export it again"),
         ({"recordings": "nowhere"}, "There is no folder, zip or file 'nowhere'.* Put the recordings in"),
         ({}, "No recordings were given"),
         ({"recordings": "../models"}, "leads outside .* extra_model_paths.yaml as 'menura_recordings'"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,9 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from .comfy_client import ComfyClient
-from .environment import PLUGIN
+from .environment import copy_plugin
 
-_PLUGIN_PARTS = ("lib", "nodes", "web", "example_workflows")
 _BOOT_SECONDS = 300
 
 
@@ -32,13 +30,7 @@ class ComfyServer:
         self.base = base
         self.log_path = base / "comfyui.log"
         self._comfyui, self._flags, self._variables = comfyui, flags, variables or {}
-        # Copied, because Windows lets only administrators make links.
-        installed = base / "custom_nodes" / "ComfyUI-Menura"
-        if installed.exists():
-            shutil.rmtree(installed)
-        for part in _PLUGIN_PARTS:
-            shutil.copytree(PLUGIN / part, installed / part, ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(PLUGIN / "__init__.py", installed)
+        copy_plugin(base / "custom_nodes" / "ComfyUI-Menura")
         (base / "input").mkdir(exist_ok=True)
         entries = {key: "\n".join(map(str, folders)) for key, folders in paths.items()}
         (base / "paths.yaml").write_text(json.dumps({"menura": entries}, ensure_ascii=False), encoding="utf-8")

@@ -1,6 +1,7 @@
 """A virtual environment and a ComfyUI in the user's cache folder. Uses the standard library only."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -26,6 +27,16 @@ def cache_folder() -> Path:
     if sys.platform == "darwin":
         return Path.home() / "Library/Caches/menura"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "menura"
+
+
+def copy_plugin(target: Path) -> None:
+    """A copy rather than a link, which Windows lets only administrators make."""
+    if target.exists():
+        shutil.rmtree(target)
+    for folder in ("lib", "nodes", "web", "example_workflows"):
+        shutil.copytree(PLUGIN / folder, target / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("__init__.py", "install.py"):
+        shutil.copy(PLUGIN / file, target)
 
 
 def _say(text: str) -> None:

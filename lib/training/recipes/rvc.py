@@ -62,7 +62,7 @@ def _fresh_model(preset: str, rate: int, content_width: int) -> tuple[VitsConfig
 
 
 def _stream_for_base(host: Host, base: Base, encoder: str) -> ContentStream:
-    standard = standard_content(base.generator, base.names[0])
+    standard = standard_content(base.generator_config, base.names[0])
     stream = default_stream(host, encoder)
     if standard.projected:
         return replace(standard, encoder=stream.encoder)
@@ -98,7 +98,7 @@ class RvcRecipe(VoiceRecipe):
             )
         else:
             base = Base.read(host, settings.base, settings.base_discriminator)
-            generator, posterior_layers, critics = base.generator, base.posterior_layers, base.critics
+            generator, posterior_layers, critics = base.generator_config, base.posterior_layers, base.critics_config
             settings = chosen(settings, sample_rate=generator.sample_rate, base_discriminator=base.names[1])
             if int(settings.sample_rate) != generator.sample_rate:
                 raise MenuraError(
@@ -147,7 +147,9 @@ class RvcRecipe(VoiceRecipe):
     def load_base(self) -> None:
         if self.settings.base != NO_BASE:
             base = Base.read(self.host, self.settings.base, self.settings.base_discriminator)
-            base.copy_into(self.host, self._generator, self._critics)
+            base.mention_unpinned_files(self.host)
+            self._generator.load_state_dict(base.generator.state_dict())
+            self._critics.load_state_dict(base.critics.state_dict())
 
     def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
         window, length = self.window_frames, self._preset.segment_frames

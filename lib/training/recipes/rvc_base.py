@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from ...core.downloads import HubFile, mention_if_unpinned, obtain, rvc_file
 from ...core.errors import MenuraError
 from ...core.host import Host
@@ -16,7 +14,7 @@ from ...models.critics import Critics, CriticsConfig
 from ...models.vits import VitsConfig, VitsGenerator
 from ...voices.rvc_file import weights_of
 from ...voices.rvc_names import CRITIC_NAMES, generator_names
-from ...voices.rvc_shapes import SPECTRA, critics_config, generator_config, posterior_shape
+from ...voices.rvc_shapes import SPECTRA, critics_config, generator_config, posterior_layers
 
 _SHA256 = {
     "f0G32k.pth": "2332611297b8d88c7436de8f17ef5f07a2119353e962cd93cda5806d59a1133d",
@@ -61,44 +59,39 @@ class Base:
     """Base files carry no configuration, so rate, version and sizes are read from their shapes."""
 
     names: tuple[str, str]
-    generator: VitsConfig
+    generator_config: VitsConfig
     posterior_layers: int
-    critics: CriticsConfig
-    generator_weights: dict[str, Tensor]
-    critic_weights: dict[str, Tensor]
+    critics_config: CriticsConfig
+    generator: VitsGenerator
+    critics: Critics
 
     @classmethod
-    def read(cls, host: Host, generator: str, discriminator: str) -> "Base":
-        path = _locate(host, generator)
+    def read(cls, host: Host, generator_name: str, critics_name: str) -> "Base":
+        path = _locate(host, generator_name)
         fields = read_checkpoint(path)
         weights = weights_of(fields)
         config = generator_config(weights, fields, path.name)
-        posterior = posterior_shape(weights)
-        if posterior is None:
+        if not (layers := posterior_layers(weights)):
             raise MenuraError(f"{path.name} is a finished voice, which lacks parts that training needs. Use a G file.")
         if config.sample_rate not in SPECTRA:
             raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
-        if discriminator == AUTO:
-            discriminator = discriminator_for(host, generator)
-        critic_path = _locate(host, discriminator)
-        critic_weights = weights_of(read_checkpoint(critic_path))
-        critics = critics_config(critic_weights, critic_path.name)
-        return cls((generator, discriminator), config, posterior[1], critics, weights, critic_weights)
-
-    def copy_into(self, host: Host, generator: VitsGenerator, critics: Critics) -> None:
-        def fault(name: str) -> str:
-            return f"The base {name} is not whole: {{}}. Get it again from its source."
-
-        config, bins = self.generator, SPECTRA[self.generator.sample_rate].bins
-        pretrained = restored(
-            lambda: VitsGenerator(config, bins, self.posterior_layers),
-            self.generator_weights,
-            fault(self.names[0]),
-            generator_names(config),
+        bins = SPECTRA[config.sample_rate].bins
+        generator = restored(
+            lambda: VitsGenerator(config, bins, layers), weights, _fault(path), generator_names(config)
         )
-        generator.load_state_dict(pretrained.state_dict())
-        judges = restored(lambda: Critics(self.critics), self.critic_weights, fault(self.names[1]), CRITIC_NAMES)
-        critics.load_state_dict(judges.state_dict())
+        if critics_name == AUTO:
+            critics_name = discriminator_for(host, generator_name)
+        path = _locate(host, critics_name)
+        weights = weights_of(read_checkpoint(path))
+        shape = critics_config(weights, path.name)
+        critics = restored(lambda: Critics(shape), weights, _fault(path), CRITIC_NAMES)
+        return cls((generator_name, critics_name), config, layers, shape, generator, critics)
+
+    def mention_unpinned_files(self, host: Host) -> None:
         for name in self.names:
             if name in _PUBLISHED:
                 mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))
+
+
+def _fault(path: Path) -> str:
+    return f"The base {path.name} is not whole: {{}}. Get it again from its source."
