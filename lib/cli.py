@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -17,6 +18,7 @@ from .dataset.store import Dataset
 from .inference.folders import convert_file, convert_folder
 from .inference.settings import ConvertSettings
 from .inspection import inspect
+from .losses.settings import TERMS
 from .terminal import TerminalHost
 from .training.settings import TrainSettings
 from .training.train import train
@@ -45,14 +47,26 @@ def _shift(text: str) -> float | str:
         raise argparse.ArgumentTypeError(f"give semitones or 'auto', not {text!r}") from None
 
 
+def _loss(text: str) -> tuple[str, float]:
+    name, _, weight = text.partition("=")
+    with suppress(ValueError):
+        if name in TERMS:
+            return name, float(weight)
+    raise argparse.ArgumentTypeError(f"give NAME=WEIGHT with one of {', '.join(TERMS)}, not {text!r}")
+
+
 def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **special: dict[str, Any]) -> None:
     """A flag for each setting. Flags that are left out stay out of the result, so the defaults apply."""
     for name, spec in kind.specs().items():
+        if name in TERMS:
+            continue
         options: dict[str, Any] = {
             "type": type(spec.default),
             "metavar": "|".join(spec.choices) or ("N" if spec.limits else name.upper()),
             "help": f"{spec.help} Default: {spec.default!r}.".replace("%", "%%"),
         }
+        if isinstance(spec.default, bool):
+            options = {"action": argparse.BooleanOptionalAction, "help": options["help"]}
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options | special.get(name, {}))
 
 
@@ -68,7 +82,7 @@ def _train(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     if len(files := given.pop("base", [])) > 2:
         raise MenuraError("--base takes a G file and its D file, or 'none'.")
     given |= dict(zip(("base", "base_discriminator"), map(unquoted, files), strict=False))
-    settings = _settings(TrainSettings, given)
+    settings = _settings(TrainSettings, given | dict(given["loss"]))
     return [train(host, Dataset.open(given["dataset"]), given["run"], settings)]
 
 
@@ -125,6 +139,8 @@ def _parser() -> argparse.ArgumentParser:
         run="the run's folder",
     )
     _add_settings(added, TrainSettings, base={"nargs": "+", "metavar": ("G", "D")})
+    loss_help = f"A loss's weight, with 0 for off; may be repeated. The losses are {', '.join(TERMS)}."
+    added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
     added = command(
         _convert,
         "Put audio into a voice.",

@@ -5,6 +5,7 @@ from comfy_api.latest import ComfyExtension, io
 from .conversion import MenuraConvert
 from .datasets import MenuraPrepareDataset
 from .host import register_folders
+from .losses import MenuraBalancer, MenuraLosses
 from .training import MenuraTrainingOptions, MenuraTrainVoice
 from .voices import MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
 
@@ -18,6 +19,8 @@ class MenuraExtension(ComfyExtension):
             MenuraPrepareDataset,
             MenuraTrainVoice,
             MenuraTrainingOptions,
+            MenuraLosses,
+            MenuraBalancer,
             MenuraLoadVoice,
             MenuraConvert,
             MenuraExportVoice,

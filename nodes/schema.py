@@ -15,6 +15,8 @@ CATEGORY = "audio/Menura"
 
 DatasetSocket = io.Custom("MENURA_DATASET")
 VoiceSocket = io.Custom("MENURA_VOICE")
+LossesSocket = io.Custom("MENURA_LOSSES")
+BalancerSocket = io.Custom("MENURA_BALANCER")
 OptionsSocket = io.Custom("MENURA_TRAINING_OPTIONS")
 
 
@@ -28,13 +30,15 @@ def widget(name: str, spec: Spec, choices: Sequence[str] = (), folded: bool = Fa
     shared = {"default": spec.default, "tooltip": spec.help, "optional": True, "advanced": folded}
     if options := choices or spec.choices:
         return io.Combo.Input(name, options=list(options), **shared)
+    if isinstance(spec.default, bool):
+        return io.Boolean.Input(name, **shared)
     if spec.limits is None:
         return io.String.Input(name, **shared)
     low, high = spec.limits
     if isinstance(spec.default, int):
         # Otherwise the browser changes a 'seed' after each run, which would train again.
         return io.Int.Input(name, min=low, max=high, control_after_generate=False, **shared)
-    return io.Float.Input(name, min=low, max=high, step=spec.step, round=min(spec.step or 1, 0.01), **shared)
+    return io.Float.Input(name, min=low, max=high, step=spec.step, round=min(spec.step or 1, 0.001), **shared)
 
 
 def sounds_from(audio: dict[str, Any]) -> list[Sound]:

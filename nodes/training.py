@@ -6,6 +6,7 @@ from comfy_api.latest import io
 
 from ..lib.core.settings import AUTO
 from ..lib.dataset.store import Dataset
+from ..lib.losses.settings import BalancerSettings, LossSettings
 from ..lib.training.run import base_digest
 from ..lib.training.settings import NO_BASE, TrainSettings
 from ..lib.training.train import train
@@ -13,14 +14,25 @@ from ..lib.voices.load import shared_voice
 from ..lib.voices.settings import LoadSettings
 from .host import ComfyHost, hosted
 from .places import list_bases, run_folder
-from .schema import CATEGORY, DatasetSocket, OptionsSocket, VoiceSocket, widget, with_notices
+from .schema import (
+    CATEGORY,
+    BalancerSocket,
+    DatasetSocket,
+    LossesSocket,
+    OptionsSocket,
+    VoiceSocket,
+    widget,
+    with_notices,
+)
+
+_PLUGGED_IN = LossSettings.specs() | BalancerSettings.specs()
+_OWN_SPECS = {name: spec for name, spec in TrainSettings.specs().items() if name not in _PLUGGED_IN}
 
 
 class MenuraTrainVoice(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         choices = {"base": [AUTO, NO_BASE, *list_bases()]}
-        specs = TrainSettings.specs().items()
         return io.Schema(
             node_id="MenuraTrainVoice",
             display_name="Train Voice (Menura)",
@@ -29,8 +41,10 @@ class MenuraTrainVoice(io.ComfyNode):
             inputs=[
                 DatasetSocket.Input("dataset", tooltip="From Prepare Dataset."),
                 io.String.Input("name", default="my-voice", tooltip="The run's folder in output/menura/runs."),
-                *(widget(name, spec, choices.get(name, ())) for name, spec in specs if not spec.advanced),
+                *(widget(name, spec, choices.get(name, ())) for name, spec in _OWN_SPECS.items() if not spec.advanced),
                 OptionsSocket.Input("options", optional=True, tooltip="Rarer settings, from Training Options."),
+                LossesSocket.Input("losses", optional=True, tooltip="What training aims for, from Losses."),
+                BalancerSocket.Input("balancer", optional=True, tooltip="How the weights move, from Balancer."),
             ],
             outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice.")],
             hidden=[io.Hidden.unique_id],
@@ -44,9 +58,11 @@ class MenuraTrainVoice(io.ComfyNode):
         return f"{run_folder(name).is_dir()} {base_digest(ComfyHost(cls.hidden.unique_id), base)}"
 
     @classmethod
-    def execute(cls, dataset: Dataset, name: str, options: Any = None, **settings: Any) -> io.NodeOutput:
+    def execute(cls, dataset: Dataset, name: str, **settings: Any) -> io.NodeOutput:
+        for plugged in [settings.pop(socket, None) for socket in ("options", "losses", "balancer")]:
+            settings |= plugged or {}
         with hosted(cls.hidden.unique_id) as host:
-            path = train(host, dataset, run_folder(name), TrainSettings.of(settings | (options or {})))
+            path = train(host, dataset, run_folder(name), TrainSettings.of(settings))
             voice = shared_voice(host, path, LoadSettings())
         return with_notices(host.notices, voice)
 
@@ -59,7 +75,7 @@ class MenuraTrainingOptions(io.ComfyNode):
             display_name="Training Options (Menura)",
             category=CATEGORY,
             description="The settings of Train Voice that most people never need.",
-            inputs=[widget(name, spec) for name, spec in TrainSettings.specs().items() if spec.advanced],
+            inputs=[widget(name, spec) for name, spec in _OWN_SPECS.items() if spec.advanced],
             outputs=[OptionsSocket.Output("options", tooltip="Connect it to Train Voice.")],
         )
 

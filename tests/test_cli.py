@@ -39,6 +39,7 @@ def test_prepare_train_convert_export_inspect(cli, tmp_path):
     copy_sample(tmp_path / "my takes", [1, 2])
     cli("prepare", '"my takes"', "set")
     training = ["--recipe", "rvc", "--preset", "small", "--base", "none", "--encoder", "tiny-768", "--pitch", "fcpe"]
+    training += ["--balancer", "slope", "--pareto", "--loss", "tsi=2", "--loss", "mel=30"]
     trained = cli("train", "set", "run", *training, "--steps", 2, "--batch-size", 1, "--save-every", 1, "--seed", 3)
     assert trained.out == f"{tmp_path / 'run/voice.safetensors'}\n"
     assert "Pitch shifted" in cli("convert", "run/voice.safetensors", SAMPLE_SOURCE, "a.flac", "--shift", "auto").err
@@ -51,6 +52,7 @@ def test_prepare_train_convert_export_inspect(cli, tmp_path):
     facts = {name: json.loads(cli("inspect", name).out) for name in ("mine.pth", "mine.index", "a.flac", "set", "run")}
     assert [fact["kind"] for fact in facts.values()] == ["voice", "index", "audio", "dataset", "run"]
     assert facts["mine.pth"]["bank_rows"] == facts["mine.index"]["rows"] > 0
+    assert {"balancer": "slope", "pareto": True, "tsi": 2, "mel": 30}.items() <= facts["run"]["settings"].items()
     assert facts["run"]["finished"]["step"] == 2
 
 
@@ -74,6 +76,7 @@ def test_a_folder_is_mirrored_and_a_bad_file_does_not_stop_the_rest(cli, quick_v
         ("train empty run", "not a prepared dataset"),
         ("train empty run --minutes -1", "'minutes' cannot be -1.0"),
         ("train empty run --steps many", "invalid int value"),
+        ("train empty run --loss loudness=1", "give NAME=WEIGHT"),
         ("train empty run --device abacus", "The device 'abacus' cannot be used"),
         ("convert missing.pth take.wav out.wav", "There is no voice file"),
         ("convert v.safetensors broken.wav out.wav", "broken.wav is not audio"),
@@ -94,7 +97,7 @@ def test_a_fault_is_one_line_and_changes_nothing(command, words, cli, quick_voic
     write(tmp_path / "take.wav", vowel(0.3))
     shutil.copy(quick_voice_path, tmp_path / "v.safetensors")
     before = snapshot(tmp_path)
-    printed = cli(*command.split(), status=2 if words in ("invalid int value", "give semitones or 'auto'") else 1)
+    printed = cli(*command.split(), status=2 if words.startswith(("invalid", "give")) else 1)
     assert printed.err.startswith("menura: ")
     assert printed.err.count("\n") == 1
     assert words in printed.err

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import random
@@ -28,6 +29,7 @@ from support.sounds import copy_sample
 from support.standins import TINY_ENCODER, RecordingHost, save, snapshot, tiny_rvc_voice
 
 TINY = {"recipe": "quick", "encoder": TINY_ENCODER, "pitch": "fcpe", "batch_size": 2, "steps": 4}
+EVERY_LOSS = {"adversarial": 1, "features": 2, "multiscale_mel": 10, "tsi": 1, "tefs": 1, "hpss": 1, "penalty": 1}
 
 
 @pytest.fixture
@@ -88,17 +90,37 @@ def test_full_size_rvc_takes_real_steps_from_a_base(stand_in_models, tmp_path):
     assert 0 < (critic - reference.weights("discriminator_v2")["discriminators.8.conv_post.bias"]).abs() < 1e-3
 
 
-@pytest.mark.parametrize("recipe", ["quick", "rvc"])
-def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(recipe, run, models, host, tmp_path):
-    unbroken = run("unbroken", recipe=recipe, steps=10)
+@pytest.mark.parametrize(
+    "chosen", [{"recipe": "rvc"}, {"balancer": "norm", "pareto": True, "multiscale_adaptation": 0.05} | EVERY_LOSS]
+)
+def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(chosen, run, models, host, tmp_path):
+    run = functools.partial(run, **chosen)
+    unbroken = run("unbroken", steps=10)
     for step in (3, 9):
         with pytest.raises(Cancelled):
-            run(recipe=recipe, steps=10, host=RecordingHost(models, cancel_at=f"step {step} of"))
+            run(steps=10, host=RecordingHost(models, cancel_at=f"step {step} of"))
         assert Run.open(tmp_path / "run").checkpoints.newest(host).position.step == step
-    resumed = run(recipe=recipe, steps=10)
+    resumed = run(steps=10)
     assert host.said("resuming from step 9")
     assert torch.equal(weights(resumed), weights(unbroken))
-    assert not torch.equal(weights(run("reseeded", recipe=recipe, steps=10, seed=1)), weights(unbroken))
+    assert not torch.equal(weights(run("reseeded", steps=10, seed=1)), weights(unbroken))
+
+
+@pytest.mark.parametrize("mode", ["slope", "norm", "share"])
+@pytest.mark.parametrize("recipe", ["quick", "rvc"])
+def test_every_loss_under_each_balancer_in_mixed_precision(recipe, mode, run):
+    chosen = {"critics_from": 0, "precision": "bf16", "multiscale_adaptation": 0.05, "steps": 2, **EVERY_LOSS}
+    row = next(row for row in metrics(run(recipe=recipe, balancer=mode, **chosen)) if "loss/mel" in row)
+    assert all(row[f"loss/{term}"] > 0 and row[f"weight/{term}"] > 0 for term in ["mel", "critic", *EVERY_LOSS])
+    assert ("loss/kl" in row) == (recipe == "rvc")
+    assert row["weight/mel"] != 45
+    assert len([name for name in row if name.startswith("band/")]) == 12
+
+
+def test_critics_can_join_a_voice_that_was_trained_without(run):
+    first, second = run(steps=20), run(adversarial=1, features=2)
+    assert metrics(second)[0]["val/loss"] == metrics(first)[-1]["val/loss"]
+    assert "loss/adversarial" in metrics(second)[-2]
 
 
 def test_a_finished_run_returns_at_once_and_a_larger_budget_continues_it(run, host, models, tmp_path):
@@ -275,6 +297,10 @@ def test_two_processes_cannot_write_one_run(run, tmp_path):
         ({"minutes": float("nan")}, "'minutes' cannot be nan"),
         ({"recipe": "fast"}, "Choose one of: auto, quick, rvc"),
         ({"encoder": "wav2vek"}, "There is no encoder 'wav2vek'. Set 'encoder' to contentvec"),
+        ({"kl": 1}, "The loss 'kl' does not apply to the recipe quick"),
+        ({"penalty": 1}, "The loss 'penalty' needs critics"),
+        ({"mel": 0}, "No loss compares the voice"),
+        ({"pareto": "yes"}, "Give true or false"),
         ({"base": "f0G40k.pth"}, "quick takes no base"),
         ({"recipe": "rvc", "sample_rate": 16_000}, "cannot train at 16000 Hz"),
         ({"recipe": "rvc", "base": "mine.pth"}, "There is no base file 'mine.pth'. Put it in"),

@@ -11,6 +11,8 @@ from ..core.errors import require
 from ..core.precision import full_precision
 
 LOG_FLOOR = 1e-5
+# Far under the log's floor, yet enough to give the root a finite gradient in silence.
+NO_POWER_FLOOR = 1e-14
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,24 @@ class MelConfig:
     def bins(self) -> int:
         return self.fft // 2 + 1
 
+    def has_empty_filters(self) -> bool:
+        """Whether some triangle is so narrow that no bin falls inside it."""
+        corners = require("librosa").mel_frequencies(
+            self.bands + 2, fmin=self.low_hz, fmax=self.high_hz or self.rate / 2, htk=self.htk
+        )
+        corners = corners * self.fft / self.rate
+        return bool((corners[:-2] // 1 + 1 >= corners[2:]).any())
+
+
+def magnitudes(audio: Tensor, fft: int, hop: int, power_floor: float = 1e-6, centred: bool = False) -> Tensor:
+    """√(|STFT|² + power_floor) with a Hann window: [batch, samples] to [batch, bins, frames]."""
+    margin = fft // 2 if centred else (fft - hop) // 2
+    with full_precision(audio.device):
+        padded = functional.pad(audio.float(), (margin, margin), mode="reflect")
+        spectrum = torch.fft.rfft(padded.unfold(-1, fft, hop) * torch.hann_window(fft, device=audio.device))
+    real, imaginary = torch.view_as_real(spectrum).unbind(-1)
+    return (real * real + imaginary * imaginary + power_floor).sqrt().mT
+
 
 class LogMel(nn.Module):
     """ln(max(filters · √(|STFT|² + power_floor), 1e-5)), with area-normalised triangular filters."""
@@ -39,6 +59,8 @@ class LogMel(nn.Module):
 
     def __init__(self, config: MelConfig) -> None:
         super().__init__()
+        if config.has_empty_filters():
+            raise ValueError(f"{config} has more bands than its bins can fill")
         self.config = config
         filters = require("librosa.filters").mel(
             sr=config.rate,
@@ -51,14 +73,8 @@ class LogMel(nn.Module):
         self.register_buffer("filters", torch.from_numpy(filters), persistent=False)
 
     def magnitudes(self, audio: Tensor) -> Tensor:
-        """[batch, samples] to [batch, bins, frames]."""
-        fft, hop = self.config.fft, self.config.hop
-        margin = fft // 2 if self.config.centred else (fft - hop) // 2
-        padded = functional.pad(audio.float(), (margin, margin), mode="reflect")
-        window = torch.hann_window(fft, device=audio.device)
-        spectrum = torch.fft.rfft(padded.unfold(-1, fft, hop) * window)
-        real, imaginary = torch.view_as_real(spectrum).unbind(-1)
-        return (real * real + imaginary * imaginary + self.config.power_floor).sqrt().mT
+        config = self.config
+        return magnitudes(audio, config.fft, config.hop, config.power_floor, config.centred)
 
     def forward(self, audio: Tensor) -> Tensor:
         """[batch, samples] to [batch, bands, frames]."""

@@ -23,6 +23,10 @@ class Spec:
     advanced: bool = False
 
     def checked(self, name: str, value: object) -> Any:
+        if isinstance(self.default, bool):
+            if not isinstance(value, bool):
+                raise MenuraError(f"'{name}' cannot be {value!r}. Give true or false.")
+            return value
         if self.limits is not None:
             low, high = self.limits
             whole = isinstance(self.default, int)

@@ -1,10 +1,11 @@
 """Least-squares GAN losses, each summed over the critics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from ..core.precision import full_precision
 from ..models.critics import Verdict
 
 
@@ -33,3 +34,17 @@ def feature_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tenso
         for pair in zip(real, generated, strict=True)
         for wanted, found in zip(*pair, strict=True)
     )
+
+
+def gradient_penalty(
+    critics: Callable[[Tensor], Sequence[Verdict]], real: Tensor, generated: Tensor, mix: Tensor
+) -> Tensor:
+    """mean((‖∇s‖₂ − 1)²) at mix·y + (1 − mix)·ŷ, where an item's s is the sum of its mean scores.
+
+    The audio is [batch, samples], and `mix` is uniform in 0…1, [batch].
+    """
+    between = torch.lerp(generated.detach(), real, mix[:, None]).requires_grad_()
+    scores = _total(verdict[-1].float().flatten(1).mean(1).sum() for verdict in critics(between))
+    with full_precision(real.device):
+        (gradient,) = torch.autograd.grad(scores, between, create_graph=True)
+    return (gradient.norm(dim=1) - 1).square().mean()

@@ -1,4 +1,4 @@
-"""Waveform discriminators: one that hears the signal whole, and one for each period."""
+"""Discriminators: RVC's, which hear the waveform whole and by periods, and light ones that see its spectrum."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
+
+from ..audio.spectra import magnitudes
 
 # Every layer's output for one critic; the last is its score.
 Verdict = list[Tensor]
@@ -68,6 +70,29 @@ class Critics(nn.Module):
         super().__init__()
         periodic = [PeriodCritic(period, config.period_channels) for period in config.periods]
         self.members = nn.ModuleList([ScaleCritic(config.scale_channels), *periodic])
+
+    def forward(self, audio: Tensor) -> list[Verdict]:
+        """`audio` is [batch, samples]."""
+        return [member(audio) for member in self.members]
+
+
+class SpectrumCritic(_Critic):
+    """Convolves over time with a spectrum's bins as channels, which is cheap enough for a CPU."""
+
+    def __init__(self, fft: int, width: int) -> None:
+        layers = [nn.Conv1d(inputs, width, 3, padding=1) for inputs in (fft // 2 + 1, width, width)]
+        super().__init__(layers, nn.Conv1d(width, 1, 3, padding=1))
+        self.fft = fft
+
+    def forward(self, audio: Tensor) -> Verdict:
+        # The root compresses like a logarithm, but does not magnify the noise floor.
+        return self.judge(magnitudes(audio, self.fft, self.fft // 4) ** 0.3)
+
+
+class SpectrumCritics(nn.Module):
+    def __init__(self, ffts: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(SpectrumCritic(fft, width) for fft in ffts)
 
     def forward(self, audio: Tensor) -> list[Verdict]:
         """`audio` is [batch, samples]."""

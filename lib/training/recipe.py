@@ -35,6 +35,7 @@ class Step:
     so a resumed run draws exactly what an unbroken one would.
     """
 
+    number: int
     share: float
     random: torch.Generator
     noise: Noise
@@ -42,17 +43,22 @@ class Step:
 
 @dataclass(frozen=True)
 class Objective:
-    """Unweighted loss terms by name, and the one network that they should update."""
+    """Unweighted loss terms by name, and the one network that they should update.
+
+    `audio` is what that network generated, if anything; the balancer measures the terms' gradients there.
+    """
 
     network: str
     terms: Mapping[str, Tensor]
+    audio: Tensor | None = None
 
 
 class Recipe(ABC):
     result_name: ClassVar[str]
     # Each network has its own optimizer.
     networks: nn.ModuleDict
-    loss_weights: Mapping[str, float]
+    # For each network, the weight of every term that it may be given.
+    loss_weights: Mapping[str, Mapping[str, float]]
     max_gradient_norm: float | None = None
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
@@ -86,6 +92,13 @@ class Recipe(ABC):
     @abstractmethod
     def objectives(self, batch: Any, step: Step) -> Iterator[Objective]:
         """One training step. The Trainer updates each objective's network before asking for the next."""
+
+    def state(self) -> dict[str, float]:
+        """What changes in training besides the networks. It is logged, and saved in checkpoints."""
+        return {}
+
+    def restore(self, state: Mapping[str, float]) -> None:  # noqa: B027
+        """Take back what `state` gave."""
 
     @abstractmethod
     def validate(self) -> dict[str, float]:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from ..core.settings import AUTO, MAX_SEED, Settings, setting
+from ..core.settings import AUTO, MAX_SEED, setting
 from ..features.pitch import TRACKERS
+from ..losses.settings import BalancerSettings, LossSettings
 
 NO_BASE = "none"
 
 
 @dataclass(frozen=True)
-class TrainSettings(Settings):
+class TrainSettings(BalancerSettings, LossSettings):
     """Wherever a setting is 'auto' or 0, the recipe chooses."""
 
     recipe: str = setting(
@@ -79,3 +80,7 @@ class TrainSettings(Settings):
         advanced=True,
     )
     note: str = setting("", "Stored in the voice: its licence, or the speaker's consent.", advanced=True)
+
+    @property
+    def uses_critics(self) -> bool:
+        return self.adversarial > 0 or self.features > 0

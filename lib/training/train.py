@@ -25,7 +25,7 @@ from .trainer import Trainer
 RECIPES: dict[str, type[Recipe]] = {"quick": QuickRecipe, "rvc": RvcRecipe}
 
 # Late enough for every stage, so the trial meets every network and the peak of memory.
-_TRIAL_SHARE = 0.99
+_TRIAL_SHARE = 1.0
 # A first step includes one-off setup. A second one gives a truer pace, unless a CPU is this slow.
 _RETIME_UNDER_SECONDS = 5
 # Weights, gradients and two moments in float32, and as much again for activations.
@@ -127,8 +127,7 @@ def _starting_point(host: Host, dataset: Dataset, run: Run, checkpoint: Checkpoi
         return recipe, f"resuming from step {checkpoint.position.step}"
     if run.parent:
         inherited = Run.open(run.folder.with_name(run.parent)).checkpoints.newest(host)
-        if inherited and inherited.fits(recipe.networks):
-            inherited.restore_networks(recipe.networks)
+        if inherited and inherited.lend_to(recipe.networks):
             return recipe, f"fine-tuning '{run.parent}'"
         reason = "its networks have other shapes" if inherited else "it has no checkpoint"
         host.notify(f"The run '{run.parent}' cannot be fine-tuned, because {reason}.")
@@ -141,6 +140,7 @@ def _try_out(host: Host, recipe: Recipe) -> float:
     """One step and one use of the result, both undone afterwards. Gives the seconds that a step takes."""
     host.report("Trying one training step and one conversion", 0.0)
     weights = {name: value.clone() for name, value in recipe.networks.state_dict().items()}
+    state = recipe.state()
     recipe.load_data(trial=True)
     trainer = Trainer(host, recipe)
     for _ in range(2):
@@ -152,5 +152,6 @@ def _try_out(host: Host, recipe: Recipe) -> float:
         if pace > _RETIME_UNDER_SECONDS and host.device.type == "cpu":
             break
     recipe.networks.load_state_dict(weights)
+    recipe.restore(state)
     recipe.try_result()
     return pace

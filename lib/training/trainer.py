@@ -12,6 +12,7 @@ from ..core.files import short_digest
 from ..core.host import Host
 from ..core.precision import computing_in
 from ..core.progress import spoken_duration
+from ..losses.balancer import Balancer
 from ..models.frames import gaussian_noise
 from .budget import Budget, Position, rate_factor
 from .checkpoints import Checkpoint
@@ -45,15 +46,21 @@ class Trainer:
         self._host, self._recipe, self._settings = host, recipe, recipe.settings
         recipe.networks.to(host.device).train()
         self._optimizers = {name: recipe.optimizer(network) for name, network in recipe.networks.items()}
+        self._balancers = {
+            name: Balancer(weights, recipe.settings, host.device) for name, weights in recipe.loss_weights.items()
+        }
         self.position = Position()
         # Losses stay on the device until they are logged: reading one back would stall a GPU.
-        self._unlogged: dict[str, list[Tensor]] = defaultdict(list)
+        self._unlogged: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
         self._saved = self.position
         self._held_out_loss = math.nan
 
     def resume(self, checkpoint: Checkpoint) -> None:
         checkpoint.restore_networks(self._recipe.networks)
         checkpoint.restore_optimizers(self._optimizers)
+        self._recipe.restore(checkpoint.state["recipe"])
+        for name, balancer in self._balancers.items():
+            balancer.restore(checkpoint.state["balancers"][name])
         self.position = self._saved = checkpoint.position
 
     def take_step(self, share: float) -> None:
@@ -61,7 +68,7 @@ class Trainer:
         device = self._host.device
         seed = int(short_digest(self._settings.seed, self.position.step)[:15], 16)
         noise = gaussian_noise(torch.Generator(device).manual_seed(seed + 1))
-        step = Step(share, torch.Generator().manual_seed(seed), noise)
+        step = Step(self.position.step, share, torch.Generator().manual_seed(seed), noise)
         objectives = self._recipe.objectives(self._recipe.draw_batch(step.random), step)
         while True:
             with computing_in(self._settings.precision, device):
@@ -73,9 +80,9 @@ class Trainer:
     def _descend(self, objective: Objective, learning_rate: float) -> None:
         optimizer = self._optimizers[objective.network]
         parameters = list(self._recipe.networks[objective.network].parameters())
-        weighted = [self._recipe.loss_weights[name] * value for name, value in objective.terms.items()]
+        total = self._balancers[objective.network].weigh(objective.terms, objective.audio, self.position.step)
         # Naming the inputs spares the gradients of other networks that the loss passed through.
-        torch.stack(weighted).sum().backward(inputs=parameters)
+        total.backward(inputs=parameters)
         if self._recipe.max_gradient_norm:
             torch.nn.utils.clip_grad_norm_(parameters, self._recipe.max_gradient_norm)
         for group in optimizer.param_groups:
@@ -83,14 +90,14 @@ class Trainer:
         optimizer.step()
         optimizer.zero_grad()
         for name, value in objective.terms.items():
-            self._unlogged[name].append(value.detach())
+            self._unlogged[objective.network, name].append(value.detach())
 
     def mean_losses(self) -> dict[str, float]:
-        """Each term's mean since the last call, and its weight."""
+        """Each term's mean since the last call, and its latest weight."""
         row = {}
-        for name, values in self._unlogged.items():
+        for (network, name), values in self._unlogged.items():
             row[f"loss/{name}"] = self._finite(float(torch.stack(values).mean()), f"The {name} loss")
-            row[f"weight/{name}"] = self._recipe.loss_weights[name]
+            row[f"weight/{name}"] = self._balancers[network].applied_weights()[name]
         self._unlogged.clear()
         return row
 
@@ -144,7 +151,9 @@ class Trainer:
     def _log(self, run: Run, validate: bool) -> None:
         held_out = self._validate() if validate else {}
         if row := self.mean_losses() | held_out:
-            run.metrics.append({"step": self.position.step, "seconds": round(self.position.seconds, 2), **row})
+            run.metrics.append(
+                {"step": self.position.step, "seconds": round(self.position.seconds, 2), **row, **self._recipe.state()}
+            )
 
     def _validate(self) -> dict[str, float]:
         self._recipe.networks.eval()
@@ -162,7 +171,9 @@ class Trainer:
         self._log(run, validate=False)
         largest = torch.stack([weight.detach().abs().max() for weight in self._recipe.networks.parameters()])
         self._finite(float(largest.max()), "A weight")
-        run.checkpoints.save(self.position, self._recipe.networks, self._optimizers)
+        balancers = {name: balancer.state() for name, balancer in self._balancers.items()}
+        state = {"balancers": balancers, "recipe": self._recipe.state()}
+        run.checkpoints.save(self.position, self._recipe.networks, self._optimizers, state)
         self._saved = self.position
 
     def _finite(self, value: float, what: str) -> float:

@@ -84,6 +84,19 @@ def test_prepare_train_convert_and_save(recipe, rate, comfy):
     assert 0.2 < rms(result.samples) / rms(source.samples) < 2
 
 
+def test_the_losses_and_balancer_nodes_reach_training(comfy):
+    prompt = main_job("balanced", encoder=TINY_ENCODER, steps=3, losses=["7", 0], balancer=["8", 0])
+    prompt |= {
+        "7": node("MenuraLosses", adversarial=1, tsi=2, critics_from=0),
+        "8": node("MenuraBalancer", pareto=True),
+    }
+    succeed(comfy, prompt)
+    row = json.loads((run_folder(comfy, "balanced") / "metrics.jsonl").read_text().splitlines()[1])
+    weights = [row[f"weight/{term}"] for term in ("mel", "adversarial", "tsi")]
+    assert weights[0] < 45
+    assert sum(weights) == pytest.approx(48)
+
+
 def test_cancelling_saves_and_queueing_again_resumes(comfy):
     prompt = main_job("cancelled", {"batch_size": 2}, encoder=TINY_ENCODER, steps=100_000)
     asked = []

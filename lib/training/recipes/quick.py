@@ -1,4 +1,4 @@
-"""The quick voice: a source-filter model trained from nothing on a mel loss."""
+"""The quick voice: a source-filter model trained from nothing, with light critics on request."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -14,12 +14,14 @@ from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...features.encoder_files import default_stream
 from ...features.streams import CONTENT_STRIDE, Inputs
-from ...losses.spectral import MelDistance
+from ...models.critics import SpectrumCritics
 from ...models.source_filter import SourceFilterConfig, SourceFilterSynthesizer
 from ..budget import Budget
 from ..recipe import Objective, Plan, Step
 from ..settings import NO_BASE, TrainSettings
-from .voice_recipe import Batch, VoiceRecipe, chosen, for_device, with_rate
+from .choices import WAVEFORM_TERMS, chosen, for_device, with_losses, with_rate
+from .voice_recipe import Batch, VoiceRecipe
+from .waveform_losses import CRITICS, GENERATOR, WaveformLosses
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ _RESOLUTIONS = {
     48_000: (120, 3072),
 }
 _CONTENT_DROPOUT = 0.15
+_MEL_WEIGHT = 45.0
+_CRITICS_FROM = 0.6
 
 
 class QuickRecipe(VoiceRecipe):
@@ -46,7 +50,7 @@ class QuickRecipe(VoiceRecipe):
     max_bank_rows = 30_000
     window_frames = FRAME_RATE
     validation_windows = 24
-    max_gradient_norm = 1.0
+    max_gradient_norm = _MEL_WEIGHT
 
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
@@ -62,10 +66,13 @@ class QuickRecipe(VoiceRecipe):
             batch_size=preset.batch_size,
             learning_rate=2e-3,
         )
+        settings = with_losses(settings, WAVEFORM_TERMS | {"mel": _MEL_WEIGHT}, _CRITICS_FROM)
         stream = default_stream(host, settings.encoder)
         inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True)
-        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, _RESOLUTIONS[rate][0])
-        return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config)})
+        bands, finest = _RESOLUTIONS[rate]
+        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, bands)
+        critics = {"ffts": [finest // 4, finest], "width": preset.width // 2}
+        return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": critics})
 
     @classmethod
     def default_budget(cls, dataset: Dataset, settings: TrainSettings) -> Budget:
@@ -74,11 +81,14 @@ class QuickRecipe(VoiceRecipe):
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
         self._synthesizer = SourceFilterSynthesizer(SourceFilterConfig(**plan.model["synthesizer"]))
-        self.networks = nn.ModuleDict({"synthesizer": self._synthesizer})
-        self.loss_weights = {"mel": 1.0}
+        self.networks = nn.ModuleDict({GENERATOR: self._synthesizer})
+        critics = SpectrumCritics(**plan.model["critics"]) if self.settings.uses_critics else None
+        if critics is not None:
+            self.networks[CRITICS] = critics
         finest = _RESOLUTIONS[self.rate][1]
         resolutions = [MelConfig(self.rate, finest // scale, finest // scale // 4, 128 // scale) for scale in (4, 2, 1)]
-        self.mel_distance = MelDistance(resolutions).to(host.device)
+        self.waveform_losses = WaveformLosses(self.settings, resolutions, critics, host.device)
+        self.loss_weights = self.waveform_losses.weights
 
     @property
     def synthesizer(self) -> SourceFilterSynthesizer:
@@ -96,4 +106,4 @@ class QuickRecipe(VoiceRecipe):
         kept = torch.rand(rows.shape, generator=step.random).to(rows.device) >= _CONTENT_DROPOUT
         content = (rows * kept / (1 - _CONTENT_DROPOUT)).repeat_interleave(CONTENT_STRIDE, dim=1)
         audio = self.synthesizer(replace(batch.frames, content=content), step.noise)
-        yield Objective("synthesizer", {"mel": self.mel_distance(batch.audio, audio)})
+        yield from self.waveform_losses.objectives(batch.audio, audio, step)

@@ -14,9 +14,7 @@ from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...features.encoder_files import CONTENTVEC, default_stream
 from ...features.streams import ContentStream, Inputs
-from ...losses.adversarial import adversarial_loss, critic_loss, feature_loss
 from ...losses.divergence import kl_loss
-from ...losses.spectral import MelDistance
 from ...models.critics import Critics, CriticsConfig
 from ...models.hifigan import DecoderConfig
 from ...models.vits import VitsConfig, VitsGenerator, VitsSynthesizer
@@ -25,8 +23,10 @@ from ...voices.rvc_shapes import DILATIONS, SPECTRA, V2_UPSAMPLING
 from ..budget import Budget
 from ..recipe import Objective, Plan, Step
 from ..settings import NO_BASE, TrainSettings
+from .choices import WAVEFORM_TERMS, chosen, for_device, with_losses, with_rate
 from .rvc_base import Base, published_base
-from .voice_recipe import Batch, VoiceRecipe, chosen, for_device, with_rate
+from .voice_recipe import Batch, VoiceRecipe
+from .waveform_losses import CRITICS, GENERATOR, WaveformLosses
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ _PRESETS = {
 _SMALL_CRITICS = CriticsConfig((2, 3, 5, 7, 11), (8, 32, 64, 128, 128), (16, 32, 64, 128, 128, 128))
 # From nothing, critics have little to teach until the spectrum is roughly right, and they cost most of a step.
 _CRITICS_FROM = {"small": 0.8, "full": 0.1}
+_LOSS_WEIGHTS = WAVEFORM_TERMS | {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0}
 _DEFAULT_PASSES = 100
 
 
@@ -106,6 +107,8 @@ class RvcRecipe(VoiceRecipe):
                     "Set 'sample_rate' to auto."
                 )
             stream = _stream_for_base(host, base, settings.encoder)
+        critics_from = _CRITICS_FROM[settings.preset] if settings.base == NO_BASE else 0.0
+        settings = with_losses(settings, _LOSS_WEIGHTS, critics_from)
         model = {
             "inputs": asdict(Inputs((stream,), settings.pitch if generator.pitched else None)),
             "generator": asdict(generator),
@@ -128,11 +131,10 @@ class RvcRecipe(VoiceRecipe):
         self._preset = _PRESETS[self.settings.preset]
         self._generator = VitsGenerator(VitsConfig(**model["generator"]), spectrum.bins, model["posterior_layers"])
         self._critics = Critics(CriticsConfig(**model["critics"]))
-        self._critics_from = _CRITICS_FROM[self.settings.preset] if self.settings.base == NO_BASE else 0.0
         self._spectrum = LogMel(spectrum).to(host.device)
-        self.networks = nn.ModuleDict({"generator": self._generator, "critics": self._critics})
-        self.loss_weights = {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0, "critic": 1.0}
-        self.mel_distance = MelDistance([spectrum]).to(host.device)
+        self.networks = nn.ModuleDict({GENERATOR: self._generator, CRITICS: self._critics})
+        self.waveform_losses = WaveformLosses(self.settings, [spectrum], self._critics, host.device)
+        self.loss_weights = self.waveform_losses.weights
         self.window_frames = self._preset.window_frames
         self.validation_windows = self._preset.validation_windows
 
@@ -158,16 +160,4 @@ class RvcRecipe(VoiceRecipe):
         real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
         mask = torch.ones_like(batch.frames.f0)[:, None]
         result = self._generator(batch.frames, self._spectrum.magnitudes(batch.audio), mask, segment, step.noise)
-        terms = {"mel": self.mel_distance(real, result.audio), "kl": kl_loss(result, mask)}
-        if step.share >= self._critics_from:
-            yield Objective(
-                "critics", {"critic": critic_loss(self._critics(real), self._critics(result.audio.detach()))}
-            )
-            with torch.no_grad():
-                on_real = self._critics(real)
-            on_generated = self._critics(result.audio)
-            terms |= {
-                "adversarial": adversarial_loss(on_generated),
-                "features": feature_loss(on_real, on_generated),
-            }
-        yield Objective("generator", terms)
+        yield from self.waveform_losses.objectives(real, result.audio, step, kl=kl_loss(result, mask))

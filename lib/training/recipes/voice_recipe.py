@@ -2,22 +2,18 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...audio.bandwidth import lowest_rate_for
 from ...audio.sound import FRAME_RATE, Sound
-from ...core.errors import MenuraError
 from ...core.files import write_bytes
 from ...core.host import Host
-from ...core.precision import has_fast_bf16
 from ...core.progress import tracked
-from ...core.settings import AUTO
 from ...dataset.feature_cache import FeatureCache
 from ...dataset.store import Dataset
 from ...dataset.tape import Tape
@@ -32,12 +28,11 @@ from ...features.streams import (
 )
 from ...inference.convert import convert
 from ...inference.settings import ConvertSettings
-from ...losses.spectral import MelDistance
 from ...models.frames import Frames, gaussian_noise
 from ...voices.native import encode_voice
 from ...voices.voice import PitchRange, Search, Synthesizer, Voice, VoiceInfo
 from ..recipe import Plan, Recipe
-from ..settings import TrainSettings
+from .waveform_losses import WaveformLosses
 
 _VALIDATION_FRAMES = 2 * FRAME_RATE
 _VALIDATION_BATCH = 2
@@ -53,34 +48,13 @@ class Batch:
     audio: Tensor
 
 
-def chosen(settings: TrainSettings, **choices: object) -> TrainSettings:
-    """The settings with the given choices in place of those that are still automatic."""
-    open_choices = {name: value for name, value in choices.items() if getattr(settings, name) in (AUTO, 0)}
-    return replace(settings, **open_choices)  # type: ignore[arg-type]
-
-
-def for_device(host: Host, settings: TrainSettings) -> TrainSettings:
-    preset = "full" if host.device.type == "cuda" else "small"
-    return chosen(settings, preset=preset, precision="bf16" if has_fast_bf16(host.device) else "fp32")
-
-
-def with_rate(settings: TrainSettings, dataset: Dataset, rates: Sequence[int]) -> TrainSettings:
-    settings = chosen(settings, sample_rate=lowest_rate_for(dataset.bandwidth, rates))
-    if int(settings.sample_rate) not in rates:
-        raise MenuraError(
-            f"The recipe {settings.recipe} cannot train at {settings.sample_rate} Hz. "
-            f"Set 'sample_rate' to auto or one of: {', '.join(map(str, rates))}."
-        )
-    return settings
-
-
 class VoiceRecipe(Recipe):
     result_name = "voice.safetensors"
     search: Search
     max_bank_rows: int
     window_frames: int
     validation_windows: int
-    mel_distance: MelDistance
+    waveform_losses: WaveformLosses
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
@@ -145,10 +119,16 @@ class VoiceRecipe(Recipe):
         """The mel error of the path that conversion takes, which never sees the target audio."""
         noise = gaussian_noise(torch.Generator().manual_seed(0))
         errors = [
-            self.mel_distance(batch.audio, self.synthesizer(batch.frames, noise)).expand(len(batch.audio))
+            self.waveform_losses.mel(batch.audio, self.synthesizer(batch.frames, noise)).expand(len(batch.audio))
             for batch in self.held_out_batches()
         ]
         return {"loss": float(torch.cat(errors).mean())}
+
+    def state(self) -> dict[str, float]:
+        return self.waveform_losses.band_edges()
+
+    def restore(self, state: Mapping[str, float]) -> None:
+        self.waveform_losses.restore_band_edges(state)
 
     def _bank(self) -> Tensor:
         """Whole clips, evenly chosen, so that the rows stay in their spoken order."""

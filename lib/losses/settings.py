@@ -1,0 +1,89 @@
+"""What a user can choose about the losses and their balance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.settings import Settings, setting
+
+# A weight or share of this value is left to the recipe.
+UNSET = -1.0
+TERMS = ("mel", "kl", "adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty")
+
+
+def _weight(help: str) -> Any:
+    return setting(UNSET, f"{help} 0 is off, and -1 is the recipe's choice.", limits=(UNSET, 10_000), step=0.1)
+
+
+@dataclass(frozen=True)
+class LossSettings(Settings):
+    mel: float = _weight("Matches the spectrum. The main loss; usually 45.")
+    kl: float = _weight("For rvc: keeps what the voice predicts close to what it was trained on; usually 1.")
+    adversarial: float = _weight("Fools critics that listen for flaws; usually 1. Critics slow each step.")
+    features: float = _weight("Matches what the critics notice in the real audio; usually 2.")
+    multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to single harmonics.")
+    tsi: float = _weight("Matches the overall shape of the spectrum over time and over frequency. Cheap.")
+    tefs: float = _weight("Matches the waveform's envelope and fine timing. Cheap.")
+    hpss: float = _weight("Matches the sustained and the percussive parts of the spectrum separately.")
+    penalty: float = _weight("Keeps the critics smooth, which can steady training. Slows their step.")
+    critics_from: float = setting(
+        UNSET,
+        "Share of the budget after which the critics join, from 0 to 1. -1 is the recipe's choice.",
+        limits=(UNSET, 1),
+        step=0.05,
+        advanced=True,
+    )
+    multiscale_distance: str = setting(
+        "l1", "How multiscale_mel measures a difference.", choices=("l1", "l2", "smooth-l1"), advanced=True
+    )
+    multiscale_magnitude: float = setting(
+        0.0,
+        "Weight, within multiscale_mel, of plain magnitudes beside their logarithms. More favours loud sounds.",
+        limits=(0, 100),
+        step=0.1,
+        advanced=True,
+    )
+    multiscale_adaptation: float = setting(
+        0.0,
+        "How fast each resolution of multiscale_mel moves its band of frequencies. 0 keeps them whole.",
+        limits=(0, 0.05),
+        step=0.001,
+        advanced=True,
+    )
+    hpss_scale: str = setting(
+        "log",
+        "What hpss compares: 'log' stresses quiet detail, 'linear' loud.",
+        choices=("log", "linear"),
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class BalancerSettings(Settings):
+    balancer: str = setting(
+        "fixed",
+        "How the weights move. 'fixed' keeps them. 'slope' favours losses that are changing, at no cost. 'norm' "
+        "favours those that pull hardest. 'share' makes each pull in proportion to its weight, whatever its "
+        "scale. The last two take a little more time.",
+        choices=("fixed", "slope", "norm", "share"),
+    )
+    pareto: bool = setting(False, "For slope and norm: also favour the losses with the largest values.")
+    weights_decay: float = setting(
+        UNSET,
+        "For slope and norm: how slowly the weights move, from 0 to 1. -1 starts at 0.57 and rises to 0.999.",
+        limits=(UNSET, 1),
+        step=0.001,
+        advanced=True,
+    )
+    loss_decay: float = setting(
+        0.8, "For slope and Pareto: how long past losses are remembered.", limits=(0, 1), step=0.01, advanced=True
+    )
+    measure_every: int = setting(
+        8, "For norm and share: steps between measurements of each loss's pull.", limits=(1, 1000), advanced=True
+    )
+    share_strength: float = setting(
+        1.0,
+        "For share: the pull of all the losses on the audio together, against that of kl.",
+        limits=(0.001, 1000),
+        step=0.1,
+        advanced=True,
+    )

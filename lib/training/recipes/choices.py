@@ -1,0 +1,52 @@
+"""Filling in what a user left automatic, for the recipes' plans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...audio.bandwidth import lowest_rate_for
+from ...core.errors import MenuraError
+from ...core.host import Host
+from ...core.precision import has_fast_bf16
+from ...core.settings import AUTO
+from ...dataset.store import Dataset
+from ...losses.settings import TERMS
+from ..settings import TrainSettings
+
+# The terms that apply to every recipe that makes a waveform, and are off unless it says otherwise.
+WAVEFORM_TERMS = dict.fromkeys(("adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty"), 0.0)
+
+
+def chosen(settings: TrainSettings, **choices: Any) -> TrainSettings:
+    """The settings with the given choices in place of those that are still automatic."""
+    return replace(settings, **{name: value for name, value in choices.items() if getattr(settings, name) in (AUTO, 0)})
+
+
+def for_device(host: Host, settings: TrainSettings) -> TrainSettings:
+    preset = "full" if host.device.type == "cuda" else "small"
+    return chosen(settings, preset=preset, precision="bf16" if has_fast_bf16(host.device) else "fp32")
+
+
+def with_rate(settings: TrainSettings, dataset: Dataset, rates: Sequence[int]) -> TrainSettings:
+    settings = chosen(settings, sample_rate=lowest_rate_for(dataset.bandwidth, rates))
+    if int(settings.sample_rate) not in rates:
+        raise MenuraError(
+            f"The recipe {settings.recipe} cannot train at {settings.sample_rate} Hz. "
+            f"Set 'sample_rate' to auto or one of: {', '.join(map(str, rates))}."
+        )
+    return settings
+
+
+def with_losses(settings: TrainSettings, usual: Mapping[str, float], critics_from: float) -> TrainSettings:
+    """`usual` has the weight of every term that applies to the recipe."""
+    given: dict[str, Any] = {term: getattr(settings, term) for term in TERMS if getattr(settings, term) >= 0}
+    for term, weight in given.items():
+        if weight and term not in usual:
+            raise MenuraError(f"The loss '{term}' does not apply to the recipe {settings.recipe}. Set it to 0.")
+    given["critics_from"] = critics_from if settings.critics_from < 0 else settings.critics_from
+    settings = replace(settings, **{**dict.fromkeys(TERMS, 0.0), **usual, **given})
+    if settings.penalty and not settings.uses_critics:
+        raise MenuraError("The loss 'penalty' needs critics. Give 'adversarial' a weight too, or set it to 0.")
+    if not any((settings.mel, settings.multiscale_mel, settings.tsi, settings.tefs, settings.hpss)):
+        raise MenuraError("No loss compares the voice with the recordings. Give 'mel' or 'multiscale_mel' a weight.")
+    return settings

@@ -1,0 +1,63 @@
+"""The part of a step that every recipe with a waveform shares: spectral terms, and critics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ...audio.spectra import MelConfig
+from ...losses.adversarial import adversarial_loss, critic_loss, feature_loss, gradient_penalty
+from ...losses.multiscale import MEL_COUNTS
+from ...losses.settings import TERMS
+from ...losses.spectral import MelDistance
+from ...losses.suite import SpectralExtras
+from ..recipe import Objective, Step
+from ..settings import TrainSettings
+
+GENERATOR, CRITICS = "generator", "critics"
+# Moving the bands reads the losses back and rebuilds the filters.
+_ADAPT_EVERY = 8
+_EDGE_NAMES = [(f"band/{count}/low", f"band/{count}/high") for count in MEL_COUNTS]
+
+
+class WaveformLosses:
+    """`resolutions` are the mel term's; TSI and HPSS look at the last. `mel` stays fixed, for validation."""
+
+    def __init__(
+        self, settings: TrainSettings, resolutions: Sequence[MelConfig], critics: nn.Module | None, device: torch.device
+    ) -> None:
+        self._settings, self._critics = settings, critics
+        self.mel = MelDistance(resolutions).to(device)
+        self._extras = SpectralExtras(resolutions[-1], settings).to(device)
+        self._adaptive = self._extras.multiscale if settings.multiscale_adaptation else None
+        self.weights = {GENERATOR: {term: getattr(settings, term) for term in TERMS if term != "penalty"}}
+        if critics is not None:
+            self.weights[CRITICS] = {"critic": 1.0, "penalty": settings.penalty}
+
+    def objectives(self, real: Tensor, generated: Tensor, step: Step, **own_terms: Tensor) -> Iterator[Objective]:
+        """The critics' update if they have joined, then the generator's against the updated critics."""
+        settings, critics = self._settings, self._critics
+        terms = {"mel": self.mel(real, generated), **own_terms, **self._extras(real, generated)}
+        if critics is not None and settings.uses_critics and step.share >= settings.critics_from:
+            critic_terms = {"critic": critic_loss(critics(real), critics(generated.detach()))}
+            if settings.penalty:
+                mix = torch.rand(len(real), generator=step.random).to(real.device)
+                critic_terms["penalty"] = gradient_penalty(critics, real, generated, mix)
+            yield Objective(CRITICS, critic_terms)
+            with torch.no_grad():
+                on_real = critics(real)
+            on_generated = critics(generated)
+            terms |= {"adversarial": adversarial_loss(on_generated), "features": feature_loss(on_real, on_generated)}
+        yield Objective(GENERATOR, terms, generated)
+        if self._adaptive is not None and step.number % _ADAPT_EVERY == 0:
+            self._adaptive.adapt(settings.multiscale_adaptation)
+
+    def band_edges(self) -> dict[str, float]:
+        if self._adaptive is None:
+            return {}
+        pairs = zip(_EDGE_NAMES, self._adaptive.edges, strict=True)
+        return {name: hertz for names, edges in pairs for name, hertz in zip(names, edges, strict=True)}
+
+    def restore_band_edges(self, edges: Mapping[str, float]) -> None:
+        if self._adaptive is not None:
+            self._adaptive.set_edges([(edges[low], edges[high]) for low, high in _EDGE_NAMES])
