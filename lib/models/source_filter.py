@@ -60,11 +60,13 @@ class SourceFilter(nn.Module):
         self.register_buffer("magnitude", magnitude, persistent=False)
         self.register_buffer("phase", phase, persistent=False)
 
-    def forward(self, periodic: Tensor, aperiodic: Tensor, f0: Tensor, start: Tensor, noise: Noise) -> Tensor:
-        """Log envelopes [batch, frames, bands] and f0 > 0 [batch, frames] to [batch, frames · hop]."""
-        with full_precision(f0.device):
-            glide = functional.interpolate(f0[:, None], size=f0.shape[1] * self.hop, mode="linear")[:, 0]
-            pulses = pulse_train(glide, self.rate, start)
+    def forward(self, periodic: Tensor, aperiodic: Tensor, frames: Frames, noise: Noise) -> Tensor:
+        """Log envelopes [batch, frames, bands] to [batch, frames · hop]."""
+        with full_precision(frames.f0.device):
+            controls = torch.stack([frames.f0, frames.voiced], dim=1)
+            f0, voiced = functional.interpolate(controls, controls.shape[2] * self.hop, mode="linear").unbind(1)
+            # Without the gate, a whisper or a creak would come out as a note at the interpolated pitch.
+            pulses = pulse_train(f0, self.rate, frames.phase) * voiced
             periodic, aperiodic = periodic.float(), aperiodic.float()
             gain, turn = (periodic @ self.magnitude).exp(), periodic @ self.phase
             tone = self._analyse(pulses) * torch.complex(gain * turn.cos(), gain * turn.sin())
@@ -130,4 +132,4 @@ class SourceFilterSynthesizer(nn.Module):
             # as it should be.
             envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
         periodic, aperiodic = envelopes.clamp_max(8).chunk(2, dim=-1)
-        return self.source_filter(periodic - 3.5, aperiodic - 5, frames.f0, frames.phase, noise)
+        return self.source_filter(periodic - 3.5, aperiodic - 5, frames, noise)
