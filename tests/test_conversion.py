@@ -148,6 +148,13 @@ def test_a_long_recording_is_analysed_in_tiles_without_slipping(into, shared_hos
     assert onset == pytest.approx(22, abs=0.02)
 
 
+def test_the_quick_voice_has_no_pulses_where_the_input_has_no_pitch(into, monkeypatch):
+    monkeypatch.setattr("menura.inference.synthesis.gaussian_noise", lambda _: torch.zeros_like)
+    whisper = np.random.default_rng(0).normal(0, 0.1, 16_000).astype(np.float32)
+    result = into(np.concatenate([vowel(1), whisper]), follow_loudness=0, output_rate="input").sound.samples[0]
+    assert rms(result[20_000:28_000]) < 1e-3 * rms(result[4_000:12_000])
+
+
 def test_phase_does_not_drift_and_pulses_have_unit_power():
     f0 = torch.full((1, 60 * 16_000), 250.0)
     phase = running_phase(f0, 16_000, torch.tensor([0.25]))

@@ -35,6 +35,12 @@ def test_wav2vec2_stops_at_its_middle_layer(tmp_path):
     assert_matches(encoded(tmp_path, "mine")[:99], expected.detach())
 
 
+def test_a_relative_path_is_remembered_in_full_and_a_name_as_it_is(host, models, monkeypatch):
+    monkeypatch.chdir(models)
+    assert default_stream(host, f"encoders/{TINY_ENCODER}").encoder == str(models / "encoders" / TINY_ENCODER)
+    assert default_stream(host, TINY_ENCODER).encoder == TINY_ENCODER
+
+
 def test_whisper_gives_fifty_rows_a_second(tmp_path):
     sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
     with private_randomness():

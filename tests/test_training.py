@@ -64,7 +64,7 @@ def test_quick_learns_and_describes_its_speaker(quick_voice_path):
 @pytest.mark.parametrize("rate", [32_000, 40_000, 48_000])
 def test_rvc_trains_on_the_four_losses_and_writes_a_bank(rate, run, dataset):
     path = run(recipe="rvc", sample_rate=rate, steps=6)
-    last = {name: value for row in metrics(path) if row["step"] == 6 for name, value in row.items()}
+    last = metrics(path)[-1]
     assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/loss"} <= last.keys()
     assert [last[f"weight/{name}"] for name in ("mel", "kl", "adversarial", "features")] == [45, 1, 1, 2]
     voice = menura.load_voice(path)
@@ -120,7 +120,7 @@ def test_every_loss_under_each_balancer_in_mixed_precision(recipe, mode, run):
 def test_critics_can_join_a_voice_that_was_trained_without(run):
     first, second = run(steps=20), run(adversarial=1, features=2)
     assert metrics(second)[0]["val/loss"] == metrics(first)[-1]["val/loss"]
-    assert "loss/adversarial" in metrics(second)[-2]
+    assert "loss/adversarial" in metrics(second)[-1]
 
 
 def test_a_finished_run_returns_at_once_and_a_larger_budget_continues_it(run, host, models, tmp_path):

@@ -99,7 +99,11 @@ def default_stream(host: Host, name: str) -> ContentStream:
     """RVC takes HuBERT's last layer. wav2vec 2.0's last ones hold letters rather than sounds."""
     files = locate_encoder(host, name)
     layer = files.layers if files.kind in ("hubert", "whisper") else max(files.layers // 2, 1)
-    return ContentStream(unquoted(name), layer, files.width)
+    name = unquoted(name)
+    if Path(name) in (files.weights, files.weights.parent):
+        # A path from the working folder would mean nothing when the voice is used from another.
+        name = str(Path(name).absolute())
+    return ContentStream(name, layer, files.width)
 
 
 def _from_hub(host: Host, repo: str) -> EncoderFiles:

@@ -61,11 +61,9 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def _paths(self) -> list[Path]:
+    def paths(self) -> list[Path]:
+        """Newest first."""
         return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
-
-    def exist(self) -> bool:
-        return bool(self._paths())
 
     def save(
         self, position: Position, networks: nn.Module, optimizers: Mapping[str, Optimizer], state: dict[str, Any]
@@ -77,14 +75,14 @@ class Checkpoints:
         path = self._folder / f"step-{position.step:09d}.safetensors"
         write_tensors(path, tensors, {"format": FORMAT, "kind": "checkpoint", "state": state, **asdict(position)})
         # Later ones can only be damaged files that the run has gone back from.
-        for older in [other for other in self._paths() if other <= path][_KEPT:]:
+        for older in [other for other in self.paths() if other <= path][_KEPT:]:
             # If a virus scanner or sync client on Windows has it open, the next save removes it.
             with suppress(PermissionError):
                 older.unlink()
 
     def newest(self, host: Host) -> Checkpoint | None:
         """None only if there has never been one: a run never starts over without saying so."""
-        paths = self._paths()
+        paths = self.paths()
         for path in paths:
             try:
                 tensors, metadata = read_tensors(path)

@@ -50,7 +50,7 @@ def train(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -
             )
             return result
         try:
-            _train_run(host, dataset, replace(run, requested=replace(run.requested, note=settings.note)), budget)
+            _train_run(host, dataset, run, budget)
         except torch.OutOfMemoryError as error:
             raise MenuraError(
                 f"The GPU ran out of memory with a batch of {run.plan.settings.batch_size}. Close other programs "
@@ -76,7 +76,7 @@ def _find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSetting
         return found.under(settings)
     if not existing:
         return new
-    latest = next((run for run in existing if run.checkpoints.exist()), existing[0])
+    latest = next((run for run in existing if run.checkpoints.paths()), existing[0])
     changes = latest.differences(new)
     summary = f"Since the run '{latest.folder.name}', {'; '.join(changes.values()) or 'a restart was asked for'}."
     if settings.on_change == "stop":
@@ -88,6 +88,7 @@ def _find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSetting
 
 
 def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
+    seen = run.checkpoints.paths()
     checkpoint = run.checkpoints.newest(host)
     if run.finished and not checkpoint:
         raise MenuraError(
@@ -105,6 +106,8 @@ def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
         f"about {spoken_duration(seconds)} of training."
     )
     with sole_writer(run.folder):
+        if run.checkpoints.paths() != seen:
+            raise MenuraError(f"Another process has just trained {run.folder}. Run this again to go on from there.")
         run.save()
         recipe.load_data(trial=False)
         host.make_room(room)  # Again, because the encoder and the tracker have been placed since.
@@ -114,7 +117,7 @@ def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
             del checkpoint
         trainer.fit(run, budget)
         recipe.write_result(run.folder / recipe.result_name, run.folder.name)
-        replace(run, finished=trainer.position).save()
+        replace(run, finished=trainer.position, requested=replace(run.requested, note=settings.note)).save()
     position = trainer.position
     host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {spoken_duration(position.seconds)}.")
 

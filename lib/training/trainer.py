@@ -108,8 +108,8 @@ class Trainer:
             if self.position.step == 0:
                 self._log(run, validate=True)
             self._loop(run, budget)
-            self._save(run)
             self._log(run, validate=True)
+            self._save(run)
         except (Cancelled, torch.OutOfMemoryError):
             self._recipe.networks.zero_grad()
             self._save(run)
