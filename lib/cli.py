@@ -57,7 +57,8 @@ def _loss(text: str) -> tuple[str, float]:
 
 def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **special: dict[str, Any]) -> None:
     """A flag for each setting. Flags that are left out stay out of the result, so the defaults apply."""
-    for name, spec in kind.specs().items():
+    own_first = sorted(kind.specs().items(), key=lambda item: item[0] not in kind.__annotations__)
+    for name, spec in own_first:
         if name in TERMS:
             continue
         options: dict[str, Any] = {

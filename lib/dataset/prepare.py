@@ -53,7 +53,7 @@ def prepare(
     write_json(folder / "report.json", report)
     host.notify(
         f"Dataset '{folder.name}': {spoken_duration(training)} to train on and {spoken_duration(held_out)} "
-        f"held out, from {len(dataset.recordings)} of {len(sources)} files."
+        f"held out, from {len(dataset.recordings)} recording{'s' * (len(dataset.recordings) > 1)}."
     )
     if problems:
         host.notify(f"Left out: {_some_of(problems)} The full list is in {folder / 'report.json'}")

@@ -81,4 +81,4 @@ def test_loading(voice, loading, words, comfy):
 def test_a_registered_folder_and_a_pasted_path_are_allowed(comfy):
     for recordings in ("takes", f'"{comfy.base / "registered/takes"}"'):
         outcome = succeed(comfy, {"1": node("MenuraPrepareDataset", name="registered", recordings=recordings)})
-        assert "from 1 of 1 files" in outcome.notices("1")
+        assert "from 1 recording." in outcome.notices("1")
