@@ -1,4 +1,4 @@
-"""Menura turns recordings into a voice, and any audio into that voice. See docs/python.md."""
+"""Menura turns recordings into a voice, and any audio into that voice. See docs/api.md."""
 
 from .api import convert, export, load_voice, prepare, train
 from .core.errors import MenuraError

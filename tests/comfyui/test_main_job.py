@@ -58,7 +58,7 @@ def test_converting_first_does_not_spoil_training_afterwards(comfy, quick_voice_
     (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
     shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/given.safetensors")
     succeed(comfy, conversion("given.safetensors"))
-    outcome = succeed(comfy, main_job("after", encoder=TINY_ENCODER, steps=10))
+    outcome = succeed(comfy, main_job("after", {"batch_size": 4}, encoder=TINY_ENCODER, steps=40))
     rows = list(map(json.loads, (run_folder(comfy, "after") / "metrics.jsonl").read_text().splitlines()))
     assert rows[-1]["val/loss"] < rows[0]["val/loss"]
     assert "Recipe quick" in outcome.notices(TRAIN)
