@@ -14,6 +14,7 @@ from .core.local_host import LocalHost
 from .dataset.prepare import prepare as prepare_dataset
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
+from .evaluation.sources import read_sources
 from .inference.convert import convert as convert_sound
 from .inference.settings import ConvertSettings
 from .training.settings import TrainSettings
@@ -35,10 +36,18 @@ def prepare(recordings: str | Path, dataset: str | Path, **settings: Any) -> Dat
     return prepare_dataset(_host("cpu"), Path(recordings), (), Path(dataset), PrepareSettings.of(settings))
 
 
-def train(dataset: Dataset | str | Path, run: str | Path, *, device: str | None = None, **settings: Any) -> Voice:
-    """Train in the folder `run`, resuming what is there."""
+def train(
+    dataset: Dataset | str | Path,
+    run: str | Path,
+    *,
+    device: str | None = None,
+    sources: str | Path | None = None,
+    **settings: Any,
+) -> Voice:
+    """Train in the folder `run`, resuming what is there. `sources` is a folder or file of other people's speech."""
+    sounds = read_sources(Path(sources)) if sources else []
     opened = dataset if isinstance(dataset, Dataset) else Dataset.open(Path(dataset))
-    return load_voice(train_run(_host(device), opened, Path(run), TrainSettings.of(settings)))
+    return load_voice(train_run(_host(device), opened, Path(run), TrainSettings.of(settings), sounds))
 
 
 def load_voice(path: str | Path, **settings: Any) -> Voice:

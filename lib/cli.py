@@ -9,18 +9,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from .audio.sound import Sound
 from .core.errors import Cancelled, MenuraError
 from .core.paths import unquoted
 from .core.settings import AUTO, Settings
 from .dataset.prepare import prepare
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
+from .evaluation.report import score_voice
+from .evaluation.settings import ScoreSettings
+from .evaluation.sources import read_sources
 from .inference.folders import convert_file, convert_folder
 from .inference.settings import ConvertSettings
 from .inspection import inspect
 from .losses.settings import TERMS
 from .terminal import TerminalHost
+from .training.ranking import rank_checkpoints
 from .training.settings import TrainSettings
+from .training.team import launched_device, launched_team
 from .training.train import train
 from .voices.export import export_to
 from .voices.load import shared_voice
@@ -81,10 +87,28 @@ def _prepare(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 def _train(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     if len(files := given.pop("base", [])) > 2:
-        raise MenuraError("--base takes a G file and its D file, or 'none'.")
+        raise MenuraError("--base takes a run, a voice, a G file and its D file, or 'none'.")
     given |= dict(zip(("base", "base_discriminator"), map(unquoted, files), strict=False))
     settings = _settings(TrainSettings, given | dict(given["loss"]))
-    return [train(host, Dataset.open(given["dataset"]), given["run"], settings)]
+    with launched_team(host.device) as team:
+        host.is_muted = not team.leads
+        result = train(host, Dataset.open(given["dataset"]), given["run"], settings, _sources(given), team)
+    return [result] if team.leads else []
+
+
+def _sources(given: dict[str, Any]) -> list[Sound]:
+    return read_sources(given["sources"]) if given["sources"] else []
+
+
+def _score(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    voice = shared_voice(host, given["voice"], _settings(LoadSettings, given))
+    dataset = given["dataset"] and Dataset.open(given["dataset"])
+    return [json.dumps(score_voice(host, voice, dataset, _sources(given), _settings(ScoreSettings, given)), indent=1)]
+
+
+def _rank(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    dataset, settings = Dataset.open(given["dataset"]), _settings(ScoreSettings, given)
+    return [rank_checkpoints(host, dataset, given["run"], _sources(given), settings).winner]
 
 
 def _convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
@@ -124,6 +148,10 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--device", help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
         return added
 
+    sources: dict[str, Any] = {
+        "type": _path,
+        "help": "A folder or file of other people's speech to try the voice on. Default: built-in synthetic speech.",
+    }
     voice = "a Menura voice, an RVC .pth or a zip"
     added = command(
         _prepare,
@@ -139,9 +167,20 @@ def _parser() -> argparse.ArgumentParser:
         dataset="a prepared dataset",
         run="the run's folder",
     )
-    _add_settings(added, TrainSettings, base={"nargs": "+", "metavar": ("G", "D")})
+    _add_settings(added, TrainSettings, base={"nargs": "+", "metavar": ("BASE", "D")})
     loss_help = f"A loss's weight, with 0 for off; may be repeated. The losses are {', '.join(TERMS)}."
     added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
+    added.add_argument("--sources", **sources)
+    added = command(_score, "Print a voice's scores on other people's speech, as JSON.", on_device=True, voice=voice)
+    added.add_argument("--dataset", type=_path, help="The speaker's recordings, to score likeness.")
+    added.add_argument("--sources", **sources)
+    _add_settings(added, ScoreSettings)
+    _add_settings(added, LoadSettings)
+    added = command(
+        _rank, "Pick a run's best checkpoint.", on_device=True, dataset="the run's dataset", run="the run's folder"
+    )
+    added.add_argument("--sources", **sources)
+    _add_settings(added, ScoreSettings)
     added = command(
         _convert,
         "Put audio into a voice.",
@@ -166,7 +205,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     given = vars(_parser().parse_args(arguments))
     try:
-        host = TerminalHost(given["device"])
+        host = TerminalHost(launched_device(given["device"]))
         with host.in_charge():
             results = given["action"](host, given)
     except MenuraError as error:
@@ -178,5 +217,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Cancelled, KeyboardInterrupt):
         print("menura: cancelled.", file=sys.stderr)
         return _CANCELLED_STATUS
-    print(*results, sep="\n")
+    for result in results:
+        print(result)
     return 0

@@ -15,6 +15,8 @@ _LOG_SECONDS = 20
 
 
 class TerminalHost(LocalHost):
+    # Of several processes that train together, only one speaks.
+    is_muted = False
     _last_shown = 0.0
     _line_length = 0
 
@@ -22,7 +24,7 @@ class TerminalHost(LocalHost):
         interactive = sys.stderr.isatty()
         now = time.monotonic()
         self._last_shown = self._last_shown or now
-        if now - self._last_shown < (_REDRAW_SECONDS if interactive else _LOG_SECONDS):
+        if self.is_muted or now - self._last_shown < (_REDRAW_SECONDS if interactive else _LOG_SECONDS):
             return
         self._last_shown = now
         line = f"{share:4.0%} {text}"
@@ -34,8 +36,9 @@ class TerminalHost(LocalHost):
             print(line, file=sys.stderr, flush=True)
 
     def notify(self, text: str) -> None:
-        self.clear_line()
-        print(text, file=sys.stderr, flush=True)
+        if not self.is_muted:
+            self.clear_line()
+            print(text, file=sys.stderr, flush=True)
 
     def clear_line(self) -> None:
         if self._line_length:

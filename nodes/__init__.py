@@ -4,6 +4,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from .conversion import MenuraConvert
 from .datasets import MenuraPrepareDataset
+from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
 from .host import register_folders
 from .losses import MenuraBalancer, MenuraLosses
 from .training import MenuraTrainingOptions, MenuraTrainVoice
@@ -25,4 +26,6 @@ class MenuraExtension(ComfyExtension):
             MenuraConvert,
             MenuraExportVoice,
             MenuraVoiceInfo,
+            MenuraScoreVoice,
+            MenuraRankCheckpoints,
         ]

@@ -5,12 +5,11 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..lib.core.errors import MenuraError
-from ..lib.core.files import file_stamp, short_digest
-from ..lib.core.paths import files_under
+from ..lib.core.files import read_json
 from ..lib.dataset.prepare import prepare
 from ..lib.dataset.settings import PrepareSettings
 from .host import hosted
-from .places import dataset_folder, find_recordings
+from .places import dataset_folder, find_recordings, recordings_stamp
 from .schema import CATEGORY, DatasetSocket, sounds_from, widgets, with_notices
 
 
@@ -21,7 +20,7 @@ class MenuraPrepareDataset(io.ComfyNode):
             node_id="MenuraPrepareDataset",
             display_name="Prepare Dataset (Menura)",
             category=CATEGORY,
-            description="Cleans one person's recordings and cuts them into clips to train a voice on.",
+            description="Checks and cleans recordings, and cuts them into clips to train a voice on.",
             inputs=[
                 io.String.Input("name", default="my-voice", tooltip="The dataset's folder in output/menura/datasets."),
                 io.String.Input(
@@ -42,11 +41,7 @@ class MenuraPrepareDataset(io.ComfyNode):
     def fingerprint_inputs(cls, name: str | None = None, recordings: str | None = "", **others: Any) -> object:
         if name is None or recordings is None:
             return float("nan")  # A linked input cannot be seen from here, so the files are always checked.
-        files = []
-        if recordings.strip():
-            location = find_recordings(recordings)
-            files = list(files_under(location)) if location.is_dir() else [location]
-        return short_digest([file_stamp(file) for file in files if file.is_file()], dataset_folder(name).is_dir())
+        return f"{recordings_stamp(recordings)} {dataset_folder(name).is_dir()}"
 
     @classmethod
     def execute(cls, name: str, recordings: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
@@ -59,4 +54,4 @@ class MenuraPrepareDataset(io.ComfyNode):
         sounds = [] if audio is None else sounds_from(audio)
         with hosted(cls.hidden.unique_id) as host:
             dataset = prepare(host, location, sounds, dataset_folder(name), PrepareSettings.of(settings))
-        return with_notices(host.notices, dataset)
+        return with_notices(host.notices, dataset, report=[read_json(dataset.folder / "report.json")])

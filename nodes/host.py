@@ -21,6 +21,7 @@ from torch import nn
 from ..lib.core.errors import Cancelled
 from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network
 from ..lib.core.paths import find_inside
+from ..lib.inference.analysis import remembered
 
 # Keys for extra_model_paths.yaml.
 MODELS_KEY = "menura"
@@ -59,6 +60,11 @@ def output_root() -> Path:
     return Path(folder_paths.get_output_directory()) / "menura"
 
 
+def voice_roots() -> list[Path]:
+    other_packs = [comfy_models_folder() / "RVC", comfy_models_folder() / "TTS" / "RVC"]
+    return [*(root / "voices" for root in model_roots()), *model_roots(), *other_packs, output_root()]
+
+
 class MenuraModel(nn.Module):
     """What ComfyUI manages: it assigns `device`, which Transformers' models do not allow.
 
@@ -74,6 +80,9 @@ class MenuraModel(nn.Module):
 def _empty_shell(patcher: Any, unloaded: bool) -> None:
     if unloaded:
         patcher.model.network = None
+        # One that is still listed was unloaded by ComfyUI, which wants memory back.
+        if any(patcher is held for held in _patchers.values()):
+            remembered.clear()
 
 
 # ComfyUI holds its models weakly, and drops a node's outputs as soon as another prompt runs.
@@ -144,7 +153,9 @@ class ComfyHost:
 
     def find_model(self, kind: ModelKind, name: str) -> Path | None:
         cure = f"Move it to {self.model_folder(kind)}, or add its folder's parent to extra_model_paths.yaml as "
-        return find_inside([root / kind for root in model_roots()], name, f"{cure}'{MODELS_KEY}'.")
+        # A base may also be a voice or a run.
+        roots = [root / kind for root in model_roots()] + (voice_roots() if kind == "bases" else [])
+        return find_inside(roots, name, f"{cure}'{MODELS_KEY}'.")
 
     def model_folder(self, kind: ModelKind) -> Path:
         return model_roots()[0] / kind

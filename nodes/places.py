@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import get_args
 
 from ..lib.core.errors import MenuraError
+from ..lib.core.files import file_stamp, short_digest
 from ..lib.core.host import ModelKind
 from ..lib.core.paths import checked_name, files_under, find_inside
-from .host import MODELS_KEY, RECORDINGS_KEY, comfy_models_folder, log, model_roots, output_root, recording_roots
+from ..lib.voices.load import VOICE_SUFFIXES
+from .host import MODELS_KEY, RECORDINGS_KEY, log, model_roots, output_root, recording_roots, voice_roots
 
 _WITHOUT_VOICES = {*get_args(ModelKind), "voices", "datasets"}
 
@@ -32,9 +34,13 @@ def find_recordings(text: str) -> Path:
     raise MenuraError(f"There is no folder, zip or file {text[:200]!r} in ComfyUI's input folder. {cure}")
 
 
-def _voice_roots() -> list[Path]:
-    other_packs = [comfy_models_folder() / "RVC", comfy_models_folder() / "TTS" / "RVC"]
-    return [*(root / "voices" for root in model_roots()), *model_roots(), *other_packs, output_root()]
+def recordings_stamp(text: str) -> str:
+    """Changes whenever the files that `text` names do."""
+    if not text.strip():
+        return ""
+    location = find_recordings(text)
+    files = files_under(location) if location.is_dir() else [location]
+    return short_digest([file_stamp(file) for file in files if file.is_file()])
 
 
 def _listed(roots: Iterable[Path], suffixes: tuple[str, ...]) -> list[str]:
@@ -58,11 +64,11 @@ def _holds_no_voice(path: Path) -> bool:
 
 
 def list_voice_files(*suffixes: str) -> list[str]:
-    return _listed(_voice_roots(), suffixes)
+    return _listed(voice_roots(), suffixes)
 
 
 def find_voice_file(name: str) -> Path:
-    roots = _voice_roots()
+    roots = voice_roots()
     cure = f"Put it in {roots[0]}, or add its folder to extra_model_paths.yaml as '{MODELS_KEY}'."
     found = find_inside(roots, name, cure)
     if found is None or not found.is_file():
@@ -71,4 +77,7 @@ def find_voice_file(name: str) -> Path:
 
 
 def list_bases() -> list[str]:
-    return _listed([root / "bases" for root in model_roots()], (".pth",))
+    """G files, runs and voices. A run's own voice is left out, since the run has more to lend."""
+    runs = [f"runs/{path.parent.name}" for path in sorted(output_root().glob("runs/*/run.json"))]
+    voices = [name for name in list_voice_files(*VOICE_SUFFIXES) if name.rpartition("/")[0] not in runs]
+    return list(dict.fromkeys([*_listed([root / "bases" for root in model_roots()], (".pth",)), *runs, *voices]))

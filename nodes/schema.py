@@ -1,6 +1,8 @@
 """What the nodes' schemas share: socket types, and inputs made from the engine's settings."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,24 @@ from comfy_api.latest import io
 from ..lib.audio.sound import Sound
 from ..lib.core.errors import MenuraError
 from ..lib.core.settings import Settings, Spec
+from ..lib.dataset.store import Dataset
 
 CATEGORY = "audio/Menura"
 
 DatasetSocket = io.Custom("MENURA_DATASET")
 VoiceSocket = io.Custom("MENURA_VOICE")
+RunSocket = io.Custom("MENURA_RUN")
 LossesSocket = io.Custom("MENURA_LOSSES")
 BalancerSocket = io.Custom("MENURA_BALANCER")
 OptionsSocket = io.Custom("MENURA_TRAINING_OPTIONS")
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """What a run's socket carries."""
+
+    folder: Path
+    dataset: Dataset
 
 
 def widgets(kind: type[Settings], **choices: Sequence[str]) -> list[Any]:
@@ -55,6 +67,6 @@ def audio_from(sounds: Sequence[Sound]) -> dict[str, Any]:
     return {"waveform": torch.from_numpy(np.stack([sound.samples for sound in sounds])), "sample_rate": sounds[0].rate}
 
 
-def with_notices(notices: list[str], *outputs: object) -> Any:
-    """The notices also go into the node's `ui` output, where API clients find them."""
-    return io.NodeOutput(*outputs, ui={"text": list(notices)})
+def with_notices(notices: list[str], *outputs: object, **details: list[Any]) -> Any:
+    """The notices and any details also go into the node's `ui` output, where API clients find them."""
+    return io.NodeOutput(*outputs, ui={"text": list(notices), **details})

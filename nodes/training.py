@@ -6,6 +6,7 @@ from comfy_api.latest import io
 
 from ..lib.core.settings import AUTO
 from ..lib.dataset.store import Dataset
+from ..lib.evaluation.sources import read_sources
 from ..lib.losses.settings import BalancerSettings, LossSettings
 from ..lib.training.run import base_digest
 from ..lib.training.settings import NO_BASE, TrainSettings
@@ -13,13 +14,15 @@ from ..lib.training.train import train
 from ..lib.voices.load import shared_voice
 from ..lib.voices.settings import LoadSettings
 from .host import ComfyHost, hosted
-from .places import list_bases, run_folder
+from .places import find_recordings, list_bases, run_folder
 from .schema import (
     CATEGORY,
     BalancerSocket,
     DatasetSocket,
     LossesSocket,
     OptionsSocket,
+    RunSocket,
+    TrainedRun,
     VoiceSocket,
     widget,
     with_notices,
@@ -46,7 +49,10 @@ class MenuraTrainVoice(io.ComfyNode):
                 LossesSocket.Input("losses", optional=True, tooltip="What training aims for, from Losses."),
                 BalancerSocket.Input("balancer", optional=True, tooltip="How the weights move, from Balancer."),
             ],
-            outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice.")],
+            outputs=[
+                VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice."),
+                RunSocket.Output("run", tooltip="Connect it to Rank Checkpoints."),
+            ],
             hidden=[io.Hidden.unique_id],
             is_output_node=True,
         )
@@ -61,10 +67,12 @@ class MenuraTrainVoice(io.ComfyNode):
     def execute(cls, dataset: Dataset, name: str, **settings: Any) -> io.NodeOutput:
         for plugged in [settings.pop(socket, None) for socket in ("options", "losses", "balancer")]:
             settings |= plugged or {}
+        sources = settings.pop("sources", "").strip()
         with hosted(cls.hidden.unique_id) as host:
-            path = train(host, dataset, run_folder(name), TrainSettings.of(settings))
+            sounds = read_sources(find_recordings(sources)) if sources else []
+            path = train(host, dataset, run_folder(name), TrainSettings.of(settings), sounds)
             voice = shared_voice(host, path, LoadSettings())
-        return with_notices(host.notices, voice)
+        return with_notices(host.notices, voice, TrainedRun(path.parent, dataset))
 
 
 class MenuraTrainingOptions(io.ComfyNode):
@@ -75,7 +83,16 @@ class MenuraTrainingOptions(io.ComfyNode):
             display_name="Training Options (Menura)",
             category=CATEGORY,
             description="The settings of Train Voice that most people never need.",
-            inputs=[widget(name, spec) for name, spec in _OWN_SPECS.items() if spec.advanced],
+            inputs=[
+                *(widget(name, spec) for name, spec in _OWN_SPECS.items() if spec.advanced),
+                io.String.Input(
+                    "sources",
+                    default="",
+                    optional=True,
+                    tooltip="Clips of other people talking, for the samples and for 'patience': a folder or file in "
+                    "ComfyUI's input folder. Without it, built-in synthetic speech is used.",
+                ),
+            ],
             outputs=[OptionsSocket.Output("options", tooltip="Connect it to Train Voice.")],
         )
 

@@ -1,11 +1,19 @@
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from menura import MenuraError
+from menura.core.local_host import LocalHost
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
+from menura.evaluation.words import Transcriber
+from menura.features.speaker import speaker_weights
+from menura.inference.analysis import remembered
 from menura.training.settings import TrainSettings
 from menura.training.train import train
 from support import reference, sounds
+from support.runs import TINY
 from support.standins import TINY_ENCODER, RecordingHost, save, save_tiny_encoder
 
 settings.register_profile(
@@ -18,6 +26,32 @@ settings.load_profile("seeded")
 def offline(monkeypatch):
     """No test downloads by accident."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered():
+    remembered.clear()
+
+
+@pytest.fixture(scope="session")
+def judges(models):
+    """The real Whisper, downloaded once into the user's cache, and the real speaker encoder."""
+    if speaker_weights() is None:
+        pytest.skip("needs the extra 'judges'")
+    cache, name = LocalHost("cpu"), "openai--whisper-base"
+    try:
+        Transcriber(cache)
+    except MenuraError as error:
+        pytest.skip(str(error))
+    return shutil.copytree(cache.model_folder("encoders") / name, models / "encoders" / name)
+
+
+@pytest.fixture
+def run(host, dataset, tmp_path):
+    def start(name="run", host=host, dataset=dataset, sources=(), **chosen):
+        return train(host, dataset, tmp_path / name, TrainSettings(**TINY | chosen), sources)
+
+    return start
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from menura.losses.balancer import Balancer, pareto_shares, scheduled_decay
+from menura.losses.balancer import Balancer, Portion, pareto_shares, scheduled_decay
 from menura.losses.settings import BalancerSettings
 from support.reference import FOLDER
 
@@ -111,6 +111,19 @@ def test_a_step_reads_nothing_back(mode):
     assert step(balancer, [1, 2, 3, 4], device="meta").is_meta
     with pytest.raises(NotImplementedError):
         balancer.applied_weights()
+
+
+def test_the_whole_batch_norm_and_a_portion_of_a_step():
+    whole = Portion()
+
+    def pull(portion=whole, **chosen):
+        balancer, audio = make("share", **chosen), torch.zeros(2, 1, requires_grad=True)
+        balancer.weigh({"mel": 1 + audio[0, 0] * 3 + audio[1, 0] * 4}, audio, 0, portion)
+        return balancer.state()["norms"]["mel"]
+
+    assert (pull(), pull(gradient_norm="batch")) == (3.5, 5)
+    quarter = Portion(fraction=0.25, loss_scale=1024.0)
+    assert (pull(quarter), pull(quarter, gradient_norm="batch")) == (3.5 / 4, 2.5)
 
 
 def test_the_schedule_of_the_weights_average():

@@ -9,7 +9,7 @@ import pytest
 
 from support.sounds import ROOT
 
-LAYERS = ["core", "audio", "models", "features", "losses", "dataset", "voices", "inference", "training"]
+LAYERS = ["core", "audio", "models", "features", "losses", "dataset", "voices", "inference", "evaluation", "training"]
 COMFYUI = {"comfy", "folder_paths", "server"}
 
 

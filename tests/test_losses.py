@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from menura import MenuraError
 from menura.audio.spectra import NO_POWER_FLOOR, LogMel, MelConfig
 from menura.core.weights import private_randomness
 from menura.losses.adversarial import adversarial_loss, critic_loss, feature_loss, gradient_penalty
@@ -133,10 +134,27 @@ def test_items_with_a_silent_target_are_left_out(name):
     assert float(SPECTRAL[name](real, FAKE)) == pytest.approx(EXPECTED["spectral"]["a"][name], rel=1e-3)
 
 
+def test_the_multiscale_options():
+    logs, magnitudes = MultiScaleMel(40_000)(REAL, FAKE), MultiScaleMel(40_000, "l1", 1, log_weight=0)(REAL, FAKE)
+    assert MultiScaleMel(40_000, "l1", 3, log_weight=2)(REAL, FAKE) == pytest.approx(2 * logs + 3 * magnitudes)
+    centred = MultiScaleMel(40_000, centred=True)
+    assert centred.scales[-1](REAL).shape[2] == REAL.shape[1] // 400 + 1
+    assert centred(REAL, FAKE) != logs
+
+
+def test_what_cannot_be_measured_is_refused():
+    with pytest.raises(MenuraError, match="There is no distance 'l3'"):
+        MultiScaleMel(40_000, "l3")
+    with pytest.raises(MenuraError, match="800 samples are too few"):
+        MEL(REAL[:, :800])
+    with pytest.raises(MenuraError, match="mask of the KL loss is empty"):
+        kl_loss(Reconstruction(*torch.zeros(5, 1, 1, 4)), torch.zeros(1, 1, 4))
+
+
 def test_critics_learn_to_tell_and_audio_learns_to_fool_them():
     with private_randomness():
         critics = SpectrumCritics((256, 1024), 16)
-    descend(lambda: critic_loss(critics(REAL), critics(FAKE)), list(critics.parameters()), 3e-3, steps=200)
+    descend(lambda: critic_loss(critics(REAL), critics(FAKE)), list(critics.parameters()), 1e-3, steps=400)
     assert all(real[-1].mean() > fake[-1].mean() + 0.2 for real, fake in zip(critics(REAL), critics(FAKE), strict=True))
     fake = FAKE.clone().requires_grad_()
     descend(lambda: adversarial_loss(critics(fake)), [fake], 1e-3)

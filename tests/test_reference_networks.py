@@ -14,7 +14,7 @@ from menura.losses.divergence import kl_loss
 from menura.models.critics import Critics
 from menura.models.frames import Frames
 from menura.models.rmvpe import Rmvpe
-from menura.models.vits import VitsGenerator
+from menura.models.vits import VitsGenerator, VitsSynthesizer
 from menura.voices.rvc_names import CRITIC_NAMES, generator_names
 from menura.voices.rvc_shapes import SPECTRA, critics_config, generator_config, posterior_layers
 from support.reference import assert_matches, rvc_voice, vectors, weights
@@ -51,7 +51,10 @@ def test_training_generator_on_a_padded_batch():
     tensors = weights(case["manifest"])
     config = generator_config(tensors, {}, "G")
     generator = restored(
-        lambda: VitsGenerator(config, 1025, posterior_layers(tensors)), tensors, "{}", generator_names(config)
+        lambda: VitsGenerator(VitsSynthesizer(config), 1025, posterior_layers(tensors)),
+        tensors,
+        "{}",
+        generator_names(config),
     )
     mask = (torch.arange(40) < case["lengths"][:, None, None]).float()
     segment = case["slice_start"][:, None] + torch.arange(32)

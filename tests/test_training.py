@@ -1,10 +1,7 @@
 import functools
 import itertools
-import json
 import random
 import re
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +10,8 @@ import torch
 
 import menura
 from menura import MenuraError
+from menura.audio.read import read_sound
+from menura.audio.sound import Sound
 from menura.core.errors import Cancelled
 from menura.core.weights import stored_form
 from menura.dataset.prepare import prepare
@@ -22,34 +21,11 @@ from menura.training.recipes.rvc import RvcRecipe
 from menura.training.run import Run
 from menura.training.settings import TrainSettings
 from menura.training.train import train
-from menura.training.trainer import Trainer
 from menura.voices.rvc_names import generator_names
 from support import reference
-from support.sounds import copy_sample
-from support.standins import TINY_ENCODER, RecordingHost, save, snapshot, tiny_rvc_voice
-
-TINY = {"recipe": "quick", "encoder": TINY_ENCODER, "pitch": "fcpe", "batch_size": 2, "steps": 4}
-EVERY_LOSS = {"adversarial": 1, "features": 2, "multiscale_mel": 10, "tsi": 1, "tefs": 1, "hpss": 1, "penalty": 1}
-
-
-@pytest.fixture
-def run(host, dataset, tmp_path):
-    def start(name="run", host=host, dataset=dataset, **chosen):
-        return train(host, dataset, tmp_path / name, TrainSettings(**TINY | chosen))
-
-    return start
-
-
-def throw(error):
-    raise error
-
-
-def metrics(voice_path):
-    return [json.loads(line) for line in (voice_path.parent / "metrics.jsonl").read_text().splitlines()]
-
-
-def weights(voice_path):
-    return torch.cat([weight.flatten() for weight in menura.load_voice(voice_path).parameters()])
+from support.runs import EVERY_LOSS, metrics, throw, weights
+from support.sounds import SAMPLE_SOURCE, copy_sample
+from support.standins import RecordingHost, save, snapshot, tiny_rvc_voice
 
 
 def test_quick_learns_and_describes_its_speaker(quick_voice_path):
@@ -91,7 +67,12 @@ def test_full_size_rvc_takes_real_steps_from_a_base(stand_in_models, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "chosen", [{"recipe": "rvc"}, {"balancer": "norm", "pareto": True, "multiscale_adaptation": 0.05} | EVERY_LOSS]
+    "chosen",
+    [
+        {"recipe": "rvc"},
+        {"recipe": "vits-svc", "accumulation": 2, "ema": 0.9},
+        {"balancer": "norm", "pareto": True, "multiscale_adaptation": 0.05} | EVERY_LOSS,
+    ],
 )
 def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(chosen, run, models, host, tmp_path):
     run = functools.partial(run, **chosen)
@@ -107,12 +88,12 @@ def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(chosen, 
 
 
 @pytest.mark.parametrize("mode", ["slope", "norm", "share"])
-@pytest.mark.parametrize("recipe", ["quick", "rvc"])
+@pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
 def test_every_loss_under_each_balancer_in_mixed_precision(recipe, mode, run):
     chosen = {"critics_from": 0, "precision": "bf16", "multiscale_adaptation": 0.05, "steps": 2, **EVERY_LOSS}
     row = next(row for row in metrics(run(recipe=recipe, balancer=mode, **chosen)) if "loss/mel" in row)
     assert all(row[f"loss/{term}"] > 0 and row[f"weight/{term}"] > 0 for term in ["mel", "critic", *EVERY_LOSS])
-    assert ("loss/kl" in row) == (recipe == "rvc")
+    assert ("loss/kl" in row) == (recipe != "quick")
     assert row["weight/mel"] != 45
     assert len([name for name in row if name.startswith("band/")]) == 12
 
@@ -177,7 +158,7 @@ def test_a_restart_can_be_asked_for_after_a_fine_tune_began(run):
 def test_fine_tuning_passes_over_a_run_that_never_took_a_step(run, host, monkeypatch):
     run()
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
-        patch.setattr("menura.training.trainer.Trainer._validate", lambda trainer: throw(Cancelled()))
+        patch.setattr("menura.training.recipes.quick.QuickRecipe.validate", lambda recipe: throw(Cancelled()))
         run(seed=1)
     assert run(seed=2).parent.name == "run.3"
     assert host.notices[-2].count("fine-tuning 'run'") == 1
@@ -189,21 +170,17 @@ def test_a_users_own_dotted_name_is_not_part_of_another_run(run):
     assert run("v1", seed=1).parent.name == "v1.3"
 
 
-def test_running_out_of_memory_saves_and_advises(run, host, tmp_path, monkeypatch):
-    take_step = Trainer.take_step
-    full = torch.OutOfMemoryError("out of memory")
-    monkeypatch.setattr(
-        Trainer, "take_step", lambda self, share: throw(full) if share == 0.75 else take_step(self, share)
-    )
-    with pytest.raises(MenuraError, match="lower 'batch_size'"):
-        run()
-    assert Run.open(tmp_path / "run").checkpoints.newest(host).position.step == 3
-
-
 def test_a_night_asleep_does_not_use_up_the_minutes(run, monkeypatch):
     clock = itertools.chain([0, 1, 2], itertools.count(8 * 3600))
     monkeypatch.setattr("menura.training.trainer.time", SimpleNamespace(monotonic=lambda: next(clock)))
     assert Run.open(run(steps=6, minutes=1).parent).finished == Position(6, 35)
+
+
+def test_a_dataset_smaller_than_a_batch_trains(run, host, tmp_path):
+    speech = read_sound(SAMPLE_SOURCE)
+    small = prepare(host, None, [Sound(speech.samples[:, :33_000], speech.rate)], tmp_path / "set", PrepareSettings())
+    rows = metrics(run(dataset=small, batch_size=8, steps=10))
+    assert rows[-1]["val/loss"] < rows[0]["val/loss"]
 
 
 def test_a_changed_dataset_is_a_change(run, host, tmp_path):
@@ -229,7 +206,7 @@ def test_a_gpu_means_rvc(models, dataset, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("recipe", ["quick", "rvc"])
+@pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
 def test_training_on_a_gpu(recipe, run, models):
     path = run(recipe=recipe, preset="small", steps=60, host=RecordingHost(models, device="cuda"))
     assert metrics(path)[-1]["val/loss"] < metrics(path)[0]["val/loss"]
@@ -252,42 +229,8 @@ def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_pat
     monkeypatch.setattr("menura.inference.convert.synthesize", lambda *_: np.full(10**5, np.nan, np.float32))
     with pytest.raises(MenuraError, match="NaN"):
         run(dataset=fresh)
-    assert len(list(fresh.folder.glob("features/fcpe*/*"))) == 2
+    assert len(list(fresh.folder.glob("features/content*/*"))) == 2
     assert not (tmp_path / "run").exists()
-
-
-def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(run, tmp_path, monkeypatch):
-    run()
-    before = snapshot(tmp_path / "run/checkpoints")
-    monkeypatch.setattr("menura.training.trainer.rate_factor", lambda share: 1e30 if share < 0.9 else 1)
-    with pytest.raises(MenuraError, match=r"became (nan|inf).*learning_rate"):
-        run(steps=8)
-    assert snapshot(tmp_path / "run/checkpoints") == before
-
-
-def test_a_damaged_checkpoint_is_passed_over_aloud_but_never_to_step_zero(run, host, tmp_path):
-    run(steps=6, save_every=2)
-    older, newest = sorted((tmp_path / "run/checkpoints").iterdir())
-    newest.write_bytes(newest.read_bytes()[:-100])
-    steps = [row["step"] for row in metrics(run(steps=8))]
-    assert host.said(f"{newest.name} is damaged")
-    assert host.said("resuming from step 4")
-    assert steps == sorted(steps)
-    for path in older.parent.iterdir():
-        path.write_bytes(b"")
-    with pytest.raises(MenuraError, match="Every checkpoint"):
-        run(steps=10)
-
-
-def test_two_processes_cannot_write_one_run(run, tmp_path):
-    code = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
-    (tmp_path / "run").mkdir()
-    command = [sys.executable, "-c", code, tmp_path / "run/.lock"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
-        with pytest.raises(MenuraError, match="Another process is writing"):
-            run()
-        other.communicate(b"\n")
 
 
 @pytest.mark.parametrize(
@@ -301,7 +244,10 @@ def test_two_processes_cannot_write_one_run(run, tmp_path):
         ({"penalty": 1}, "The loss 'penalty' needs critics"),
         ({"mel": 0}, "No loss compares the voice"),
         ({"pareto": "yes"}, "Give true or false"),
-        ({"base": "f0G40k.pth"}, "quick takes no base"),
+        ({"base": "f0G40k.pth"}, "the recipe quick takes no G file"),
+        ({"decoder": "nsf"}, "The recipe quick has no choice of decoder"),
+        ({"keep": "every 5"}, "Give auto, none, or STEPS:COUNT rules"),
+        ({"multiscale_mel": 1, "multiscale_log": 0}, "'multiscale_mel' compares nothing"),
         ({"recipe": "rvc", "sample_rate": 16_000}, "cannot train at 16000 Hz"),
         ({"recipe": "rvc", "base": "mine.pth"}, "There is no base file 'mine.pth'. Put it in"),
         ({"recipe": "rvc", "encoder": "auto"}, "hubert_base.pt is missing and could not be downloaded"),
@@ -319,8 +265,8 @@ def test_bad_settings_and_missing_models_name_the_cure_and_write_nothing(chosen,
 def test_wrong_bases_are_named(run, tmp_path):
     generator = str(save(tmp_path / "bases/G_100.pth", tiny_rvc_voice(with_posterior=True)))
     voice = str(save(tmp_path / "bases/voice.pth", tiny_rvc_voice()))
-    with pytest.raises(MenuraError, match="is a finished voice"):
-        run(recipe="rvc", base=voice)
+    with pytest.raises(MenuraError, match="is a folder, but not a run"):
+        run(base=str(tmp_path / "bases"))
     with pytest.raises(MenuraError, match="has no D file"):
         run(recipe="rvc", base=generator)
     with pytest.raises(MenuraError, match="not an RVC discriminator"):

@@ -7,6 +7,7 @@ import numpy as np
 from ..core.errors import require
 from .sound import Samples
 
+VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
 # Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.
 _RANGE_DB = 65
 _MEASURED_SECONDS = 120

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..core.errors import require
+from ..core.errors import MenuraError, require
 from ..core.precision import full_precision
 
 LOG_FLOOR = 1e-5
@@ -45,11 +45,20 @@ class MelConfig:
 def magnitudes(audio: Tensor, fft: int, hop: int, power_floor: float = 1e-6, centred: bool = False) -> Tensor:
     """√(|STFT|² + power_floor) with a Hann window: [batch, samples] to [batch, bins, frames]."""
     margin = fft // 2 if centred else (fft - hop) // 2
+    if audio.shape[-1] <= margin or audio.shape[-1] + 2 * margin < fft:
+        raise MenuraError(
+            f"{audio.shape[-1]} samples are too few for a spectrum with a window of {fft}. Give a longer clip."
+        )
     with full_precision(audio.device):
         padded = functional.pad(audio.float(), (margin, margin), mode="reflect")
         spectrum = torch.fft.rfft(padded.unfold(-1, fft, hop) * torch.hann_window(fft, device=audio.device))
     real, imaginary = torch.view_as_real(spectrum).unbind(-1)
     return (real * real + imaginary * imaginary + power_floor).sqrt().mT
+
+
+def scaled_log_magnitudes(audio: Tensor, fft: int, hop: int) -> Tensor:
+    """ln of `magnitudes`, brought to about zero mean and unit scale for levelled speech, as a network likes it."""
+    return magnitudes(audio, fft, hop).log() / 2 + 1.5
 
 
 class LogMel(nn.Module):

@@ -7,7 +7,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -44,6 +44,13 @@ def _put_in_place(draft: Path, path: Path) -> None:
         except PermissionError:
             time.sleep(pause)
     draft.replace(path)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear what killed processes left half written. Only the folder's sole writer may."""
+    for draft in folder.rglob(".*.partial"):
+        with suppress(PermissionError):
+            draft.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

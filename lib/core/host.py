@@ -45,3 +45,15 @@ class Host(Protocol):
 
     def model_folder(self, kind: ModelKind) -> Path:
         """Where downloads go, and where users are told to put files."""
+
+
+class Quiet:
+    """A host for a side job, whose progress would disturb the main one's."""
+
+    def __init__(self, host: Host) -> None:
+        self.device, self.notify, self.check_cancelled = host.device, host.notify, host.check_cancelled
+        self.resident, self.release, self.make_room = host.resident, host.release, host.make_room
+        self.find_model, self.model_folder = host.find_model, host.model_folder
+
+    def report(self, text: str, share: float) -> None:
+        pass

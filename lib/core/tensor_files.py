@@ -50,10 +50,23 @@ def decode_tensors(data: bytes, label: str) -> tuple[dict[str, Tensor], dict[str
     refuse_other_formats(data[:64], label)
     try:
         tensors = require("safetensors.torch").load(data)
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        return tensors, dict(json.loads((header.get("__metadata__") or {}).get(_METADATA_KEY, "{}")))
+        return tensors, _metadata(data[8 : 8 + int.from_bytes(data[:8], "little")])
     except (require("safetensors").SafetensorError, ValueError, TypeError, KeyError) as error:
         raise MenuraError(f"{label} is cut short or damaged ({one_line(error)}). Get it again.") from error
+
+
+def _metadata(header: bytes) -> dict[str, Any]:
+    return dict(json.loads((json.loads(header).get("__metadata__") or {}).get(_METADATA_KEY, "{}")))
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """Menura's metadata without reading the tensors; empty if there is none, or the header is damaged."""
+    with path.open("rb") as stream:
+        header = stream.read(min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES))
+    try:
+        return _metadata(header)
+    except (ValueError, TypeError, AttributeError):
+        return {}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None) -> None:

@@ -1,15 +1,16 @@
 """One recording to cleaned clips, remembered by its content."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..audio.bandwidth import measure_bandwidth
 from ..audio.filters import high_pass
+from ..audio.health import clipped_share, noise_floor, outline
 from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
 from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
-from ..audio.sound import FRAME_RATE, Samples
+from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..core.errors import MenuraError
 from ..core.files import read_json, short_digest, write_json
 from ..core.progress import Advance
@@ -18,7 +19,7 @@ from .sources import Source
 from .store import Recording, clip_path, store_clip
 
 # Raise this when the same file and settings would give other clips.
-_REVISION = 1
+_REVISION = 2
 # Shorter recordings are held out whole or not at all; longer ones each give their end.
 _LONG_SECONDS = 60
 _MIN_TAIL_SECONDS = 0.5
@@ -29,20 +30,38 @@ _PEAK = 0.98
 class UnusableRecording(MenuraError):
     """A fault of one input file, which does not stop the others."""
 
+    def __init__(self, kind: str, problem: str) -> None:
+        super().__init__(problem)
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Health:
+    """The file's whole length, and what audio/health.py measures of it."""
+
+    seconds: float
+    clipped: float
+    noise_floor: float
+    span_seconds: float
+    outline: list[float]
+
 
 def cut_recording(
     source: Source, digest: str, folder: Path, settings: PrepareSettings, advance: Advance, split: bool = False
-) -> Recording:
+) -> tuple[Recording, Health]:
     """`split` holds out the recording's end even if it is short."""
-    memo = folder / "cuts" / f"{short_digest(_REVISION, digest, asdict(settings), split)}.json"
+    memo = folder / "cuts" / f"{short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split)}.json"
     if memo.is_file():
-        recording = Recording.from_json(read_json(memo))
+        stored = read_json(memo)
+        recording = Recording.from_json(stored["recording"])
         if all(clip_path(folder, clip).is_file() for clip in recording.clips):
-            return replace(recording, path=source.path)
-    samples, rate = _cleaned(source, lambda share: advance(share / 2))
+            return replace(recording, path=source.path), Health(**stored["health"])
+    sound = _read(source, lambda share: advance(share / 2))
+    samples, rate, clipped = _cleaned(sound, source.path), sound.rate, clipped_share(sound.samples)
+    del sound
     spans = find_clips(samples, rate, settings.clip_seconds)
     if not spans:
-        raise UnusableRecording(f"{source.path} holds only silence or clicks. Leave it out.")
+        raise UnusableRecording("silence", f"{source.path} holds only silence or clicks. Leave it out.")
     parts = [(0, len(samples), False)]
     if split or len(samples) >= _LONG_SECONDS * rate:
         boundary = _boundary(samples, rate, spans, settings.held_out)
@@ -55,29 +74,35 @@ def cut_recording(
             clip = limit_peak(part[span], _PEAK)
             clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
     if not clips:
-        raise UnusableRecording(f"{source.path} holds too little sound to train on. Add longer recordings.")
+        raise UnusableRecording(
+            "too short", f"{source.path} holds too little sound to train on. Add longer recordings."
+        )
     recording = Recording(source.path, rate, measure_bandwidth(samples[spans[0].start :], rate), tuple(clips))
-    write_json(memo, asdict(recording))
-    return recording
+    health = Health(len(samples) / rate, clipped, round(noise_floor(samples, rate), 1), *outline(samples, rate))
+    write_json(memo, {"recording": asdict(recording), "health": asdict(health)})
+    return recording, health
 
 
-def _cleaned(source: Source, advance: Advance) -> tuple[Samples, int]:
-    """Mono, without rumble, at one gain throughout, so that breaths stay quieter than speech."""
+def _read(source: Source, advance: Advance) -> Sound:
     try:
-        sound = source.sound(advance)
+        return source.sound(advance)
     except MenuraError as error:
         # A missing package is no fault of the file, and would fail every other one too.
         if isinstance(error.__cause__, ImportError):
             raise
-        raise UnusableRecording(str(error)) from error
+        raise UnusableRecording("unreadable", str(error)) from error
+
+
+def _cleaned(sound: Sound, path: str) -> Samples:
+    """Mono, without rumble, at one gain throughout, so that breaths stay quieter than speech."""
     if sound.length * FRAME_RATE < MIN_CLIP_FRAMES * sound.rate:
         shortest = MIN_CLIP_FRAMES / FRAME_RATE
-        raise UnusableRecording(f"{source.path} is shorter than {shortest} s. Leave it out.")
+        raise UnusableRecording("too short", f"{path} is shorter than {shortest} s. Leave it out.")
     samples = high_pass(sound.mono(), sound.rate)
     level = speech_rms(samples, sound.rate)
     if level < _SILENT_RMS:
-        raise UnusableRecording(f"{source.path} is silent. Record it again, or leave it out.")
-    return samples * np.float32(SPEECH_RMS / level), sound.rate
+        raise UnusableRecording("silence", f"{path} is silent. Record it again, or leave it out.")
+    return samples * np.float32(SPEECH_RMS / level)
 
 
 def _boundary(samples: Samples, rate: int, spans: list[slice], share: float) -> int:

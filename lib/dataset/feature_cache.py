@@ -40,8 +40,13 @@ class FeatureCache:
         self._tracker = PitchTracker(host, inputs.tracker) if inputs.tracker else None
         self.load = functools.lru_cache(_CLIPS_IN_MEMORY)(self._load)
 
-    def compute(self, clips: Sequence[Clip]) -> None:
-        """One extractor at a time, so that a small GPU need not hold them all."""
+    def compute(self, clips: Sequence[Clip], first: float = 0.0) -> None:
+        """One extractor at a time, so that a small GPU need not hold them all.
+
+        Processes that begin at different shares, `first`, of the clips divide the work among them.
+        """
+        start = int(first * len(clips))
+        clips = [*clips[start:], *clips[:start]]
         if self._tracker:
             self._compute("Tracking pitch", self._tracker, clips, torch.float32)
         for encoder in self._encoders:
@@ -53,11 +58,13 @@ class FeatureCache:
         done, total = 0, sum(clip.frames for clip in missing)
         for number, clip in enumerate(missing, 1):
             progress.update(done / total, f"clip {number} of {len(missing)}")
+            done += clip.frames
+            if self._path(extractor, clip).is_file():
+                continue
             values = extractor(self._dataset.read(clip, ANALYSIS_RATE)).to(dtype)
             if not values.isfinite().all():
                 raise MenuraError(f"{title} gave NaN or infinite values. Choose another encoder or tracker.")
             write_tensors(self._path(extractor, clip), {"values": values})
-            done += clip.frames
 
     def _path(self, extractor: Extractor, clip: Clip) -> Path:
         return self._dataset.folder / "features" / extractor.cache_name / f"{clip.id}.safetensors"
@@ -69,10 +76,13 @@ class FeatureCache:
         except (MenuraError, OSError) as error:
             raise MenuraError(f"The cached file {path} is damaged. Delete it, and it will be made again.") from error
 
+    def pitch(self, clip: Clip) -> Tensor:
+        return self._read(self._tracker, clip) if self._tracker else torch.zeros(clip.frames)
+
     def _load(self, clip: Clip) -> ClipFeatures:
         return ClipFeatures(
             content=torch.cat([self._read(encoder, clip) for encoder in self._encoders], dim=1),
-            f0=self._read(self._tracker, clip) if self._tracker else torch.zeros(clip.frames),
+            f0=self.pitch(clip),
             energy=frame_energy(self._dataset.read(clip, ANALYSIS_RATE)),
             audio=torch.from_numpy(self._dataset.read(clip, self._rate)).view(clip.frames, -1),
         )

@@ -7,6 +7,14 @@ from ..core.settings import Settings, setting
 
 @dataclass(frozen=True)
 class PrepareSettings(Settings):
+    speakers: bool = setting(False, "Each subfolder is another speaker, for the recipe vits-svc.")
+    include: str = setting(
+        "",
+        "Files to use even if the check-up doubts them, with | between the names. * stands for any letters, "
+        "so * alone uses them all.",
+        advanced=True,
+    )
+    exclude: str = setting("", "Files to leave out, with | between the names. * stands for any letters.", advanced=True)
     held_out: float = setting(
         0.05,
         "Share of the audio kept out of training, to measure the voice on speech that it has not heard.",

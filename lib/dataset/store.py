@@ -9,7 +9,7 @@ features/NAME/      one file per clip for each extractor
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +27,14 @@ _ENTRIES = {"dataset.json", "report.json", "versions", "clips", "cuts", "feature
 
 @dataclass(frozen=True)
 class Clip:
-    """`frames` is even and counts 10 ms each; `start` is in seconds from the recording's beginning."""
+    """`frames` is even and counts 10 ms each; `start` is in seconds from the recording's beginning.
+    `speaker` is an index into the dataset's speakers, set when a dataset lists its clips."""
 
     id: str
     frames: int
     start: float
     held_out: bool
+    speaker: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Recording:
     bandwidth: float
     clips: tuple[Clip, ...]
     text: str | None = None
+    speaker: str | None = None
 
     @property
     def seconds(self) -> float:
@@ -61,6 +64,20 @@ def store_clip(folder: Path, samples: Samples, rate: int, start: float, held_out
     clip = Clip(short_digest(data), len(samples) * FRAME_RATE // rate // 2 * 2, round(start, 2), held_out)
     write_bytes(clip_path(folder, clip), data)
     return clip
+
+
+def read_clip(folder: Path, clip: Clip, rate: int) -> Samples:
+    """Exactly clip.frames · rate / 100 samples."""
+    soundfile = require("soundfile")
+    path = clip_path(folder, clip)
+    try:
+        with path.open("rb") as stream:
+            samples, own_rate = soundfile.read(stream, dtype="float32")
+    except (OSError, soundfile.SoundFileError) as error:
+        raise MenuraError(
+            f"The clip {path} is missing or damaged. Delete it if it is there, and prepare the dataset again."
+        ) from error
+    return fit_length(resample(samples, own_rate, rate), clip.frames * rate // FRAME_RATE)
 
 
 def check_dataset_folder(folder: Path) -> None:
@@ -88,24 +105,45 @@ class Dataset:
             raise MenuraError(f"{folder} is not a prepared dataset. Prepare one from the recordings first.")
         current = read_json(folder / "dataset.json")
         check_format(current, FORMAT, folder)
-        manifest = read_json(folder / "versions" / f"{current['version']}.json")
-        return cls(folder, current["version"], tuple(map(Recording.from_json, manifest["recordings"])))
+        return cls(folder, "", ()).at_version(current["version"])
+
+    def at_version(self, version: str) -> "Dataset":
+        path = self.folder / "versions" / f"{version}.json"
+        if not path.is_file():
+            raise MenuraError(f"The dataset {self.folder} has no version {version}. Give the one that was trained on.")
+        return Dataset(self.folder, version, tuple(map(Recording.from_json, read_json(path)["recordings"])))
 
     @classmethod
-    def publish(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":
+    def of(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":
         """The version follows what a model could learn from, so renaming a file does not change it."""
         learned = [
-            ([(clip.id, clip.held_out) for clip in recording.clips], recording.text or "") for recording in recordings
+            ([(clip.id, clip.held_out) for clip in recording.clips], recording.text or "", recording.speaker or "")
+            for recording in recordings
         ]
-        version = short_digest(sorted(learned))
-        write_json(folder / "versions" / f"{version}.json", {"recordings": list(map(asdict, recordings))})
-        write_json(folder / "dataset.json", {"format": FORMAT, "version": version})
-        return cls(folder, version, tuple(recordings))
+        return cls(folder, short_digest(sorted(learned)), tuple(recordings))
+
+    def publish(self) -> None:
+        """Make this the folder's current version."""
+        write_json(
+            self.folder / "versions" / f"{self.version}.json", {"recordings": list(map(asdict, self.recordings))}
+        )
+        write_json(self.folder / "dataset.json", {"format": FORMAT, "version": self.version})
 
     def clips(self, held_out: bool) -> list[Clip]:
-        """In an order that does not depend on the files' names."""
-        ordered = sorted(self.recordings, key=lambda recording: recording.clips[0].id)
-        return [clip for recording in ordered for clip in recording.clips if clip.held_out == held_out]
+        """By speaker, and then in an order that does not depend on the files' names."""
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.speakers)}
+        ordered = sorted(self.recordings, key=lambda recording: (recording.speaker or "", recording.clips[0].id))
+        return [
+            replace(clip, speaker=numbers.get(recording.speaker, 0))
+            for recording in ordered
+            for clip in recording.clips
+            if clip.held_out == held_out
+        ]
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        """Empty unless subfolders were taken as speakers."""
+        return tuple(sorted({recording.speaker for recording in self.recordings if recording.speaker}))
 
     def seconds(self, held_out: bool) -> float:
         return sum(clip.frames for clip in self.clips(held_out)) / FRAME_RATE
@@ -118,14 +156,4 @@ class Dataset:
         return ordered[int(np.searchsorted(elapsed, 0.8 * elapsed[-1]))].bandwidth
 
     def read(self, clip: Clip, rate: int) -> Samples:
-        """Exactly clip.frames · rate / 100 samples."""
-        soundfile = require("soundfile")
-        path = clip_path(self.folder, clip)
-        try:
-            with path.open("rb") as stream:
-                samples, own_rate = soundfile.read(stream, dtype="float32")
-        except (OSError, soundfile.SoundFileError) as error:
-            raise MenuraError(
-                f"The clip {path} is missing or damaged. Delete it if it is there, and prepare the dataset again."
-            ) from error
-        return fit_length(resample(samples, own_rate, rate), clip.frames * rate // FRAME_RATE)
+        return read_clip(self.folder, clip, rate)

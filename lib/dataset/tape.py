@@ -19,24 +19,26 @@ from .store import Clip
 
 @dataclass(frozen=True)
 class Windows:
-    """As ClipFeatures with a leading batch axis, except that audio is [batch, samples]."""
+    """As ClipFeatures with a leading batch axis, except that audio is [batch, samples]. `speaker` is [batch]."""
 
     content: Tensor
     f0: Tensor
     energy: Tensor
     audio: Tensor
+    speaker: Tensor
 
 
 class Tape:
-    """A loop: after the last clip comes the first. Positions and lengths are even numbers of frames."""
+    """The clips must be in order of speaker. Each speaker's make a loop, so that no window holds two people.
+
+    Positions and lengths are even numbers of frames.
+    """
 
     def __init__(self, clips: Sequence[Clip], load: Callable[[Clip], ClipFeatures]) -> None:
         self.clips = clips
         self.load = load
         *self._starts, self.frames = accumulate((clip.frames for clip in clips), initial=0)
-
-    def random_starts(self, count: int, generator: torch.Generator) -> list[int]:
-        return (2 * torch.randint(self.frames // 2, (count,), generator=generator)).tolist()
+        self._first_of = {clip.speaker: index for index, clip in reversed(list(enumerate(clips)))}
 
     def spread_starts(self, length: int, most: int) -> list[int]:
         """Up to `most` windows, evenly spaced and as few as cover the tape; always the same ones."""
@@ -50,16 +52,20 @@ class Tape:
             parts = [getattr(clip, stream)[first // stride : last // stride] for clip, first, last in pieces]
             return torch.cat(parts).unflatten(0, (len(starts), -1))
 
-        return Windows(joined("content", CONTENT_STRIDE), joined("f0"), joined("energy"), joined("audio").flatten(1))
+        speakers = torch.tensor([self.clips[self._index_at(start)].speaker for start in starts])
+        content, audio = joined("content", CONTENT_STRIDE), joined("audio").flatten(1)
+        return Windows(content, joined("f0"), joined("energy"), audio, speakers)
+
+    def _index_at(self, position: int) -> int:
+        return bisect.bisect_right(self._starts, position) - 1
 
     def _pieces(self, position: int, length: int) -> list[tuple[ClipFeatures, int, int]]:
-        pieces = []
+        index = self._index_at(position)
+        pieces, first, speaker = [], position - self._starts[index], self.clips[index].speaker
         while length:
-            position %= self.frames
-            index = bisect.bisect_right(self._starts, position) - 1
-            first = position - self._starts[index]
             taken = min(length, self.clips[index].frames - first)
             pieces.append((self.load(self.clips[index]), first, first + taken))
-            position += taken
-            length -= taken
+            index, first, length = index + 1, 0, length - taken
+            if index == len(self.clips) or self.clips[index].speaker != speaker:
+                index = self._first_of[speaker]
         return pieces

@@ -14,6 +14,7 @@ ANALYSIS_RATE = 16_000
 ANALYSIS_HOP = ANALYSIS_RATE // FRAME_RATE
 # Content encoders give one row for every two frames.
 CONTENT_STRIDE = 2
+MAX_STREAMS = 8
 
 _ENERGY_FLOOR = 1e-3
 _SPEECH_ENERGY = -3.0

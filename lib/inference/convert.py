@@ -81,7 +81,7 @@ def render(host: Host, voice: Voice, source: Samples, settings: ConvertSettings)
     tracker = inputs.tracker and (inputs.tracker if settings.pitch == AUTO else settings.pitch)
     precision = "fp32" if settings.precision == AUTO else settings.precision
     with torch.inference_mode(False), torch.no_grad(), computing_in(precision, host.device):
-        analysis = analyse(host, voice, padded, tracker)
+        analysis = analyse(host, voice, padded, tracker, precision)
         shift, remark = _choose_shift(voice, analysis.f0[margin:-margin], settings)
         audio = synthesize(host, voice, analysis, shift, settings)
     length = round(len(source) * voice.sample_rate / ANALYSIS_RATE)
@@ -95,7 +95,8 @@ def _choose_shift(voice: Voice, f0: Tensor, settings: ConvertSettings) -> tuple[
         return 0.0, "This voice takes no pitch."
     if settings.auto_shift == "off":
         return 0.0, "Pitch kept."
-    if voice.info.pitch_range is None:
+    usual = voice.pitch_range_of(voice.speaker_index(settings.speaker))
+    if usual is None:
         return (
             0.0,
             "Pitch kept: this voice does not record its range. If it sounds too low or high, set 'shift'.",
@@ -103,6 +104,6 @@ def _choose_shift(voice: Voice, f0: Tensor, settings: ConvertSettings) -> tuple[
     if not f0.any():
         return 0.0, "Pitch kept: none was found in the audio."
     median = float(f0[f0 > 0].median())
-    octaves = math.log2(voice.info.pitch_range.median / median)
+    octaves = math.log2(usual.median / median)
     shift = 12.0 * (round(octaves) if settings.auto_shift == "song" else octaves)
     return shift, f"Pitch shifted by {shift:+.1f} semitones, from {median:.0f} Hz into the voice's range."

@@ -23,11 +23,12 @@ _UNPITCHED_HZ = 200.0
 
 def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, settings: ConvertSettings) -> Samples:
     """[frames · hop] at the voice's rate."""
-    speaker = torch.tensor([voice.speaker_index(settings.speaker)])
+    speaker = voice.speaker_index(settings.speaker)
     f0 = analysis.f0 * 2 ** (shift / 12)
     voiced = (f0 > 0).float()
     if voice.info.inputs.pitch_filled:
-        f0 = fill_unvoiced(f0, voice.info.pitch_range.median if voice.info.pitch_range else _UNPITCHED_HZ)
+        usual = voice.pitch_range_of(speaker)
+        f0 = fill_unvoiced(f0, usual.median if usual else _UNPITCHED_HZ)
     # RVC protects the frames whose pitch is 0, so none in a voice that takes no pitch.
     protect = settings.protect if voice.info.inputs.tracker else 0.0
     # Each tile's excitation starts where all the earlier frames would have left it.
@@ -38,13 +39,13 @@ def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, setti
         placed = host.resident(voice.key, f"the voice {voice.info.name}", lambda: voice)
         span = slice(tile.start, tile.stop)
         rows = analysis.content[tile.start // CONTENT_STRIDE : tile.stop // CONTENT_STRIDE].to(host.device)
-        content = _content(placed, rows, voiced[span].to(host.device), settings.retrieval, protect)
+        content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
         frames = Frames(
             content=content[None],
             f0=f0[None, span],
             voiced=voiced[None, span],
             energy=analysis.energy[None, span],
-            speaker=speaker,
+            speaker=torch.tensor([speaker]),
             phase=phases[tile.start, None],
         )
         rendered = placed.synthesizer(frames.to(host.device), noise)[0].float().cpu().numpy()
@@ -52,13 +53,14 @@ def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, setti
     return audio
 
 
-def _content(voice: Voice, rows: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
+def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
     """[frames / 2, width] to [frames, width], with retrieval."""
     content = rows.repeat_interleave(CONTENT_STRIDE, dim=0)
-    if voice.bank is None or amount == 0:
+    bank = voice.bank_of(speaker)
+    if bank is None or amount == 0:
         return content
     with full_precision(rows.device):
-        retrieved = retrieve(rows, voice.bank, voice.info.search)
+        retrieved = retrieve(rows, bank, voice.info.search)
     return blend(content, retrieved.repeat_interleave(CONTENT_STRIDE, dim=0), voiced, amount, protect)
 
 

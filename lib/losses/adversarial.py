@@ -8,6 +8,9 @@ from torch import Tensor
 from ..core.precision import full_precision
 from ..models.critics import Verdict
 
+# The gradient of a mean score is too small for fp16. A power of two changes no other format's result.
+_AGAINST_UNDERFLOW = 64
+
 
 def _total(parts: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(parts)).sum()
@@ -46,5 +49,5 @@ def gradient_penalty(
     between = torch.lerp(generated.detach(), real, mix[:, None]).requires_grad_()
     scores = _total(verdict[-1].float().flatten(1).mean(1).sum() for verdict in critics(between))
     with full_precision(real.device):
-        (gradient,) = torch.autograd.grad(scores, between, create_graph=True)
-    return (gradient.norm(dim=1) - 1).square().mean()
+        (gradient,) = torch.autograd.grad(scores * _AGAINST_UNDERFLOW, between, create_graph=True)
+    return (gradient.norm(dim=1) / _AGAINST_UNDERFLOW - 1).square().mean()

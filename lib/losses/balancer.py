@@ -13,7 +13,8 @@ Terms that are absent, zero or unweighted are masked out rather than branched on
 nothing back from the device.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,9 +27,14 @@ _NORM_DECAY = 0.999
 _STATE = ("applied", "history", "has_history", "norms", "norm_sums", "norm_counts")
 
 
+def ramp(start: float, end: float, step: int) -> float:
+    """start + (end − start) / (1 + 10^(−4 (step / 10,000 − 0.2))): halfway at step 2,000, and there by 10,000."""
+    return start + (end - start) / (1 + 10 ** (-4 * (step / 10_000 - 0.2)))
+
+
 def scheduled_decay(step: int) -> float:
-    """β: quick to follow at first, and nearly frozen after 10,000 steps."""
-    return 0.5 + 0.499 / (1 + 10 ** (-4 * (step / 10_000 - 0.2)))
+    """β: quick to follow at first, and nearly frozen in the end."""
+    return ramp(0.5, 0.999, step)
 
 
 def pareto_shares(values: Tensor, count: Tensor | int) -> Tensor:
@@ -39,10 +45,32 @@ def pareto_shares(values: Tensor, count: Tensor | int) -> Tensor:
     return boosted / (boosted.sum() + _EPSILON)
 
 
-def gradient_norm(value: Tensor, audio: Tensor) -> Tensor:
-    """The batch's mean of each item's ‖∂value/∂audio‖₂; 0 for a term that does not come from the audio."""
-    (gradient,) = torch.autograd.grad(value, audio, retain_graph=True, allow_unused=True)
-    return value.new_zeros(()) if gradient is None else gradient.float().flatten(1).norm(dim=1).mean()
+@dataclass(frozen=True)
+class Portion:
+    """The examples at hand are `fraction` of the step's. `pooled` averages statistics [n] over the processes
+    that hold others, and `loss_scale` keeps fp16 gradients from underflowing."""
+
+    fraction: float = 1.0
+    pooled: Callable[[Tensor], Tensor] = torch.clone
+    loss_scale: Tensor | float = 1.0
+
+
+_WHOLE = Portion()
+
+
+def _item_norms(value: Tensor | None, audio: Tensor, portion: Portion) -> Tensor:
+    """Each item's ‖∂value/∂audio‖₂, [batch], as if `value` were a mean over the whole step.
+    0 for a term that does not come from the audio."""
+    gradient = None
+    if value is not None:
+        (gradient,) = torch.autograd.grad(value * portion.loss_scale, audio, retain_graph=True, allow_unused=True)
+    if gradient is None:
+        return torch.zeros(len(audio), device=audio.device)
+    return gradient.float().flatten(1).norm(dim=1) * portion.fraction / portion.loss_scale
+
+
+def _either(condition: Tensor, state: Mapping[str, Tensor], otherwise: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: torch.where(condition, state[name], otherwise[name]) for name in _STATE}
 
 
 class Balancer:
@@ -52,23 +80,45 @@ class Balancer:
         self._names, self._settings = list(weights), settings
         self._weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
         self._state = {name: torch.zeros_like(self._weights) for name in _STATE} | {"applied": self._weights}
+        self._weighted = {name for name, weight in weights.items() if weight}
+        self._settled = self._state
         self._measured: list[str] = []
 
-    def weigh(self, terms: Mapping[str, Tensor], audio: Tensor | None, step: int) -> Tensor:
-        """Σ E·L. Without the generated `audio` [batch, samples], as for critics, norm and share use slope."""
-        zero = self._weights.new_zeros(())
-        values = torch.stack([terms.get(name, zero).float() for name in self._names])
+    def weigh(self, terms: Mapping[str, Tensor], audio: Tensor | None, step: int, portion: Portion = _WHOLE) -> Tensor:
+        """Move the weights, and give Σ E·L.
+
+        Without the generated `audio` [batch, samples], as for critics, norm and share use slope.
+        """
+        values = portion.pooled(self._values(terms).detach())
         mode = self._settings.balancer
         state = dict(self._state)
         if mode in ("norm", "share") and audio is None:
             mode = "slope"
         elif mode in ("norm", "share") and audio is not None and self._is_time_to_measure(terms, step):
-            norms = [gradient_norm(terms[name], audio) if name in terms else zero for name in self._names]
-            state |= self._with_norms(torch.stack(norms))
-        state |= self._advanced(state, values.detach(), mode, step)
-        is_sound = torch.stack([values.detach(), *state.values()]).isfinite().all()
-        self._state = {name: torch.where(is_sound, state[name], self._state[name]) for name in _STATE}
-        return (self._state["applied"] * values).sum()
+            state |= self._with_norms(self._norms(terms, audio, portion))
+        state |= self._advanced(state, values, mode, step)
+        self._state = _either(torch.stack([values, *state.values()]).isfinite().all(), state, self._state)
+        return self.total(terms)
+
+    def total(self, terms: Mapping[str, Tensor]) -> Tensor:
+        """Σ E·L with the weights as they are, for the later passes of an accumulated step."""
+        return (self._state["applied"] * self._values(terms)).sum()
+
+    def settle(self, counts: Tensor) -> None:
+        """End a step. Unless it `counts`, the balancer goes back to where the one before left it."""
+        self._settled = self._state = _either(counts, self._state, self._settled)
+
+    def _values(self, terms: Mapping[str, Tensor]) -> Tensor:
+        zero = self._weights.new_zeros(())
+        return torch.stack([terms.get(name, zero).float() for name in self._names])
+
+    def _norms(self, terms: Mapping[str, Tensor], audio: Tensor, portion: Portion) -> Tensor:
+        """A term without weight would be left out anyway, so it is not differentiated."""
+        wanted = (terms.get(name) if name in self._weighted else None for name in self._names)
+        norms = torch.stack([_item_norms(value, audio, portion) for value in wanted])
+        if self._settings.gradient_norm == "item":
+            return portion.pooled(norms.mean(1))
+        return (portion.pooled(norms.square().mean(1)) * len(audio) / portion.fraction).sqrt()
 
     def _is_time_to_measure(self, terms: Mapping[str, Tensor], step: int) -> bool:
         """At intervals, and whenever a new stage brings other terms."""
@@ -132,3 +182,4 @@ class Balancer:
     def restore(self, state: Mapping[str, Any]) -> None:
         self._measured = list(state["measured"])
         self._state = {key: self._weights.new_tensor([state[key][name] for name in self._names]) for key in _STATE}
+        self._settled = self._state

@@ -2,15 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ..audio.spectra import NO_POWER_FLOOR, LogMel, MelConfig
+from ..core.errors import MenuraError
 
 Edges = tuple[float, float]
 
@@ -49,19 +51,28 @@ def moved_edges(edges: Sequence[Edges], losses: Sequence[float], pace: float, li
 
 
 class MultiScaleMel(nn.Module):
-    """The mean over scales of distance(ln mel) + magnitude_weight · distance(mel).
+    """The mean over scales of log_weight · distance(ln mel) + magnitude_weight · distance(mel).
 
     A scale of n mels has a window of 2^⌊log₂ 16n⌋, and a hop of 10 ms or half the window if that is less.
     """
 
-    def __init__(self, rate: int, distance: str = "l1", magnitude_weight: float = 0.0) -> None:
+    def __init__(
+        self,
+        rate: int,
+        distance: str = "l1",
+        magnitude_weight: float = 0.0,
+        log_weight: float = 1.0,
+        centred: bool = False,
+    ) -> None:
         super().__init__()
-        self._rate, self._distance, self._magnitude_weight = rate, _DISTANCES[distance], magnitude_weight
+        if distance not in _DISTANCES:
+            raise MenuraError(f"There is no distance {distance!r}. Choose one of: {', '.join(_DISTANCES)}.")
+        self._rate, self._distance = rate, _DISTANCES[distance]
+        self._log_weight, self._magnitude_weight = log_weight, magnitude_weight
+        shared: dict[str, Any] = {"centred": centred, "power_floor": NO_POWER_FLOOR}
         windows = [2 ** int(math.log2(16 * count)) for count in MEL_COUNTS]
         self._configs = [
-            MelConfig(
-                rate, window, min(rate // 100, window // 2), count, LOWEST_HZ, rate // 2, power_floor=NO_POWER_FLOOR
-            )
+            MelConfig(rate, window, min(rate // 100, window // 2), count, LOWEST_HZ, rate // 2, **shared)
             for count, window in zip(MEL_COUNTS, windows, strict=True)
         ]
         self.scales = nn.ModuleList(map(LogMel, self._configs))
@@ -71,7 +82,7 @@ class MultiScaleMel(nn.Module):
         losses = []
         for scale in self.scales:
             wanted, found = scale(real), scale(generated)
-            losses.append(self._distance(found, wanted))
+            losses.append(self._log_weight * self._distance(found, wanted))
             if self._magnitude_weight:
                 losses[-1] = losses[-1] + self._magnitude_weight * self._distance(found.exp(), wanted.exp())
         return torch.stack(losses)
@@ -94,9 +105,9 @@ class MultiScaleMel(nn.Module):
             if config != self._configs[index] and not config.has_empty_filters():
                 self._configs[index], self.scales[index] = config, LogMel(config).to(device)
 
-    def adapt(self, pace: float) -> None:
-        """Move the bands by the latest losses. This reads them back from the device."""
-        losses = [] if self._latest is None else self._latest.tolist()
+    def adapt(self, pace: float, shared: Callable[[Tensor], Tensor] = torch.clone) -> None:
+        """Move the bands by the latest losses, as `shared` pools them. This reads them back from the device."""
+        losses = [] if self._latest is None else shared(self._latest).tolist()
         if losses and all(map(math.isfinite, losses)):
             limits, gap = (LOWEST_HZ, self._rate // 2), int(self._rate * pace) + 1
             self.set_edges(moved_edges(self.edges, losses, pace, limits, gap))

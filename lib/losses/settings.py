@@ -17,7 +17,7 @@ def _weight(help: str) -> Any:
 @dataclass(frozen=True)
 class LossSettings(Settings):
     mel: float = _weight("Matches the spectrum. The main loss; usually 45.")
-    kl: float = _weight("For rvc: keeps what the voice predicts close to what it was trained on; usually 1.")
+    kl: float = _weight("For rvc and vits-svc: keeps what the voice predicts close to the recordings; usually 1.")
     adversarial: float = _weight("Fools critics that listen for flaws; usually 1. Critics slow each step.")
     features: float = _weight("Matches what the critics notice in the real audio; usually 2.")
     multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to single harmonics.")
@@ -35,6 +35,9 @@ class LossSettings(Settings):
     multiscale_distance: str = setting(
         "l1", "How multiscale_mel measures a difference.", choices=("l1", "l2", "smooth-l1"), advanced=True
     )
+    multiscale_log: float = setting(
+        1.0, "Weight, within multiscale_mel, of the logarithms.", limits=(0, 100), step=0.1, advanced=True
+    )
     multiscale_magnitude: float = setting(
         0.0,
         "Weight, within multiscale_mel, of plain magnitudes beside their logarithms. More favours loud sounds.",
@@ -48,6 +51,9 @@ class LossSettings(Settings):
         limits=(0, 0.05),
         step=0.001,
         advanced=True,
+    )
+    multiscale_centred: bool = setting(
+        False, "Whether multiscale_mel's first frame is centred on the first sample.", advanced=True
     )
     hpss_scale: str = setting(
         "log",
@@ -79,6 +85,12 @@ class BalancerSettings(Settings):
     )
     measure_every: int = setting(
         8, "For norm and share: steps between measurements of each loss's pull.", limits=(1, 1000), advanced=True
+    )
+    gradient_norm: str = setting(
+        "item",
+        "For norm and share: a loss's pull is the mean of its pull on each example, or that on the whole batch.",
+        choices=("item", "batch"),
+        advanced=True,
     )
     share_strength: float = setting(
         1.0,

@@ -21,7 +21,13 @@ class SpectralExtras(nn.Module):
         self.log_mel = LogMel(replace(mel, power_floor=NO_POWER_FLOOR))
         self.multiscale = None
         if settings.multiscale_mel > 0:
-            self.multiscale = MultiScaleMel(mel.rate, settings.multiscale_distance, settings.multiscale_magnitude)
+            self.multiscale = MultiScaleMel(
+                mel.rate,
+                settings.multiscale_distance,
+                settings.multiscale_magnitude,
+                settings.multiscale_log,
+                settings.multiscale_centred,
+            )
 
     def forward(self, real: Tensor, generated: Tensor) -> dict[str, Tensor]:
         """Both are [batch, samples]."""

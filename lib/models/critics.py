@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from ..audio.spectra import magnitudes
+from ..audio.spectra import scaled_log_magnitudes
 
 # Every layer's output for one critic; the last is its score.
 Verdict = list[Tensor]
@@ -77,16 +78,21 @@ class Critics(nn.Module):
 
 
 class SpectrumCritic(_Critic):
-    """Convolves over time with a spectrum's bins as channels, which is cheap enough for a CPU."""
+    """Looks at a log spectrogram as a picture. It is cheap enough for a CPU, and sharing its filters over
+    frequency lets it learn within a few hundred steps."""
 
     def __init__(self, fft: int, width: int) -> None:
-        layers = [nn.Conv1d(inputs, width, 3, padding=1) for inputs in (fft // 2 + 1, width, width)]
-        super().__init__(layers, nn.Conv1d(width, 1, 3, padding=1))
+        layers = [
+            nn.Conv2d(1, width, (3, 5), stride=(1, 2), padding=(1, 2)),
+            nn.Conv2d(width, width, 3, stride=2, padding=1),
+            nn.Conv2d(width, 2 * width, 3, stride=2, padding=1),
+        ]
+        super().__init__(layers, nn.Conv2d(2 * width, 1, 3, padding=1))
         self.fft = fft
 
     def forward(self, audio: Tensor) -> Verdict:
-        # The root compresses like a logarithm, but does not magnify the noise floor.
-        return self.judge(magnitudes(audio, self.fft, self.fft // 4) ** 0.3)
+        picture = scaled_log_magnitudes(audio, self.fft, self.fft // 2).mT[:, None]
+        return self.judge(picture.contiguous(memory_format=torch.channels_last))
 
 
 class SpectrumCritics(nn.Module):

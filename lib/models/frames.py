@@ -1,7 +1,7 @@
 """What every synthesizer is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -35,6 +35,11 @@ class Frames:
     energy: Tensor
     speaker: Tensor
     phase: Tensor
+
+    def at(self, places: Tensor) -> "Frames":
+        """Only the frames listed in `places` [batch, count]."""
+        streams = {name: getattr(self, name).gather(1, places) for name in ("f0", "voiced", "energy")}
+        return replace(self, content=self.content.take_along_dim(places[..., None], dim=1), **streams)
 
     def to(self, device: torch.device) -> "Frames":
         return Frames(*(getattr(self, item.name).to(device) for item in fields(self)))

@@ -54,10 +54,10 @@ class PosteriorEncoder(nn.Module):
 class _Coupling(nn.Module):
     """Adds to the second half of the channels a function of the first; `sign` = −1 undoes it."""
 
-    def __init__(self, latent: int, width: int, speaker_width: int) -> None:
+    def __init__(self, latent: int, width: int, speaker_width: int, layers: int) -> None:
         super().__init__()
         self.entry = nn.Conv1d(latent // 2, width, 1)
-        self.stack = GatedStack(width, 3, speaker_width)
+        self.stack = GatedStack(width, layers, speaker_width)
         self.to_shift = nn.Conv1d(width, latent // 2, 1)
         for parameter in self.to_shift.parameters():
             nn.init.zeros_(parameter)
@@ -71,9 +71,9 @@ class _Coupling(nn.Module):
 class Flow(nn.Module):
     """A volume-preserving map between the decoder's latent and the prior's space."""
 
-    def __init__(self, latent: int, width: int, speaker_width: int) -> None:
+    def __init__(self, latent: int, width: int, speaker_width: int, layers: int = 3) -> None:
         super().__init__()
-        self.couplings = nn.ModuleList(_Coupling(latent, width, speaker_width) for _ in range(4))
+        self.couplings = nn.ModuleList(_Coupling(latent, width, speaker_width, layers) for _ in range(4))
 
     def to_prior(self, latent: Tensor, mask: Tensor, speaker: Tensor) -> Tensor:
         for coupling in self.couplings:

@@ -18,11 +18,14 @@ def pitch_bins(f0: Tensor) -> Tensor:
 
 
 class RelativeAttention(nn.Module):
-    """Self-attention with a learned key and value for each offset within ±10 frames."""
+    """Self-attention with a learned key and value for each offset within ±10 frames.
 
-    def __init__(self, width: int, heads: int) -> None:
+    With a `horizon`, a frame hears none further off, so a long tile sounds like the short windows of training.
+    """
+
+    def __init__(self, width: int, heads: int, horizon: int | None = None) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.horizon = heads, horizon
         self.query, self.key, self.value, self.output = (nn.Conv1d(width, width, 1) for _ in range(4))
         depth = width // heads
         self.offset_keys = nn.Parameter(torch.randn(1, 2 * _REACH + 1, depth) / math.sqrt(depth))
@@ -40,15 +43,19 @@ class RelativeAttention(nn.Module):
         inside = (columns >= 0) & (columns < frames)
         band = columns.clamp(0, frames - 1).expand(*queries.shape[:2], -1, -1)
         scores = (queries @ keys.mT).scatter_add(-1, band, (queries @ self.offset_keys.mT) * inside)
-        weights = scores.masked_fill(mask[:, None] == 0, -1e4).softmax(-1)
+        unheard = mask[:, None] == 0
+        if self.horizon is not None:
+            places = columns[:, _REACH]
+            unheard = unheard | ((places[:, None] - places).abs() > self.horizon)
+        weights = scores.masked_fill(unheard, -1e4).softmax(-1)
         heard = weights @ values + (weights.gather(-1, band) * inside) @ self.offset_values
         return self.output(heard.mT.flatten(1, 2))
 
 
-class _EncoderLayer(nn.Module):
-    def __init__(self, width: int, feed_forward: int, heads: int, kernel: int) -> None:
+class EncoderLayer(nn.Module):
+    def __init__(self, width: int, feed_forward: int, heads: int, kernel: int, horizon: int | None = None) -> None:
         super().__init__()
-        self.attention = RelativeAttention(width, heads)
+        self.attention = RelativeAttention(width, heads, horizon)
         self.attention_norm = nn.LayerNorm(width)
         self.expand = nn.Conv1d(width, feed_forward, kernel, padding="same")
         self.contract = nn.Conv1d(feed_forward, width, kernel, padding="same")
@@ -79,7 +86,7 @@ class PriorEncoder(nn.Module):
         if self.from_pitch is not None:
             # At the default scale, the pitch would drown the content early in training.
             nn.init.normal_(self.from_pitch.weight, std=0.02)
-        self.layers = nn.ModuleList(_EncoderLayer(width, feed_forward, heads, kernel) for _ in range(layers))
+        self.layers = nn.ModuleList(EncoderLayer(width, feed_forward, heads, kernel) for _ in range(layers))
         self.to_gaussian = nn.Conv1d(width, 2 * latent, 1)
 
     def forward(self, content: Tensor, f0: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,8 @@
-"""RVC's generator: a conditional variational autoencoder whose prior hears content and pitch."""
+"""VITS, a conditional variational autoencoder, and RVC's form of it, whose prior hears content and pitch."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +11,6 @@ from .frames import Frames, Noise
 from .hifigan import Decoder, DecoderConfig
 from .latent import Flow, PosteriorEncoder
 from .prior import PriorEncoder
-
-# RVC voices are tuned by ear at this spread; at the full one they sound rough.
-_PRIOR_TEMPERATURE = 0.66666
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,36 @@ class VitsConfig:
             raise ValueError(f"a hop of {self.decoder.hop} does not fit {self.sample_rate} Hz")
 
 
-class VitsSynthesizer(nn.Module):
-    """Everything that conversion needs."""
+class LatentSynthesizer(nn.Module, ABC):
+    """Everything that conversion needs. `temperature` scales the prior's spread."""
 
     context_frames = 100
+    temperature: ClassVar[float]
+    config: Any
+    speakers: nn.Embedding
+    flow: Flow
+
+    @abstractmethod
+    def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's mean and ln σ, [batch, latent, frames]."""
+
+    @abstractmethod
+    def decode(self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise) -> Tensor:
+        """[batch, latent, frames] and the speaker's vector [batch, speaker width, 1] to [batch, frames · hop]."""
+
+    def forward(self, frames: Frames, noise: Noise) -> Tensor:
+        """[batch, frames · hop]: sample the prior, invert the flow, decode."""
+        mask = torch.ones_like(frames.f0)[:, None]
+        speaker = self.speakers(frames.speaker)[..., None]
+        mean, log_scale = self.predict(frames, mask)
+        drawn = mean + self.temperature * log_scale.exp() * noise(mean)
+        return self.decode(self.flow.from_prior(drawn, mask, speaker), speaker, frames, noise)
+
+
+class VitsSynthesizer(LatentSynthesizer):
+    # RVC voices are tuned by ear at this spread; at the full one they sound rough.
+    temperature = 0.66666
+    config: VitsConfig
 
     def __init__(self, config: VitsConfig) -> None:
         super().__init__()
@@ -60,13 +85,10 @@ class VitsSynthesizer(nn.Module):
         self.flow = Flow(config.latent, config.width, config.speaker_width)
         self.decoder = Decoder(config.decoder, config.sample_rate, config.latent, config.speaker_width, config.pitched)
 
-    def forward(self, frames: Frames, noise: Noise) -> Tensor:
-        """[batch, frames · hop]: sample the prior, invert the flow, decode."""
-        mask = torch.ones_like(frames.f0)[:, None]
-        speaker = self.speakers(frames.speaker)[..., None]
-        mean, log_scale = self.prior(frames.content, frames.f0, mask)
-        drawn = mean + _PRIOR_TEMPERATURE * log_scale.exp() * noise(mean)
-        latent = self.flow.from_prior(drawn, mask, speaker)
+    def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return self.prior(frames.content, frames.f0, mask)
+
+    def decode(self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise) -> Tensor:
         return self.decoder(latent, speaker, frames.f0, frames.phase, noise)
 
 
@@ -84,9 +106,9 @@ class Reconstruction:
 class VitsGenerator(nn.Module):
     """The synthesizer with the posterior encoder that trains it."""
 
-    def __init__(self, config: VitsConfig, bins: int, posterior_layers: int) -> None:
+    def __init__(self, synthesizer: LatentSynthesizer, bins: int, posterior_layers: int) -> None:
         super().__init__()
-        self.synthesizer = VitsSynthesizer(config)
+        self.synthesizer, config = synthesizer, synthesizer.config
         self.posterior = PosteriorEncoder(bins, config.width, config.latent, posterior_layers, config.speaker_width)
 
     def forward(
@@ -99,6 +121,6 @@ class VitsGenerator(nn.Module):
         mean, log_scale = self.posterior(spectrogram, mask, speaker)
         latent = (mean + log_scale.exp() * noise(mean)) * mask
         piece = latent.take_along_dim(segment[:, None], dim=2)
-        audio = parts.decoder(piece, speaker, frames.f0.gather(1, segment), frames.phase, noise)
+        audio = parts.decode(piece, speaker, frames.at(segment), noise)
         flowed = parts.flow.to_prior(latent, mask, speaker)
-        return Reconstruction(audio, flowed, log_scale, *parts.prior(frames.content, frames.f0, mask))
+        return Reconstruction(audio, flowed, log_scale, *parts.predict(frames, mask))

@@ -1,6 +1,5 @@
-"""Checkpoints: every network and optimizer of a run in one .safetensors file, with no pickle."""
+"""Checkpoints: all that a run needs to go on, in one .safetensors file with no pickle."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -8,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from ..core.errors import MenuraError
 from ..core.files import check_format
 from ..core.host import Host
-from ..core.tensor_files import read_tensors, write_tensors
+from ..core.tensor_files import read_metadata, read_tensors, write_tensors
 from .budget import Position
+from .retention import Label, Retention
 
 FORMAT = 1
-# The one before the newest is the way back if the newest is damaged.
-_KEPT = 2
+
+
+class DamagedCheckpoint(MenuraError):
+    pass
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
@@ -27,70 +28,75 @@ def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`state` holds plain values: the balancers' and the recipe's."""
+    """`tensors` are under networks/, averages/ and optimizers/; `state` holds plain values.
+
+    The schedules, the random state and the place in the data all follow from `position`.
+    """
 
     position: Position
     tensors: dict[str, Tensor]
     state: dict[str, Any]
 
-    def _under(self, prefix: str) -> dict[str, Tensor]:
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        try:
+            tensors, metadata = read_tensors(path)
+        except MenuraError as error:
+            raise DamagedCheckpoint(f"The checkpoint {path.name} is damaged, so it is passed over.") from error
+        check_format(metadata, FORMAT, path)
+        return cls(Position(metadata["step"], metadata["seconds"]), tensors, metadata["state"])
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
 
     def lend_to(self, networks: nn.ModuleDict) -> bool:
-        """Copy the networks that both have, if there are any and all of them fit. Critics may come or go."""
-        shared = {name: weights for name in networks if (weights := self._under(f"networks/{name}."))}
+        """Copy the networks that both have, as the result would have them, if there are any and all of them fit.
+        Critics may come or go."""
+        stored = {name: self.under(f"networks/{name}.") | self.under(f"averages/{name}.") for name in networks}
+        shared = {name: weights for name, weights in stored.items() if weights}
         fit = bool(shared) and all(_shapes(shared[name]) == _shapes(networks[name].state_dict()) for name in shared)
         if fit:
             for name, weights in shared.items():
                 networks[name].load_state_dict(weights)
         return fit
 
-    def restore_networks(self, networks: nn.Module) -> None:
-        networks.load_state_dict(self._under("networks/"))
-
-    def restore_optimizers(self, optimizers: Mapping[str, Optimizer]) -> None:
-        for network, optimizer in optimizers.items():
-            state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-            for name, value in self._under(f"optimizers/{network}/").items():
-                parameter, field = name.split("/")
-                state[int(parameter)][field] = value.clone()
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def path(self, step: int) -> Path:
+        return self._folder / f"step-{step:09d}.safetensors"
+
     def paths(self) -> list[Path]:
         """Newest first."""
-        return sorted(self._folder.glob("step-*.safetensors"), reverse=True)
+        return sorted(self._folder.glob(f"step-{'[0-9]' * 9}.safetensors"), reverse=True)
 
-    def save(
-        self, position: Position, networks: nn.Module, optimizers: Mapping[str, Optimizer], state: dict[str, Any]
-    ) -> None:
-        tensors = {f"networks/{name}": value for name, value in networks.state_dict().items()}
-        for network, optimizer in optimizers.items():
-            for parameter, fields in optimizer.state_dict()["state"].items():
-                tensors |= {f"optimizers/{network}/{parameter}/{name}": value for name, value in fields.items()}
-        path = self._folder / f"step-{position.step:09d}.safetensors"
-        write_tensors(path, tensors, {"format": FORMAT, "kind": "checkpoint", "state": state, **asdict(position)})
+    def labels(self) -> dict[int, Label]:
+        """By step, for the files whose header can be read."""
+        headers = (read_metadata(path) for path in self.paths())
+        return {header["step"]: Label(**header["label"]) for header in headers if "label" in header}
+
+    def save(self, checkpoint: Checkpoint, label: Label, retention: Retention) -> None:
+        """Nothing is deleted until the new file is whole."""
+        position = checkpoint.position
+        header = {"format": FORMAT, "kind": "checkpoint", "state": checkpoint.state, "label": asdict(label)}
+        write_tensors(self.path(position.step), checkpoint.tensors, header | asdict(position))
         # Later ones can only be damaged files that the run has gone back from.
-        for older in [other for other in self.paths() if other <= path][_KEPT:]:
+        labels = {step: label for step, label in self.labels().items() if step <= position.step}
+        for step in labels.keys() - retention.kept(labels):
             # If a virus scanner or sync client on Windows has it open, the next save removes it.
             with suppress(PermissionError):
-                older.unlink()
+                self.path(step).unlink(missing_ok=True)
 
     def newest(self, host: Host) -> Checkpoint | None:
         """None only if there has never been one: a run never starts over without saying so."""
         paths = self.paths()
         for path in paths:
             try:
-                tensors, metadata = read_tensors(path)
-            except MenuraError:
-                host.notify(f"The checkpoint {path.name} is damaged, so it is passed over.")
-                continue
-            check_format(metadata, FORMAT, path)
-            return Checkpoint(Position(metadata["step"], metadata["seconds"]), tensors, metadata["state"])
+                return Checkpoint.read(path)
+            except DamagedCheckpoint as damage:
+                host.notify(str(damage))
         if paths:
             raise MenuraError(
                 f"Every checkpoint in {self._folder} is damaged. Restore one from a copy, or train under a new name."

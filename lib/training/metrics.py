@@ -1,11 +1,15 @@
-"""A run's metrics.jsonl: one JSON object per line."""
+"""A run's metrics.jsonl, one JSON object per line, and its copy for TensorBoard."""
 
+import importlib.util
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from ..core.errors import MenuraError
+from ..audio.sound import Sound
+from ..core.errors import MenuraError, require
 from ..core.files import write_bytes
+from ..core.host import Host
 
 
 class MetricsLog:
@@ -26,3 +30,28 @@ class MetricsLog:
         if self._path.exists():
             *whole_lines, _ = self._path.read_bytes().split(b"\n")
             write_bytes(self._path, b"".join(line + b"\n" for line in whole_lines if json.loads(line)["step"] <= step))
+
+
+class TensorBoardLog:
+    """Writes only where TensorBoard is installed. It hides what was logged from `first_step` on."""
+
+    def __init__(self, host: Host, folder: Path, first_step: int) -> None:
+        self._writer: Any = None
+        if importlib.util.find_spec("tensorboard"):
+            try:
+                writers = require("torch.utils.tensorboard", "tensorboard")
+            except MenuraError as error:
+                host.notify(f"There will be no TensorBoard logs. {error}")
+            else:
+                self._writer = writers.SummaryWriter(str(folder), purge_step=first_step)
+
+    def add(self, step: int, figures: Mapping[str, float], samples: Mapping[str, Sound]) -> None:
+        if self._writer:
+            for name, value in figures.items():
+                self._writer.add_scalar(name, value, step)
+            for name, sound in samples.items():
+                self._writer.add_audio(name, sound.mono(), step, sound.rate)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

@@ -1,7 +1,7 @@
 """What a kind of model gives the Trainer. A recipe owns networks, batches and losses, but no loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,11 +9,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from ..audio.sound import Sound
+from ..core.errors import MenuraError
 from ..core.host import Host
 from ..dataset.store import Dataset
-from ..models.frames import Noise
+from ..voices.voice import Voice
 from .budget import Budget
 from .settings import TrainSettings
+from .step import Step
+
+GENERATOR, CRITICS = "generator", "critics"
 
 
 @dataclass(frozen=True)
@@ -25,20 +30,6 @@ class Plan:
 
     settings: TrainSettings
     model: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Step:
-    """`share` is how much of the budget is used; stages follow it.
-
-    `random` (on the CPU) and `noise` (on the device) depend only on the seed and the step's number,
-    so a resumed run draws exactly what an unbroken one would.
-    """
-
-    number: int
-    share: float
-    random: torch.Generator
-    noise: Noise
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,8 @@ class Recipe(ABC):
     networks: nn.ModuleDict
     # For each network, the weight of every term that it may be given.
     loss_weights: Mapping[str, Mapping[str, float]]
-    max_gradient_norm: float | None = None
+    # Other speakers' clips that the user gave, to try the model on.
+    sources: Sequence[Sound] = ()
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         """Build the networks, on the CPU."""
@@ -75,23 +67,34 @@ class Recipe(ABC):
     def default_budget(cls, dataset: Dataset, settings: TrainSettings) -> Budget: ...
 
     @abstractmethod
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer: ...
+    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+        """A fused one can skip a bad step without reading back from the device."""
 
-    @abstractmethod
     def load_base(self) -> None:
-        """Set the weights that a new run starts from, if they are not the random ones."""
+        """Take the weights of a base that is neither a run nor a voice."""
+        raise MenuraError(f"The base {self.settings.base!r} is gone. Put it back, or choose another.")
 
     @abstractmethod
-    def load_data(self, trial: bool) -> None:
-        """Compute what batches need; for a `trial`, from just a clip or two."""
+    def load_voice(self, voice: Voice) -> None:
+        """Take the weights of a voice that has the plan's shape."""
 
     @abstractmethod
-    def draw_batch(self, random: torch.Generator) -> Any:
-        """One step's data, on the device."""
+    def load_data(self, trial: bool, first: float = 0.0) -> None:
+        """Compute what batches need; for a `trial`, from just a clip or two.
+
+        Each process of a team begins at its own share, `first`, of the clips.
+        """
+
+    @abstractmethod
+    def draw_batch(self, step: Step) -> Any:
+        """One pass's data, on the device."""
 
     @abstractmethod
     def objectives(self, batch: Any, step: Step) -> Iterator[Objective]:
-        """One training step. The Trainer updates each objective's network before asking for the next."""
+        """One pass. Each objective is differentiated, and may be applied, before the next is asked for."""
+
+    def end_step(self, number: int, shared: Callable[[Tensor], Tensor]) -> None:  # noqa: B027
+        """Update `state`. `shared` averages a statistic over the team, and makes it NaN if the step was skipped."""
 
     def state(self) -> dict[str, float]:
         """What changes in training besides the networks. It is logged, and saved in checkpoints."""
@@ -103,6 +106,14 @@ class Recipe(ABC):
     @abstractmethod
     def validate(self) -> dict[str, float]:
         """Held-out figures, always on the same data and noise. 'loss' is the main one."""
+
+    @abstractmethod
+    def samples(self) -> dict[str, Sound]:
+        """Something to listen to, by name."""
+
+    def score(self) -> float | None:
+        """How good the model is for its purpose, higher being better; None to go by the held-out loss."""
+        return None
 
     @abstractmethod
     def try_result(self) -> None:

@@ -1,8 +1,9 @@
-"""A run's folder, and finding the run that a request belongs to.
+"""A run's folder, and its numbered siblings.
 
 run.json          what was asked for, the plan, the dataset's version and how far the result was trained
 metrics.jsonl     losses and held-out figures
-checkpoints/      the two newest
+checkpoints/      those that the retention rules keep
+samples/          audio and spectrograms from each review
 voice.safetensors the result
 """
 
@@ -17,7 +18,7 @@ from ..core.files import check_format, file_sha256, read_json, write_json
 from ..core.host import Host
 from ..core.paths import is_clutter
 from ..core.settings import AUTO
-from .budget import Position
+from .budget import Budget, Position
 from .checkpoints import Checkpoints
 from .metrics import MetricsLog
 from .recipe import Plan
@@ -25,7 +26,7 @@ from .settings import NO_BASE, TrainSettings
 
 FORMAT = 1
 # These say how long to train or how to label the result. Changing one keeps the run.
-FREE_SETTINGS = ("minutes", "steps", "save_every", "on_change", "note")
+FREE_SETTINGS = ("minutes", "steps", "patience", "save_every", "keep", "on_change", "note")
 
 
 def defining(settings: TrainSettings) -> dict[str, Any]:
@@ -35,12 +36,15 @@ def defining(settings: TrainSettings) -> dict[str, Any]:
 def base_digest(host: Host, base: str) -> str | None:
     """So that replacing a base file under the same name counts as a change."""
     path = None if base in (AUTO, NO_BASE) else host.find_model("bases", base)
+    if path and path.is_dir():
+        path = next(iter(Checkpoints(path / "checkpoints").paths()), None)
     return file_sha256(path) if path and path.is_file() else None
 
 
 @dataclass(frozen=True)
 class Run:
-    """The run of `number` 2 lives in NAME.2, and so on. `parent` is the sibling whose weights it started from."""
+    """The run of `number` 2 lives in NAME.2, and so on. `parent` is the sibling whose weights it started from.
+    `best_step` is the step that the result is from, if the run stopped early."""
 
     folder: Path
     requested: TrainSettings
@@ -50,6 +54,7 @@ class Run:
     number: int = 1
     parent: str | None = None
     finished: Position | None = None
+    best_step: int | None = None
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -72,6 +77,7 @@ class Run:
             number=stored["number"],
             parent=stored["parent"],
             finished=stored["finished"] and Position(**stored["finished"]),
+            best_step=stored["best_step"],
         )
 
     def save(self) -> None:
@@ -82,6 +88,13 @@ class Run:
         """This run with the free settings of a new request."""
         free = {name: getattr(settings, name) for name in FREE_SETTINGS}
         return replace(self, plan=replace(self.plan, settings=replace(self.plan.settings, **free)))
+
+    def is_done(self, budget: Budget) -> bool:
+        """Whether the stored result is the one that the plan's free settings ask for."""
+        before, now = self.requested, self.plan.settings
+        if self.finished is None or before.note != now.note:
+            return False
+        return 0 < now.patience <= before.patience if self.best_step else budget.share(self.finished) >= 1
 
     def answers(self, host: Host, dataset_version: str, settings: TrainSettings) -> bool:
         """Whether this very request made the run. A base file that has since been deleted is no change."""

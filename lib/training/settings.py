@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from ..audio.bandwidth import VOICE_RATES
 from ..core.settings import AUTO, MAX_SEED, setting
 from ..features.pitch import TRACKERS
-from ..losses.settings import BalancerSettings, LossSettings
+from ..losses.settings import UNSET, BalancerSettings, LossSettings
 
 NO_BASE = "none"
 
@@ -16,8 +17,9 @@ class TrainSettings(BalancerSettings, LossSettings):
     recipe: str = setting(
         AUTO,
         "'quick' trains a small voice from nothing in minutes, even without a GPU. 'rvc' fine-tunes a full "
-        "RVC v2 voice and wants a GPU. 'auto' is rvc on a CUDA GPU and quick otherwise.",
-        choices=(AUTO, "quick", "rvc"),
+        "RVC v2 voice and wants a GPU. 'vits-svc' trains from nothing and can hold several speakers. 'auto' is "
+        "vits-svc for several speakers, else rvc on a CUDA GPU and quick otherwise.",
+        choices=(AUTO, "quick", "rvc", "vits-svc"),
     )
     minutes: float = setting(
         0.0,
@@ -29,40 +31,76 @@ class TrainSettings(BalancerSettings, LossSettings):
     steps: int = setting(0, "Stop after this many steps. 0 is unset.", limits=(0, 100_000_000))
     base: str = setting(
         AUTO,
-        "For rvc: the pretrained generator (G file) to start from. 'auto' downloads RVC's own, and 'none' starts "
-        "from nothing, which takes days at full size.",
+        "What to fine-tune: a run, a voice, or for rvc a pretrained generator (G file). 'auto' downloads RVC's "
+        "own for rvc and is otherwise 'none', which starts from nothing.",
     )
     encoder: str = setting(
         AUTO,
         "Content encoder: contentvec, wav2vec2, whisper, a Hugging Face id or a model in the encoders folder. "
-        "'auto' is contentvec for rvc and wav2vec2 for quick.",
+        "vits-svc takes several, joined by +. 'auto' is contentvec for rvc, contentvec+whisper for a full "
+        "vits-svc, and otherwise wav2vec2.",
     )
-    pitch: str = setting(AUTO, "Pitch tracker. 'auto' is rmvpe for rvc and fcpe for quick.", choices=(AUTO, *TRACKERS))
+    pitch: str = setting(
+        AUTO,
+        "Pitch tracker. 'auto' is rmvpe for rvc and a full vits-svc, and otherwise fcpe.",
+        choices=(AUTO, *TRACKERS),
+    )
     preset: str = setting(
         AUTO,
         "Size of the networks. 'auto' is full on a CUDA GPU or with a base, and small otherwise.",
         choices=(AUTO, "small", "full"),
         advanced=True,
     )
+    decoder: str = setting(
+        AUTO,
+        "For vits-svc: what makes the waveform. 'source-filter' learns in minutes; 'nsf' is HiFi-GAN driven by "
+        "the pitch, and 'hifigan' is without. 'auto' is nsf at full size and source-filter at small.",
+        choices=(AUTO, "source-filter", "nsf", "hifigan"),
+        advanced=True,
+    )
     sample_rate: str = setting(
         AUTO,
         "The voice's sample rate in Hz. 'auto' is the base's, or the lowest that holds the recordings' bandwidth.",
-        choices=(AUTO, "16000", "24000", "32000", "40000", "48000"),
+        choices=(AUTO, *map(str, VOICE_RATES)),
         advanced=True,
     )
     batch_size: int = setting(
         0,
-        "Examples in each step. Lower it if the GPU runs out of memory. 0 is automatic.",
+        "Examples in each batch. One that does not fit in the GPU's memory is taken in parts. 0 is automatic.",
         limits=(0, 512),
+        advanced=True,
+    )
+    accumulation: int = setting(
+        0,
+        "Batches whose gradients add up to one step. 0 is one, or under torchrun one for each process.",
+        limits=(0, 1024),
         advanced=True,
     )
     learning_rate: float = setting(
         0.0, "The peak learning rate. 0 is automatic.", limits=(0, 0.1), step=0.00001, advanced=True
     )
+    clip_norm: float = setting(
+        UNSET,
+        "The largest norm that a network's gradient may have. 0 is no limit, and -1 is the recipe's choice.",
+        limits=(UNSET, 100_000),
+        step=1,
+        advanced=True,
+    )
+    clip_values: bool = setting(
+        False, "Also limit each value of the gradient: to 69 at first, rising to 500 by step 10,000.", advanced=True
+    )
+    ema: float = setting(
+        0.0,
+        "The result is a moving average of the weights with this decay per step, such as 0.999. 0 is off.",
+        limits=(0, 0.99999),
+        step=0.00001,
+        advanced=True,
+    )
     precision: str = setting(
         AUTO,
-        "Number format of the training step. 'auto' is bf16 where the hardware has it, and fp32 otherwise.",
-        choices=(AUTO, "fp32", "bf16"),
+        "Number format of the training step. 'auto' is bf16 where the hardware has it, and fp32 otherwise. "
+        "fp16 suits older GPUs.",
+        choices=(AUTO, "fp32", "bf16", "fp16"),
         advanced=True,
     )
     seed: int = setting(0, "Chooses the first weights and the batches.", limits=(0, MAX_SEED), advanced=True)
@@ -71,6 +109,19 @@ class TrainSettings(BalancerSettings, LossSettings):
     )
     save_every: int = setting(
         0, "Steps between checkpoints. 0 saves every five minutes.", limits=(0, 100_000_000), advanced=True
+    )
+    keep: str = setting(
+        AUTO,
+        "Checkpoints to keep besides the newest two, the best and the final one. '500:3, 5000:2' keeps three that "
+        "are 500 steps apart and two that are 5000 apart. 'auto' keeps one from each fifth of the run; 'none' none.",
+        advanced=True,
+    )
+    patience: int = setting(
+        0,
+        "Stop early, and take the best step, when this many reviews in a row have not raised the score. There is a "
+        "review after each tenth of the budget. 0 never stops early.",
+        limits=(0, 9),
+        advanced=True,
     )
     on_change: str = setting(
         "fine-tune",

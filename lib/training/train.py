@@ -1,160 +1,146 @@
-"""From a request to a trained model: find or make its run, try it out, train, and write the result."""
+"""From a request to a trained model: try its run out, train, and write the result."""
 
-import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.files import sole_writer
 from ..core.host import Host
 from ..core.progress import spoken_duration
-from ..core.settings import AUTO
-from ..core.weights import private_randomness
 from ..dataset.store import Dataset
 from .budget import Budget, Position
 from .checkpoints import Checkpoint
+from .origin import find_origin
+from .planning import find_run
 from .recipe import Recipe
-from .recipes.quick import QuickRecipe
-from .recipes.rvc import RvcRecipe
-from .run import Run, base_digest, next_place, runs_named
+from .recipes import RECIPES, build_recipe
+from .retention import Retention
+from .run import Run
 from .settings import NO_BASE, TrainSettings
+from .team import ALONE, Team
 from .trainer import Trainer
+from .trial import try_out
 
-RECIPES: dict[str, type[Recipe]] = {"quick": QuickRecipe, "rvc": RvcRecipe}
-
-# Late enough for every stage, so the trial meets every network and the peak of memory.
-_TRIAL_SHARE = 1.0
-# A first step includes one-off setup. A second one gives a truer pace, unless a CPU is this slow.
-_RETIME_UNDER_SECONDS = 5
 # Weights, gradients and two moments in float32, and as much again for activations.
 _BYTES_PER_PARAMETER = 64
 
 
-def train(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -> Path:
-    """The path of the finished model: in `folder`, or in a numbered sibling if that run was a different one."""
+def train(
+    host: Host,
+    dataset: Dataset,
+    folder: Path,
+    settings: TrainSettings,
+    sources: Sequence[Sound] = (),
+    team: Team = ALONE,
+) -> Path:
+    """The path of the finished model: in `folder`, or in a numbered sibling if that run was a different one.
+
+    `sources` are other speakers' clips for the samples and for early stopping, in place of the built-in ones.
+    """
+    Retention.parse(settings.keep)
     # ComfyUI runs nodes in inference mode, and nothing made there can be trained.
     with torch.inference_mode(False), torch.enable_grad():
-        run = _find_run(host, dataset, folder.absolute(), settings)
+        run = team.led(lambda: find_run(host, dataset, folder.absolute(), settings, team.size))
+        if run.dataset_version != dataset.version:
+            raise MenuraError(f"The dataset {dataset.folder} differs from the first machine's. Copy it from there.")
         recipe_class = RECIPES[run.plan.settings.recipe]
         result = run.folder / recipe_class.result_name
         budget = Budget(settings.steps, settings.minutes)
         if budget == Budget():
             budget = recipe_class.default_budget(dataset, run.plan.settings)
-        is_done = run.finished and budget.share(run.finished) >= 1 and run.requested.note == settings.note
-        if run.finished and is_done and result.is_file():
+        if run.finished and team.led(lambda: run.is_done(budget) and result.is_file()):
+            early = "'patience'" if run.best_step else "'minutes' or 'steps'"
             host.notify(
                 f"Run '{run.folder.name}' ({run.plan.settings.recipe}) is already trained, to step "
-                f"{run.finished.step}. Raise 'minutes' or 'steps' to go on."
+                f"{run.finished.step}. Raise {early} to go on."
             )
             return result
         try:
-            _train_run(host, dataset, run, budget)
+            _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, team)
         except torch.OutOfMemoryError as error:
             raise MenuraError(
-                f"The GPU ran out of memory with a batch of {run.plan.settings.batch_size}. Close other programs "
-                "that use it and run again to resume, or lower 'batch_size', which goes on in a new run."
+                "The GPU ran out of memory. Close other programs that use it and run again to resume, "
+                "or set 'preset' to small."
             ) from error
         return result
 
 
-def _find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings) -> Run:
-    """The existing run that was asked for in this way, or a new one that is not on disk yet."""
-    existing = runs_named(folder)
-    # Someone who asks for a restart does not want the run that was fine-tuned from another.
-    candidates = [run for run in existing if not (run.parent and settings.on_change == "restart")]
-    if found := next((run for run in candidates if run.answers(host, dataset.version, settings)), None):
-        return found.under(settings)
-    recipe = settings.recipe
-    if recipe == AUTO:
-        recipe = "rvc" if host.device.type == "cuda" or settings.base not in (AUTO, NO_BASE) else "quick"
-    plan = RECIPES[recipe].plan(host, dataset, replace(settings, recipe=recipe))
-    place, number = next_place(folder, existing)
-    new = Run(place, settings, plan, dataset.version, base_digest(host, plan.settings.base), number)
-    if found := next((run for run in candidates if not run.differences(new)), None):
-        return found.under(settings)
-    if not existing:
-        return new
-    latest = next((run for run in existing if run.checkpoints.paths()), existing[0])
-    changes = latest.differences(new)
-    summary = f"Since the run '{latest.folder.name}', {'; '.join(changes.values()) or 'a restart was asked for'}."
-    if settings.on_change == "stop":
-        raise MenuraError(f"{summary} Use another name, or set 'on_change' to fine-tune or restart.")
-    host.notify(f"{summary} It stays as it is, and this run is '{new.folder.name}'.")
-    # Someone who chose another base wants to start from it.
-    inherits = settings.on_change == "fine-tune" and "base" not in changes
-    return replace(new, parent=latest.folder.name) if inherits else new
-
-
-def _train_run(host: Host, dataset: Dataset, run: Run, budget: Budget) -> None:
+def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team) -> None:
+    host, settings = recipe.host, recipe.settings
     seen = run.checkpoints.paths()
+    checkpoint = team.led(lambda: _newest_checkpoint(host, run))
+    start = f"resuming from step {checkpoint.position.step}" if checkpoint else team.led(lambda: _begin(recipe, run))
+    room = _BYTES_PER_PARAMETER * sum(weight.numel() for weight in recipe.networks.parameters())
+    host.make_room(room)
+    trial = try_out(recipe)
+    at_once = -int(team.largest(-trial.at_once)[0])
+    seconds = budget.seconds_left(checkpoint.position if checkpoint else Position(), trial.step_seconds / team.size)
+    host.notify(
+        f"Recipe {settings.recipe} ({settings.preset}, {settings.sample_rate} Hz) on {host.device}"
+        f"{f' in {team.size} processes' * (team.size > 1)}, {start}: about {spoken_duration(seconds)} of training."
+    )
+    if at_once < settings.batch_size:
+        host.notify(f"To fit in the GPU's free memory, each step takes its examples {at_once} at a time.")
+    with ExitStack() as held:
+
+        def take_over() -> None:
+            held.enter_context(sole_writer(run.folder))
+            if run.checkpoints.paths() != seen:
+                raise MenuraError(f"Another process has just trained {run.folder}. Run this again to go on from there.")
+            run.save()
+
+        team.led(take_over)
+        recipe.load_data(trial=False, first=team.rank / team.size)
+        host.make_room(room)  # Again, because the encoder and the tracker have been placed since.
+        trainer = Trainer(run, recipe, budget, team, at_once)
+        if checkpoint:
+            trainer.resume(checkpoint)
+            checkpoint = None
+        trainer.fit()
+        team.led(lambda: _finish(recipe, run, trainer))
+
+
+def _newest_checkpoint(host: Host, run: Run) -> Checkpoint | None:
     checkpoint = run.checkpoints.newest(host)
     if run.finished and not checkpoint:
         raise MenuraError(
             f"The run '{run.folder.name}' cannot go on, because its checkpoints were deleted. "
-            "Train under a new name, or load its voice as it is."
+            "Train under a new name, with its voice as the 'base'."
         )
-    recipe, origin = _starting_point(host, dataset, run, checkpoint)
-    room = _BYTES_PER_PARAMETER * sum(weight.numel() for weight in recipe.networks.parameters())
-    host.make_room(room)
-    pace = _try_out(host, recipe)
-    settings = run.plan.settings
-    seconds = budget.seconds_left(checkpoint.position if checkpoint else Position(), pace)
-    host.notify(
-        f"Recipe {settings.recipe} ({settings.preset}, {settings.sample_rate} Hz) on {host.device}, {origin}: "
-        f"about {spoken_duration(seconds)} of training."
-    )
-    with sole_writer(run.folder):
-        if run.checkpoints.paths() != seen:
-            raise MenuraError(f"Another process has just trained {run.folder}. Run this again to go on from there.")
-        run.save()
-        recipe.load_data(trial=False)
-        host.make_room(room)  # Again, because the encoder and the tracker have been placed since.
-        trainer = Trainer(host, recipe)
-        if checkpoint:
-            trainer.resume(checkpoint)
-            del checkpoint
-        trainer.fit(run, budget)
-        recipe.write_result(run.folder / recipe.result_name, run.folder.name)
-        replace(run, finished=trainer.position, requested=replace(run.requested, note=settings.note)).save()
-    position = trainer.position
-    host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {spoken_duration(position.seconds)}.")
+    return checkpoint
 
 
-def _starting_point(host: Host, dataset: Dataset, run: Run, checkpoint: Checkpoint | None) -> tuple[Recipe, str]:
-    """The recipe with its first weights, and where they came from in words."""
-    with private_randomness(run.plan.settings.seed):
-        recipe = RECIPES[run.plan.settings.recipe](host, dataset, run.plan)
-    if checkpoint:
-        return recipe, f"resuming from step {checkpoint.position.step}"
+def _begin(recipe: Recipe, run: Run) -> str:
+    """Give a new run its first weights, and say where they came from."""
+    host, base = recipe.host, recipe.settings.base
     if run.parent:
         inherited = Run.open(run.folder.with_name(run.parent)).checkpoints.newest(host)
         if inherited and inherited.lend_to(recipe.networks):
-            return recipe, f"fine-tuning '{run.parent}'"
+            return f"fine-tuning '{run.parent}'"
         reason = "its networks have other shapes" if inherited else "it has no checkpoint"
         host.notify(f"The run '{run.parent}' cannot be fine-tuned, because {reason}.")
-    recipe.load_base()
-    base = run.plan.settings.base
-    return recipe, "from nothing" if base == NO_BASE else f"from the base {Path(base).name}"
+    if base == NO_BASE:
+        return "from nothing"
+    if origin := find_origin(host, base):
+        origin.lend_to(recipe)
+    else:
+        recipe.load_base()
+    return f"from the base {Path(base).name}"
 
 
-def _try_out(host: Host, recipe: Recipe) -> float:
-    """One step and one use of the result, both undone afterwards. Gives the seconds that a step takes."""
-    host.report("Trying one training step and one conversion", 0.0)
-    weights = {name: value.clone() for name, value in recipe.networks.state_dict().items()}
-    state = recipe.state()
-    recipe.load_data(trial=True)
-    trainer = Trainer(host, recipe)
-    for _ in range(2):
-        host.check_cancelled()
-        started = time.monotonic()
-        trainer.take_step(_TRIAL_SHARE)
-        trainer.mean_losses()
-        pace = time.monotonic() - started
-        if pace > _RETIME_UNDER_SECONDS and host.device.type == "cpu":
-            break
-    recipe.networks.load_state_dict(weights)
-    recipe.restore(state)
-    recipe.try_result()
-    return pace
+def _finish(recipe: Recipe, run: Run, trainer: Trainer) -> None:
+    position, best = trainer.position, trainer.stopped_at_best
+    if best:
+        trainer.stepper.restore(Checkpoint.read(run.checkpoints.path(best)))
+        recipe.host.notify(f"Stopped early: the score has not risen since step {best}, so that step is the result.")
+    with trainer.stepper.evaluating():
+        recipe.write_result(run.folder / recipe.result_name, run.folder.name)
+    requested = replace(run.requested, note=recipe.settings.note, patience=recipe.settings.patience)
+    replace(run, finished=position, best_step=best, requested=requested).save()
+    duration = spoken_duration(position.seconds)
+    recipe.host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {duration}.")

@@ -1,30 +1,29 @@
-"""The one training loop. It owns schedules, validation, checkpoints, progress and cancelling."""
+"""The one training loop. It decides when to log, save, go back and stop."""
 
 import math
 import time
-from collections import defaultdict
 
 import torch
-from torch import Tensor
 
 from ..core.errors import Cancelled, MenuraError
-from ..core.files import short_digest
-from ..core.host import Host
-from ..core.precision import computing_in
 from ..core.progress import spoken_duration
-from ..losses.balancer import Balancer
-from ..models.frames import gaussian_noise
 from .budget import Budget, Position, rate_factor
 from .checkpoints import Checkpoint
-from .recipe import Objective, Recipe, Step
+from .journal import Journal, Occasion, Plateau
+from .recipe import Recipe
+from .retention import Retention
 from .run import Run
+from .stepper import Stepper
+from .team import Team
 
 _LOG_STEPS = 25
 _SAVE_SECONDS = 300
 _LONGEST_PAUSE_SECONDS = 30
-_VALIDATIONS = 10
-# So that a run of a few steps does not spend its time validating.
-_MIN_STEPS_BETWEEN_VALIDATIONS = 50
+_REVIEWS = 10
+# So that a run of a few steps does not spend its time on reviews.
+_MIN_STEPS_BETWEEN_REVIEWS = 50
+# More than fp16 needs to find its loss scale.
+_LONGEST_STREAK = 20
 
 
 class _Stopwatch:
@@ -42,144 +41,124 @@ class _Stopwatch:
 
 
 class Trainer:
-    def __init__(self, host: Host, recipe: Recipe) -> None:
-        self._host, self._recipe, self._settings = host, recipe, recipe.settings
-        recipe.networks.to(host.device).train()
-        self._optimizers = {name: recipe.optimizer(network) for name, network in recipe.networks.items()}
-        self._balancers = {
-            name: Balancer(weights, recipe.settings, host.device) for name, weights in recipe.loss_weights.items()
-        }
-        self.position = Position()
-        # Losses stay on the device until they are logged: reading one back would stall a GPU.
-        self._unlogged: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
-        self._saved = self.position
-        self._held_out_loss = math.nan
+    def __init__(self, run: Run, recipe: Recipe, budget: Budget, team: Team, at_once: int) -> None:
+        self._run, self._recipe, self._budget, self._team = run, recipe, budget, team
+        self._host, self._settings = recipe.host, recipe.settings
+        self._retention = Retention.parse(self._settings.keep)
+        self.stepper = Stepper(recipe, team)
+        self.stepper.at_once = at_once
+        self._journal = Journal(run, recipe, self.stepper)
+        self.position = self._saved = self._reviewed = Position()
+        self._plateau: Plateau | None = None
+        self._retried_from: int | None = None
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        checkpoint.restore_networks(self._recipe.networks)
-        checkpoint.restore_optimizers(self._optimizers)
-        self._recipe.restore(checkpoint.state["recipe"])
-        for name, balancer in self._balancers.items():
-            balancer.restore(checkpoint.state["balancers"][name])
+        self.stepper.restore(checkpoint)
         self.position = self._saved = checkpoint.position
+        self._reviewed = Position(**checkpoint.state["reviewed"])
+        self._plateau = self._journal.plateau = checkpoint.state["plateau"] and Plateau(**checkpoint.state["plateau"])
 
-    def take_step(self, share: float) -> None:
-        """Update every network that the recipe names at this share of the budget."""
-        device = self._host.device
-        seed = int(short_digest(self._settings.seed, self.position.step)[:15], 16)
-        noise = gaussian_noise(torch.Generator(device).manual_seed(seed + 1))
-        step = Step(self.position.step, share, torch.Generator().manual_seed(seed), noise)
-        objectives = self._recipe.objectives(self._recipe.draw_batch(step.random), step)
-        while True:
-            with computing_in(self._settings.precision, device):
-                objective = next(objectives, None)
-            if objective is None:
-                return
-            self._descend(objective, self._settings.learning_rate * rate_factor(share))
+    @property
+    def stopped_at_best(self) -> int | None:
+        """The step of the best score, if the run has stopped early for want of a better one."""
+        patience = self._settings.patience
+        return self._plateau.step if self._plateau and 0 < patience <= self._plateau.misses else None
 
-    def _descend(self, objective: Objective, learning_rate: float) -> None:
-        optimizer = self._optimizers[objective.network]
-        parameters = list(self._recipe.networks[objective.network].parameters())
-        total = self._balancers[objective.network].weigh(objective.terms, objective.audio, self.position.step)
-        # Naming the inputs spares the gradients of other networks that the loss passed through.
-        total.backward(inputs=parameters)
-        if self._recipe.max_gradient_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, self._recipe.max_gradient_norm)
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate
-        optimizer.step()
-        optimizer.zero_grad()
-        for name, value in objective.terms.items():
-            self._unlogged[objective.network, name].append(value.detach())
-
-    def mean_losses(self) -> dict[str, float]:
-        """Each term's mean since the last call, and its latest weight."""
-        row = {}
-        for (network, name), values in self._unlogged.items():
-            row[f"loss/{name}"] = self._finite(float(torch.stack(values).mean()), f"The {name} loss")
-            row[f"weight/{name}"] = self._balancers[network].applied_weights()[name]
-        self._unlogged.clear()
-        return row
-
-    def fit(self, run: Run, budget: Budget) -> None:
-        """Train until the budget is used. Whether it ends or is cancelled, the last step is in a checkpoint."""
-        run.metrics.rewind(self.position.step or -1)
+    def fit(self) -> None:
+        """Train until the budget or the patience is used. Even if cancelled, the last step is in a checkpoint."""
         try:
-            if self.position.step == 0:
-                self._log(run, validate=True)
-            self._loop(run, budget)
-            self._log(run, validate=True)
-            self._save(run)
+            self._team.led(lambda: self._journal.open_at(self.position.step))
+            if self.position.step == 0 and not self._record(Occasion()):
+                self._go_back()
+            self._loop()
         except (Cancelled, torch.OutOfMemoryError):
-            self._recipe.networks.zero_grad()
-            self._save(run)
-            self._host.notify(f"Stopped and saved at step {self.position.step}. Run it again to go on.")
+            if self._team.leads:
+                self._save_on_the_way_out()
             raise
+        finally:
+            self._journal.close()
 
-    def _loop(self, run: Run, budget: Budget) -> None:
-        first, validated = self.position, self.position
-        stopwatch = _Stopwatch()
-        while (share := budget.share(self.position)) < 1:
-            self._report(budget, first)
-            self.take_step(share)
-            now = self.position = Position(self.position.step + 1, self.position.seconds + stopwatch.lap())
-            if budget.share(now) >= 1:
-                return
-            validate = (
-                budget.share(now) - budget.share(validated) >= 1 / _VALIDATIONS
-                and now.step - validated.step >= _MIN_STEPS_BETWEEN_VALIDATIONS
-            )
-            if validate or now.step % _LOG_STEPS == 0:
-                self._log(run, validate)
-                validated = now if validate else validated
-            every = self._settings.save_every
-            if now.step % every == 0 if every else now.seconds - self._saved.seconds >= _SAVE_SECONDS:
-                self._save(run)
+    def _loop(self) -> None:
+        first, stopwatch = self.position, _Stopwatch()
+        while (share := self._budget.share(self.position)) < 1 and self.stopped_at_best is None:
+            self._report(first)
+            self.stepper.take(self.position.step, share)
+            (lap,) = self._team.largest(stopwatch.lap())
+            self.position = Position(self.position.step + 1, self.position.seconds + lap)
+            occasion = self._occasion()
+            if not (occasion or self.position.step % _LOG_STEPS == 0):
+                continue
+            streak = self.stepper.longest_streak()
+            # A checkpoint from within a streak would be no place to go back to.
+            occasion = occasion if not streak or (occasion and occasion.final) else None
+            if streak >= _LONGEST_STREAK or (occasion and not self._record(occasion)):
+                self._go_back()
+            elif not occasion:
+                self._log()
 
-    def _report(self, budget: Budget, first: Position) -> None:
-        self._host.check_cancelled()
+    def _occasion(self) -> Occasion | None:
+        now, every = self.position, self._settings.save_every
+        tenth, reviewed_tenth = (int(self._budget.share(at) * _REVIEWS) for at in (now, self._reviewed))
+        if tenth == _REVIEWS:
+            return Occasion(review=True, landmark=True, final=True)
+        if tenth > reviewed_tenth and now.step - self._reviewed.step >= _MIN_STEPS_BETWEEN_REVIEWS:
+            return Occasion(review=True, landmark=tenth // 2 > reviewed_tenth // 2)
+        is_due = now.step % every == 0 if every else now.seconds - self._saved.seconds >= _SAVE_SECONDS
+        return Occasion() if is_due or self._retention.wants(now.step) else None
+
+    def _figures(self) -> dict[str, float]:
+        figures = self.stepper.drain_metrics()
+        rate = self._settings.learning_rate * rate_factor(self._budget.share(self.position))
+        return figures and figures | {"learning_rate": rate}
+
+    def _log(self) -> None:
+        figures = self._figures()
+        self._team.led(lambda: self._journal.log(self.position, figures, {}))
+
+    def _record(self, occasion: Occasion) -> bool:
+        figures, reviewed = self._figures(), self.position if occasion.review else self._reviewed
+        is_sound, self._plateau = self._team.led(
+            lambda: (self._journal.record(self.position, figures, occasion, reviewed), self._journal.plateau)
+        )
+        if is_sound:
+            self._saved, self._reviewed = self.position, reviewed
+        return is_sound
+
+    def _save_on_the_way_out(self) -> None:
+        is_new = self.position.step != self._saved.step
+        if is_new and self._journal.record(self.position, self._figures(), Occasion(), self._reviewed):
+            self._saved = self.position
+        self._host.notify(f"Stopped and saved at step {self._saved.step}. Run it again to go on.")
+
+    def _go_back(self) -> None:
+        """After a divergence, try once more from the last checkpoint. From the same one again, stop."""
+        diverged = f"Training diverged by step {self.position.step}: its values are no longer finite."
+        checkpoint = self._team.led(lambda: self._run.checkpoints.newest(self._host))
+        step = checkpoint.position.step if checkpoint else 0
+        self._team.led(lambda: self._journal.open_at(step))
+        if checkpoint is None or step == self._retried_from:
+            kept = f"The run is back at its checkpoint of step {step}" if checkpoint else "No checkpoint was made"
+            raise MenuraError(f"{diverged} {kept}. Lower 'learning_rate' or set 'precision' to fp32, and train again.")
+        self._host.notify(f"{diverged} Going back to step {step}, to try other examples.")
+        self.resume(checkpoint)
+        self.stepper.reshuffles += 1
+        self._retried_from = step
+
+    def _report(self, first: Position) -> None:
+        """A team stops together, whichever process was asked to."""
         now = self.position
         text = f"Training {self._settings.recipe}: step {now.step + 1}"
-        text += f" of {budget.steps}" if budget.steps else ""
+        text += f" of {self._budget.steps}" if self._budget.steps else ""
         if now.step > first.step:
             pace = (now.seconds - first.seconds) / (now.step - first.step)
-            text += f", {spoken_duration(budget.seconds_left(now, pace))} left"
-        if not math.isnan(self._held_out_loss):
-            text += f", held-out error {self._held_out_loss:.3f}"
-        self._host.report(text, budget.share(now))
-
-    def _log(self, run: Run, validate: bool) -> None:
-        held_out = self._validate() if validate else {}
-        if row := self.mean_losses() | held_out:
-            run.metrics.append(
-                {"step": self.position.step, "seconds": round(self.position.seconds, 2), **row, **self._recipe.state()}
-            )
-
-    def _validate(self) -> dict[str, float]:
-        self._recipe.networks.eval()
+            text += f", {spoken_duration(self._budget.seconds_left(now, pace))} left"
+        if self._journal.held_out_loss is not None:
+            text += f", held-out error {self._journal.held_out_loss:.3f}"
+        is_cancelled = False
         try:
-            with torch.no_grad():
-                figures = self._recipe.validate()
-        finally:
-            self._recipe.networks.train()
-        self._held_out_loss = figures["loss"]
-        return {f"val/{name}": self._finite(value, "The held-out error") for name, value in figures.items()}
-
-    def _save(self, run: Run) -> None:
-        if self.position.step == self._saved.step:
-            return
-        self._log(run, validate=False)
-        largest = torch.stack([weight.detach().abs().max() for weight in self._recipe.networks.parameters()])
-        self._finite(float(largest.max()), "A weight")
-        balancers = {name: balancer.state() for name, balancer in self._balancers.items()}
-        state = {"balancers": balancers, "recipe": self._recipe.state()}
-        run.checkpoints.save(self.position, self._recipe.networks, self._optimizers, state)
-        self._saved = self.position
-
-    def _finite(self, value: float, what: str) -> float:
-        if not math.isfinite(value):
-            raise MenuraError(
-                f"{what} became {value} by step {self.position.step}, so training stopped; earlier checkpoints "
-                "are untouched. Lower 'learning_rate' or set 'precision' to fp32, and train again."
-            )
-        return value
+            self._host.check_cancelled()
+            self._host.report(text, self._budget.share(now))
+        except Cancelled:
+            is_cancelled = True
+        if any(self._team.largest(is_cancelled)):
+            raise Cancelled

@@ -113,7 +113,7 @@ def _from_shelf(shelf: _Shelf, name: str, settings: LoadSettings) -> Voice:
         voice.bank = None
     elif settings.index != AUTO:
         if voice.info.inputs.standardised:
-            raise MenuraError(f"{label} is a quick voice, which RVC's indexes do not fit. Set 'index' to auto.")
+            raise MenuraError(f"{label} is not an RVC voice, so RVC's indexes do not fit it. Set 'index' to auto.")
         index = Path(settings.index)
         voice.bank = decode_index(_read(index), width, index.name)
         voice.remarks.append(f"Using the index {index.name}.")

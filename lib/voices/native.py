@@ -7,10 +7,11 @@ from ..core.errors import MenuraError, one_line
 from ..core.files import check_format
 from ..core.tensor_files import decode_tensors, encode_tensors
 from ..core.weights import restored, stored_form, with_reason
-from ..features.streams import Inputs
+from ..features.streams import MAX_STREAMS, Inputs
 from ..models.source_filter import SourceFilterConfig
+from ..models.svc import MAX_SPEAKERS, SvcConfig
 from ..models.vits import VitsConfig
-from .voice import ARCHITECTURES, PitchRange, Search, Voice, VoiceInfo
+from .voice import ARCHITECTURES, PitchRange, Profile, Search, Voice, VoiceInfo
 
 FORMAT = 1
 _NETWORK = "synthesizer"
@@ -20,7 +21,10 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
     """Raises KeyError, TypeError or ValueError if a field is missing or senseless."""
     inputs = Inputs.from_json(stored["inputs"])
     streams = [(stream.encoder, stream.layer, stream.width, stream.projected) for stream in inputs.content]
-    if not (1 <= len(streams) <= 8 and all(tuple(map(type, stream)) == (str, int, int, bool) for stream in streams)):
+    if not (
+        1 <= len(streams) <= MAX_STREAMS
+        and all(tuple(map(type, stream)) == (str, int, int, bool) for stream in streams)
+    ):
         raise ValueError("its content streams make no sense")
     if min(stream.layer for stream in inputs.content) < 1 or not isinstance(inputs.tracker, str | None):
         raise ValueError("its layer or pitch tracker makes no sense")
@@ -31,17 +35,23 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
         inputs=inputs,
         speakers=tuple(map(str, stored["speakers"])),
         search=stored["search"],
-        pitch_range=stored["pitch_range"] and PitchRange(**stored["pitch_range"]),
+        pitch_range=_pitch_range(stored),
         note=str(stored["note"]),
+        profiles=tuple(Profile(_pitch_range(profile), int(profile["bank_rows"])) for profile in stored["profiles"]),
     )
 
 
-def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig) -> None:
+def _pitch_range(stored: dict[str, Any]) -> PitchRange | None:
+    return stored["pitch_range"] and PitchRange(**stored["pitch_range"])
+
+
+def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig | SvcConfig) -> None:
     inputs = info.inputs
     if isinstance(config, VitsConfig):
-        fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker)
+        fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker) and not info.profiles
     else:
-        fits = len(info.speakers) == 1 and inputs.pitch_filled
+        most = MAX_SPEAKERS if isinstance(config, SvcConfig) else 1
+        fits = len(info.speakers) <= most and len(info.profiles) in (0, len(info.speakers)) and inputs.pitch_filled
     if not fits or config.content_width != inputs.width:
         raise ValueError("its description does not fit its network")
 
@@ -78,6 +88,9 @@ def decode_voice(data: bytes, label: str) -> Voice:
         check_description(info, config)
         if info.inputs.standardised and (moments is None or len(moments) != 2):
             raise ValueError("its content statistics are missing")
+        rows = [profile.bank_rows for profile in info.profiles]
+        if rows and bank is not None and (min(rows) < 1 or sum(rows) != len(bank)):
+            raise ValueError("its speakers' rows do not add up to its retrieval bank")
         for table in (bank, moments):
             fits = table is None or (table.shape[1:] == (config.content_width,) and len(table))
             if not fits or (table is not None and not table.isfinite().all()):

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +12,16 @@ from ..core.errors import MenuraError
 from ..features.streams import Inputs
 from ..models.frames import Frames, gaussian_noise
 from ..models.source_filter import SourceFilterConfig, SourceFilterSynthesizer
-from ..models.vits import VitsConfig, VitsSynthesizer
+from ..models.svc import SvcConfig, SvcSynthesizer
+from ..models.vits import LatentSynthesizer, VitsConfig, VitsSynthesizer
 
-Synthesizer = SourceFilterSynthesizer | VitsSynthesizer
+Synthesizer = SourceFilterSynthesizer | LatentSynthesizer
 Search = Literal["distance", "cosine"]
 
-ARCHITECTURES: dict[str, tuple[type, type[Synthesizer]]] = {
+ARCHITECTURES: dict[str, tuple[type, Any]] = {
     "source-filter": (SourceFilterConfig, SourceFilterSynthesizer),
     "rvc": (VitsConfig, VitsSynthesizer),
+    "vits-svc": (SvcConfig, SvcSynthesizer),
 }
 
 
@@ -37,8 +39,17 @@ class PitchRange:
 
 
 @dataclass(frozen=True)
+class Profile:
+    """One of several speakers. Their rows lie in the bank in the order of their names."""
+
+    pitch_range: PitchRange | None
+    bank_rows: int
+
+
+@dataclass(frozen=True)
 class VoiceInfo:
-    """`search` is how the bank is searched; `note` is for the licence or the speaker's consent."""
+    """`search` is how the bank is searched; `note` is for the licence or the speaker's consent.
+    Without `profiles`, all speakers share the pitch range and the bank."""
 
     name: str
     inputs: Inputs
@@ -46,6 +57,7 @@ class VoiceInfo:
     search: Search = "distance"
     pitch_range: PitchRange | None = None
     note: str = ""
+    profiles: tuple[Profile, ...] = ()
 
 
 class Voice(nn.Module):
@@ -93,9 +105,18 @@ class Voice(nn.Module):
             return names.index(str(speaker))
         if str(speaker).isdecimal() and int(speaker) < len(names):
             return int(speaker)
+        named = f", or one of: {', '.join(names[:20])}" if self.info.profiles else ""
         raise MenuraError(
-            f"The voice '{self.info.name}' has no speaker {speaker!r}. Give a number from 0 to {len(names) - 1}."
+            f"The voice '{self.info.name}' has no speaker {speaker!r}. Give a number from 0 to {len(names) - 1}{named}."
         )
+
+    def pitch_range_of(self, speaker: int) -> PitchRange | None:
+        return self.info.profiles[speaker].pitch_range if self.info.profiles else self.info.pitch_range
+
+    def bank_of(self, speaker: int) -> Tensor | None:
+        if self.bank is None or not self.info.profiles:
+            return self.bank
+        return self.bank.split([profile.bank_rows for profile in self.info.profiles])[speaker]
 
     def synthesize(self, features: Tensor, f0: Tensor | None, speaker: int = 0, noise: float = 1.0) -> Tensor:
         """Run an RVC voice's network alone, at 100 frames a second.

@@ -10,10 +10,12 @@ import torch
 
 import menura
 from menura.audio.read import read_sound
+from menura.evaluation.sources import source_clips
 from support.prompts import (
     CONVERT,
     LOAD_AUDIO,
     PREPARE,
+    SAVE,
     TRAIN,
     conversion,
     main_job,
@@ -95,6 +97,26 @@ def test_the_losses_and_balancer_nodes_reach_training(comfy):
     weights = [row[f"weight/{term}"] for term in ("mel", "adversarial", "tsi")]
     assert weights[0] < 45
     assert sum(weights) == pytest.approx(48)
+
+
+def test_scoring_and_ranking_give_json_a_voice_and_samples(judges, comfy):
+    write(comfy.base / "input/others/a.wav", source_clips(())[1].samples)
+    prompt = main_job("ranked", {"save_every": 2, "keep": "none", "sources": "others"}, encoder=TINY_ENCODER, steps=4)
+    prompt["7"] = node("MenuraRankCheckpoints", run=[TRAIN, 1], sources="others")
+    prompt["8"] = node("MenuraScoreVoice", voice=["7", 0], dataset=[PREPARE, 0], sources="others/a.wav")
+    prompt[SAVE]["inputs"]["audio"] = ["7", 1]
+    outcome = succeed(comfy, prompt)
+    (table,), (scores,) = outcome.outputs["7"]["ranking"], outcome.outputs["8"]["scores"]
+    assert sorted(row["step"] for row in table["checkpoints"]) == [2, 4]
+    assert scores["likeness"] == pytest.approx(table["checkpoints"][0]["likeness"])
+    assert "proxies" in outcome.notices("8")
+    assert len(saved_sounds(comfy, outcome.outputs)) == 2
+
+
+def test_a_run_is_offered_as_a_base_and_fine_tuned(comfy):
+    succeed(comfy, main_job("elder", encoder=TINY_ENCODER, steps=2))
+    outcome = succeed(comfy, main_job("younger", base="runs/elder", steps=2))
+    assert "from the base elder" in outcome.notices(TRAIN)
 
 
 def test_cancelling_saves_and_queueing_again_resumes(comfy):

@@ -91,6 +91,8 @@ def ready_python(comfyui: Path) -> Path:
         _say(f"Installing packages into {folder}. The first time, this takes a few minutes and about 7 GB.")
         (folder / "wanted.txt").write_text(wanted, encoding="utf-8")
         _run("install the packages", python, "-m", "pip", "install", "-r", folder / "wanted.txt")
+        # The extra 'judges'. Its dependencies need a compiler, and only its weights are used.
+        _run("install the speaker encoder", python, "-m", "pip", "install", "--no-deps", "resemblyzer==0.1.4")
         (folder / "wanted.txt").replace(folder / "installed.txt")
     checkout = f"{PLUGIN}\n{(PLUGIN / 'pyproject.toml').read_text(encoding='utf-8')}"
     if not _holds(folder / "checkout.txt", checkout):

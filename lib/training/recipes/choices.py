@@ -11,7 +11,7 @@ from ...core.precision import has_fast_bf16
 from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...losses.settings import TERMS
-from ..settings import TrainSettings
+from ..settings import NO_BASE, TrainSettings
 
 # The terms that apply to every recipe that makes a waveform, and are off unless it says otherwise.
 WAVEFORM_TERMS = dict.fromkeys(("adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty"), 0.0)
@@ -20,6 +20,23 @@ WAVEFORM_TERMS = dict.fromkeys(("adversarial", "features", "multiscale_mel", "ts
 def chosen(settings: TrainSettings, **choices: Any) -> TrainSettings:
     """The settings with the given choices in place of those that are still automatic."""
     return replace(settings, **{name: value for name, value in choices.items() if getattr(settings, name) in (AUTO, 0)})
+
+
+def refuse_foreign(settings: TrainSettings, dataset: Dataset) -> None:
+    """Settings and data that only some recipes can use."""
+    recipe = settings.recipe
+    if recipe != "rvc" and settings.base not in (AUTO, NO_BASE):
+        raise MenuraError(
+            f"The base {settings.base!r} is no run or voice, and the recipe {recipe} takes no G file. "
+            "Check its name, or set 'base' to auto."
+        )
+    if recipe != "vits-svc" and settings.decoder != AUTO:
+        raise MenuraError(f"The recipe {recipe} has no choice of decoder. Set 'decoder' to auto.")
+    if recipe != "vits-svc" and dataset.speakers[1:]:
+        raise MenuraError(
+            f"The dataset has {len(dataset.speakers)} speakers, but the recipe {recipe} learns one. "
+            "Set 'recipe' to vits-svc, or prepare a dataset for each speaker."
+        )
 
 
 def for_device(host: Host, settings: TrainSettings) -> TrainSettings:
@@ -37,16 +54,21 @@ def with_rate(settings: TrainSettings, dataset: Dataset, rates: Sequence[int]) -
     return settings
 
 
-def with_losses(settings: TrainSettings, usual: Mapping[str, float], critics_from: float) -> TrainSettings:
+def with_losses(
+    settings: TrainSettings, usual: Mapping[str, float], critics_from: float, clip_norm: float = 0.0
+) -> TrainSettings:
     """`usual` has the weight of every term that applies to the recipe."""
     given: dict[str, Any] = {term: getattr(settings, term) for term in TERMS if getattr(settings, term) >= 0}
     for term, weight in given.items():
         if weight and term not in usual:
             raise MenuraError(f"The loss '{term}' does not apply to the recipe {settings.recipe}. Set it to 0.")
     given["critics_from"] = critics_from if settings.critics_from < 0 else settings.critics_from
+    given["clip_norm"] = clip_norm if settings.clip_norm < 0 else settings.clip_norm
     settings = replace(settings, **{**dict.fromkeys(TERMS, 0.0), **usual, **given})
     if settings.penalty and not settings.uses_critics:
         raise MenuraError("The loss 'penalty' needs critics. Give 'adversarial' a weight too, or set it to 0.")
+    if settings.multiscale_mel and not (settings.multiscale_log or settings.multiscale_magnitude):
+        raise MenuraError("The loss 'multiscale_mel' compares nothing. Give 'multiscale_log' a weight.")
     if not any((settings.mel, settings.multiscale_mel, settings.tsi, settings.tefs, settings.hpss)):
         raise MenuraError("No loss compares the voice with the recordings. Give 'mel' or 'multiscale_mel' a weight.")
     return settings

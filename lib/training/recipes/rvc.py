@@ -1,38 +1,33 @@
 """RVC v2: a VITS generator against waveform critics, fine-tuned from a base or trained from nothing."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
-import torch
-from torch import nn
+from torch import Tensor
 
 from ...audio.sound import FRAME_RATE
-from ...audio.spectra import LogMel
+from ...audio.spectra import magnitudes
 from ...core.errors import MenuraError
 from ...core.host import Host
 from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...features.encoder_files import CONTENTVEC, default_stream
 from ...features.streams import ContentStream, Inputs
-from ...losses.divergence import kl_loss
 from ...models.critics import Critics, CriticsConfig
 from ...models.hifigan import DecoderConfig
 from ...models.vits import VitsConfig, VitsGenerator, VitsSynthesizer
 from ...voices.rvc_file import standard_content
 from ...voices.rvc_shapes import DILATIONS, SPECTRA, V2_UPSAMPLING
+from ...voices.voice import Voice
 from ..budget import Budget
-from ..recipe import Objective, Plan, Step
+from ..recipe import Plan
 from ..settings import NO_BASE, TrainSettings
-from .choices import WAVEFORM_TERMS, chosen, for_device, with_losses, with_rate
+from .choices import chosen, for_device, refuse_foreign, with_losses, with_rate
 from .rvc_base import Base, published_base
-from .voice_recipe import Batch, VoiceRecipe
-from .waveform_losses import CRITICS, GENERATOR, WaveformLosses
+from .vits_recipe import LACKING_PARTS, LOSS_WEIGHTS, VitsRecipe
 
 
 @dataclass(frozen=True)
 class _Preset:
-    """A step encodes `window_frames` of each example and decodes `segment_frames` of those."""
-
     window_frames: int
     segment_frames: int
     batch_size: int
@@ -42,12 +37,11 @@ class _Preset:
 
 _PRESETS = {
     "small": _Preset(window_frames=100, segment_frames=24, batch_size=8, learning_rate=1e-3, validation_windows=16),
-    "full": _Preset(window_frames=300, segment_frames=36, batch_size=4, learning_rate=1e-4, validation_windows=4),
+    "full": _Preset(window_frames=300, segment_frames=36, batch_size=8, learning_rate=1e-4, validation_windows=4),
 }
-_SMALL_CRITICS = CriticsConfig((2, 3, 5, 7, 11), (8, 32, 64, 128, 128), (16, 32, 64, 128, 128, 128))
+SMALL_CRITICS = CriticsConfig((2, 3, 5, 7, 11), (8, 32, 64, 128, 128), (16, 32, 64, 128, 128, 128))
 # From nothing, critics have little to teach until the spectrum is roughly right, and they cost most of a step.
 _CRITICS_FROM = {"small": 0.8, "full": 0.1}
-_LOSS_WEIGHTS = WAVEFORM_TERMS | {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0}
 _DEFAULT_PASSES = 100
 
 
@@ -59,7 +53,7 @@ def _fresh_model(preset: str, rate: int, content_width: int) -> tuple[VitsConfig
         return VitsConfig(rate, content_width, decoder), 16, CriticsConfig()
     decoder = DecoderConfig(128, upsampling.rates, upsampling.kernels, (7,), (DILATIONS,))
     sizes = {"latent": 48, "width": 96, "feed_forward": 192, "layers": 2, "speaker_width": 16}
-    return VitsConfig(rate, content_width, decoder, True, **sizes), 4, _SMALL_CRITICS
+    return VitsConfig(rate, content_width, decoder, True, **sizes), 4, SMALL_CRITICS
 
 
 def _stream_for_base(host: Host, base: Base, encoder: str) -> ContentStream:
@@ -75,12 +69,13 @@ def _stream_for_base(host: Host, base: Base, encoder: str) -> ContentStream:
     return stream
 
 
-class RvcRecipe(VoiceRecipe):
+class RvcRecipe(VitsRecipe):
     search = "distance"
     max_bank_rows = 100_000
 
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
+        refuse_foreign(settings, dataset)
         if settings.base not in (AUTO, NO_BASE):
             settings = chosen(settings, preset="full")
         settings = chosen(for_device(host, settings), encoder=CONTENTVEC, pitch="rmvpe")
@@ -108,10 +103,10 @@ class RvcRecipe(VoiceRecipe):
                 )
             stream = _stream_for_base(host, base, settings.encoder)
         critics_from = _CRITICS_FROM[settings.preset] if settings.base == NO_BASE else 0.0
-        settings = with_losses(settings, _LOSS_WEIGHTS, critics_from)
+        settings = with_losses(settings, LOSS_WEIGHTS, critics_from)
         model = {
             "inputs": asdict(Inputs((stream,), settings.pitch if generator.pitched else None)),
-            "generator": asdict(generator),
+            "synthesizer": asdict(generator),
             "posterior_layers": posterior_layers,
             "critics": asdict(critics),
         }
@@ -121,43 +116,42 @@ class RvcRecipe(VoiceRecipe):
     def default_budget(cls, dataset: Dataset, settings: TrainSettings) -> Budget:
         if settings.preset == "small":
             return Budget(minutes=30)
-        frames_per_step = settings.batch_size * _PRESETS["full"].window_frames
+        frames_per_step = settings.batch_size * settings.accumulation * _PRESETS["full"].window_frames
         steps = _DEFAULT_PASSES * dataset.seconds(held_out=False) * FRAME_RATE / frames_per_step
         return Budget(steps=int(min(max(steps, 2_000), 20_000)))
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
         spectrum, model = SPECTRA[self.rate], plan.model
-        self._preset = _PRESETS[self.settings.preset]
-        self._generator = VitsGenerator(VitsConfig(**model["generator"]), spectrum.bins, model["posterior_layers"])
+        synthesizer = VitsSynthesizer(VitsConfig(**model["synthesizer"]))
+        self.generator = VitsGenerator(synthesizer, spectrum.bins, model["posterior_layers"])
         self._critics = Critics(CriticsConfig(**model["critics"]))
-        self._spectrum = LogMel(spectrum).to(host.device)
-        self.networks = nn.ModuleDict({GENERATOR: self._generator, CRITICS: self._critics})
-        self.waveform_losses = WaveformLosses(self.settings, [spectrum], self._critics, host.device)
-        self.loss_weights = self.waveform_losses.weights
-        self.window_frames = self._preset.window_frames
-        self.validation_windows = self._preset.validation_windows
-
-    @property
-    def synthesizer(self) -> VitsSynthesizer:
-        return self._generator.synthesizer
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        fused = self.host.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(network.parameters(), betas=(0.8, 0.99), eps=1e-9, weight_decay=0.01, fused=fused)
+        self.assemble(self.generator, self._critics, [spectrum])
+        preset = _PRESETS[self.settings.preset]
+        self.window_frames, self.segment_frames = preset.window_frames, preset.segment_frames
+        self.validation_windows = preset.validation_windows
 
     def load_base(self) -> None:
-        if self.settings.base != NO_BASE:
-            base = Base.read(self.host, self.settings.base, self.settings.base_discriminator)
-            base.mention_unpinned_files(self.host)
-            self._generator.load_state_dict(base.generator.state_dict())
-            self._critics.load_state_dict(base.critics.state_dict())
+        base = self._read_base(self.settings.base, self.settings.base_discriminator)
+        self.generator.load_state_dict(base.generator.state_dict())
+        self._critics.load_state_dict(base.critics.state_dict())
 
-    def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
-        window, length = self.window_frames, self._preset.segment_frames
-        starts = torch.randint(window - length + 1, (len(batch.audio), 1), generator=step.random)
-        segment = (starts + torch.arange(length)).to(self.host.device)
-        real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
-        mask = torch.ones_like(batch.frames.f0)[:, None]
-        result = self._generator(batch.frames, self._spectrum.magnitudes(batch.audio), mask, segment, step.noise)
-        yield from self.waveform_losses.objectives(real, result.audio, step, kl=kl_loss(result, mask))
+    def load_voice(self, voice: Voice) -> None:
+        """A voice file lacks the posterior and the critics. RVC's voices grew from its base, which has both."""
+        super().load_voice(voice)
+        config, sizes = self.synthesizer.config, ("latent", "width", "speaker_width")
+        if self.settings.preset == "full" and all(getattr(config, size) == getattr(VitsConfig, size) for size in sizes):
+            base = self._read_base(published_base(self.rate), AUTO)
+            self.generator.posterior.load_state_dict(base.generator.posterior.state_dict())
+            self._critics.load_state_dict(base.critics.state_dict())
+            self.host.notify(f"A voice has no posterior encoder or critics, so those are from RVC's {base.names[0]}.")
+        else:
+            self.host.notify(LACKING_PARTS)
+
+    def _read_base(self, generator: str, critics: str) -> Base:
+        base = Base.read(self.host, generator, critics)
+        base.mention_unpinned_files(self.host)
+        return base
+
+    def spectrogram(self, audio: Tensor) -> Tensor:
+        return magnitudes(audio, SPECTRA[self.rate].fft, SPECTRA[self.rate].hop)

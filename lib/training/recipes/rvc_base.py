@@ -11,7 +11,7 @@ from ...core.settings import AUTO
 from ...core.tensor_files import read_checkpoint
 from ...core.weights import restored
 from ...models.critics import Critics, CriticsConfig
-from ...models.vits import VitsConfig, VitsGenerator
+from ...models.vits import VitsConfig, VitsGenerator, VitsSynthesizer
 from ...voices.rvc_file import weights_of
 from ...voices.rvc_names import CRITIC_NAMES, generator_names
 from ...voices.rvc_shapes import SPECTRA, critics_config, generator_config, posterior_layers
@@ -72,12 +72,12 @@ class Base:
         weights = weights_of(fields)
         config = generator_config(weights, fields, path.name)
         if not (layers := posterior_layers(weights)):
-            raise MenuraError(f"{path.name} is a finished voice, which lacks parts that training needs. Use a G file.")
+            raise MenuraError(f"{path.name} has no posterior encoder, so it is not a G file. Get it again.")
         if config.sample_rate not in SPECTRA:
             raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
         bins = SPECTRA[config.sample_rate].bins
         generator = restored(
-            lambda: VitsGenerator(config, bins, layers), weights, _fault(path), generator_names(config)
+            lambda: VitsGenerator(VitsSynthesizer(config), bins, layers), weights, _fault(path), generator_names(config)
         )
         if critics_name == AUTO:
             critics_name = discriminator_for(host, generator_name)

@@ -2,40 +2,39 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mean
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...audio.sound import FRAME_RATE, Sound
+from ...audio.spectra import MelConfig
 from ...core.files import write_bytes
-from ...core.host import Host
-from ...core.progress import tracked
+from ...core.host import Host, Quiet
 from ...dataset.feature_cache import FeatureCache
+from ...dataset.speakers import measure_speakers
 from ...dataset.store import Dataset
 from ...dataset.tape import Tape
-from ...features.streams import (
-    ANALYSIS_RATE,
-    CONTENT_STRIDE,
-    Inputs,
-    fill_unvoiced,
-    moments,
-    speech_rows,
-    standardise,
-)
+from ...evaluation.scores import Scorer
+from ...evaluation.sources import source_clips
+from ...features.speaker import HOW_TO_INSTALL, speaker_weights
+from ...features.streams import CONTENT_STRIDE, Inputs, fill_unvoiced, standardise
 from ...inference.convert import convert
 from ...inference.settings import ConvertSettings
 from ...models.frames import Frames, gaussian_noise
 from ...voices.native import encode_voice
-from ...voices.voice import PitchRange, Search, Synthesizer, Voice, VoiceInfo
-from ..recipe import Plan, Recipe
+from ...voices.voice import PitchRange, Profile, Search, Synthesizer, Voice, VoiceInfo
+from ..recipe import CRITICS, GENERATOR, Plan, Recipe
+from ..step import Step
 from .waveform_losses import WaveformLosses
 
 _VALIDATION_FRAMES = 2 * FRAME_RATE
 _VALIDATION_BATCH = 2
+_SAMPLE_SECONDS = 5
 _TRIAL_CLIPS = 2
 _UNPITCHED_HZ = 200.0
 
@@ -51,78 +50,81 @@ class Batch:
 class VoiceRecipe(Recipe):
     result_name = "voice.safetensors"
     search: Search
+    # For each speaker.
     max_bank_rows: int
     window_frames: int
     validation_windows: int
-    waveform_losses: WaveformLosses
+    content_dropout = 0.0
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
         self.inputs = Inputs.from_json(plan.model["inputs"])
         self.rate = int(plan.settings.sample_rate)
         self._features = FeatureCache(host, dataset, self.inputs, self.rate)
+        self._scorer: Scorer | None = None
+
+    def assemble(self, generator: nn.Module, critics: nn.Module | None, resolutions: Sequence[MelConfig]) -> None:
+        """Take the networks, and set up the losses. `resolutions` are the mel term's."""
+        critics = critics if self.settings.uses_critics else None
+        self.networks = nn.ModuleDict({GENERATOR: generator} | ({} if critics is None else {CRITICS: critics}))
+        self.waveform_losses = WaveformLosses(self.settings, resolutions, critics, self.host.device)
+        self.loss_weights = self.waveform_losses.weights
 
     @property
     @abstractmethod
     def synthesizer(self) -> Synthesizer:
         """The part of the networks that becomes the voice."""
 
-    def load_data(self, trial: bool) -> None:
+    def load_voice(self, voice: Voice) -> None:
+        self.synthesizer.load_state_dict(voice.synthesizer.state_dict())
+
+    def load_data(self, trial: bool, first: float = 0.0) -> None:
         most = _TRIAL_CLIPS if trial else None
         training, held_out = (self.dataset.clips(held_out)[:most] for held_out in (False, True))
-        self._features.compute(training if trial else training + held_out)
+        self._features.compute(training if trial else training + held_out, first)
         self.training_tape = Tape(training, self._features.load)
         self.held_out_tape = Tape(held_out, self._features.load)
-        self._measure_speaker()
+        count = training[-1].speaker + 1
+        self._speakers = measure_speakers(self.host, self.training_tape, count, self.inputs.width)
+        self._moments = torch.stack([speaker.moments for speaker in self._speakers])
 
-    def _measure_speaker(self) -> None:
-        pitches, sums, rows = [], torch.zeros(2, self.inputs.width), 0
-        for clip in tracked(self.host, "Reading features", self.training_tape.clips):
-            features = self.training_tape.load(clip)
-            pitches.append(features.f0[features.f0 > 0].numpy())
-            speech = speech_rows(features.content, features.energy)
-            sums, rows = sums + moments(speech), rows + len(speech)
-        voiced = np.concatenate(pitches)
-        self._pitch_range = PitchRange(*np.percentile(voiced, (5, 50, 95)).tolist()) if len(voiced) else None
-        self._moments = sums / max(rows, 1) if self.inputs.standardised else None
-
-    def _as_heard(self, content: Tensor) -> Tensor:
-        return content.float() if self._moments is None else standardise(content, self._moments.to(content.device))
+    def _as_heard(self, content: Tensor, speakers: Tensor) -> Tensor:
+        """`content` is [batch, rows, width]. Each speaker is standardised alone, as a source is in conversion."""
+        if not self.inputs.standardised:
+            return content.float()
+        return standardise(content, self._moments[speakers].transpose(0, 1)[:, :, None].to(content.device))
 
     def batch(self, tape: Tape, starts: Sequence[int], length: int) -> Batch:
         windows, device = tape.windows(starts, length), self.host.device
         f0 = windows.f0
         if self.inputs.pitch_filled:
-            usual = self._pitch_range.median if self._pitch_range else _UNPITCHED_HZ
-            f0 = torch.stack([fill_unvoiced(row, usual) for row in f0])
+            spans = (self._speakers[index].pitch for index in windows.speaker.tolist())
+            rows = zip(f0, spans, strict=True)
+            f0 = torch.stack([fill_unvoiced(row, span[1] if span else _UNPITCHED_HZ) for row, span in rows])
         frames = Frames(
-            content=self._as_heard(windows.content.to(device)).repeat_interleave(CONTENT_STRIDE, dim=1),
+            content=self._as_heard(windows.content.to(device), windows.speaker).repeat_interleave(CONTENT_STRIDE, 1),
             f0=f0,
             voiced=(windows.f0 > 0).float(),
             energy=windows.energy,
-            speaker=torch.zeros(len(starts), dtype=torch.long),
+            speaker=windows.speaker,
             phase=torch.zeros(len(starts)),
         )
         return Batch(frames.to(device), windows.audio.to(device))
 
-    def draw_batch(self, random: torch.Generator) -> Batch:
-        starts = self.training_tape.random_starts(self.settings.batch_size, random)
-        return self.batch(self.training_tape, starts, self.window_frames)
+    def draw_batch(self, step: Step) -> Batch:
+        starts = CONTENT_STRIDE * step.integers(self.training_tape.frames // CONTENT_STRIDE)
+        return self.batch(self.training_tape, starts.tolist(), self.window_frames)
 
-    def held_out_batches(self) -> Iterator[Batch]:
-        starts = self.held_out_tape.spread_starts(_VALIDATION_FRAMES, self.validation_windows)
-        for first in range(0, len(starts), _VALIDATION_BATCH):
-            self.host.check_cancelled()
-            yield self.batch(self.held_out_tape, starts[first : first + _VALIDATION_BATCH], _VALIDATION_FRAMES)
+    def thinned(self, frames: Frames, step: Step) -> Frames:
+        """With dropout on the content, so that the voice leans on no single channel of its own speaker's."""
+        if not self.content_dropout:
+            return frames
+        rows = frames.content[:, ::CONTENT_STRIDE]
+        rows = rows * (step.uniform(*rows.shape[1:]) >= self.content_dropout) / (1 - self.content_dropout)
+        return replace(frames, content=rows.repeat_interleave(CONTENT_STRIDE, dim=1))
 
-    def validate(self) -> dict[str, float]:
-        """The mel error of the path that conversion takes, which never sees the target audio."""
-        noise = gaussian_noise(torch.Generator().manual_seed(0))
-        errors = [
-            self.waveform_losses.mel(batch.audio, self.synthesizer(batch.frames, noise)).expand(len(batch.audio))
-            for batch in self.held_out_batches()
-        ]
-        return {"loss": float(torch.cat(errors).mean())}
+    def end_step(self, number: int, shared: Callable[[Tensor], Tensor]) -> None:
+        self.waveform_losses.end_step(number, shared)
 
     def state(self) -> dict[str, float]:
         return self.waveform_losses.band_edges()
@@ -130,24 +132,79 @@ class VoiceRecipe(Recipe):
     def restore(self, state: Mapping[str, float]) -> None:
         self.waveform_losses.restore_band_edges(state)
 
-    def _bank(self) -> Tensor:
-        """Whole clips, evenly chosen, so that the rows stay in their spoken order."""
-        tape = self.training_tape
-        share = min(self.max_bank_rows * CONTENT_STRIDE / tape.frames, 1.0)
-        clips = [clip for index, clip in enumerate(tape.clips) if index * share % 1 < share]
-        return torch.cat([self._as_heard(tape.load(clip).content).half() for clip in clips])
+    def held_out_batches(self) -> Iterator[Batch]:
+        starts = self.held_out_tape.spread_starts(_VALIDATION_FRAMES, self.validation_windows)
+        for first in range(0, len(starts), _VALIDATION_BATCH):
+            yield self.batch(self.held_out_tape, starts[first : first + _VALIDATION_BATCH], _VALIDATION_FRAMES)
 
-    def _voice(self, name: str) -> Voice:
-        info = VoiceInfo(name, self.inputs, (name,), self.search, self._pitch_range, self.settings.note)
-        # A copy, because a host may move or freeze the networks of a voice.
-        synthesizer = copy.deepcopy(self.synthesizer).cpu().requires_grad_(False)
-        return Voice(info, synthesizer, self._bank(), self._moments)
+    def held_out_errors(self) -> Tensor:
+        """Each window's mel error by the path that conversion takes, which never sees the target audio."""
+        noise = gaussian_noise(torch.Generator().manual_seed(0))
+        errors = [
+            self.waveform_losses.mel(real[None], generated[None])
+            for batch in self.held_out_batches()
+            for real, generated in zip(batch.audio, self.synthesizer(batch.frames, noise), strict=True)
+        ]
+        return torch.stack(errors).cpu()
+
+    def validate(self) -> dict[str, float]:
+        return {"loss": float(self.held_out_errors().mean())}
+
+    def samples(self) -> dict[str, Sound]:
+        batch = self.batch(self.held_out_tape, [0], min(_SAMPLE_SECONDS * FRAME_RATE, self.held_out_tape.frames))
+        rendered = self.synthesizer(batch.frames, gaussian_noise(torch.Generator().manual_seed(0)))
+        return {
+            "original": Sound(batch.audio.cpu().numpy(), self.rate),
+            "held-out": Sound(rendered.float().cpu().numpy(), self.rate),
+            "other-speaker": self._converted(Quiet(self.host)),
+        }
+
+    def _converted(self, host: Host) -> Sound:
+        clip = source_clips(self.sources)[0]
+        clip = replace(clip, samples=clip.samples[:, : _SAMPLE_SECONDS * clip.rate])
+        with self.trial_voice() as voice:
+            return convert(host, voice, clip, ConvertSettings(output_rate="voice")).sound
+
+    def score(self) -> float | None:
+        if self._scorer is None:
+            return None
+        with self.trial_voice() as voice:
+            return mean(clip.overall for clip in self._scorer(voice))
 
     def try_result(self) -> None:
-        speech = self.dataset.read(self.training_tape.clips[0], ANALYSIS_RATE)[:ANALYSIS_RATE]
-        voice = self._voice("on trial")
-        convert(self.host, voice, Sound(speech[None], ANALYSIS_RATE), ConvertSettings())
-        self.host.release(voice.key)
+        self._converted(self.host)
+        if self.settings.patience and speaker_weights():
+            self._scorer = Scorer(self.host, self.sources, self.dataset)
+        elif self.settings.patience:
+            self.host.notify(f"Early stopping goes by held-out mel error, as the judges are missing. {HOW_TO_INSTALL}")
+
+    def _bank(self, speaker: int) -> Tensor:
+        """Whole clips, evenly chosen, so that the rows stay in their spoken order."""
+        own = [clip for clip in self.training_tape.clips if clip.speaker == speaker]
+        share = min(self.max_bank_rows * CONTENT_STRIDE / sum(clip.frames for clip in own), 1.0)
+        rows = torch.cat([self.training_tape.load(clip).content for n, clip in enumerate(own) if n * share % 1 < share])
+        return self._as_heard(rows[None], torch.tensor([speaker]))[0].half()
+
+    def voice(self, name: str) -> Voice:
+        banks = [self._bank(speaker) for speaker in range(len(self._speakers))]
+        profiles = tuple(
+            Profile(PitchRange(*speaker.pitch) if speaker.pitch else None, len(bank))
+            for speaker, bank in zip(self._speakers, banks, strict=True)
+        )
+        names = self.dataset.speakers[: len(profiles)] or (name,)
+        span, several = profiles[0].pitch_range, profiles if profiles[1:] else ()
+        info = VoiceInfo(name, self.inputs, names, self.search, span, self.settings.note, several)
+        # A copy, because a host may move or freeze the networks of a voice.
+        synthesizer = copy.deepcopy(self.synthesizer).cpu().requires_grad_(False)
+        return Voice(info, synthesizer, torch.cat(banks), self._moments.mean(0) if self.inputs.standardised else None)
+
+    @contextmanager
+    def trial_voice(self) -> Iterator[Voice]:
+        voice = self.voice("in training")
+        try:
+            yield voice
+        finally:
+            self.host.release(voice.key)
 
     def write_result(self, path: Path, name: str) -> None:
-        write_bytes(path, encode_voice(self._voice(name)))
+        write_bytes(path, encode_voice(self.voice(name)))

@@ -1,6 +1,6 @@
 """The part of a step that every recipe with a waveform shares: spectral terms, and critics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,10 @@ from ...losses.multiscale import MEL_COUNTS
 from ...losses.settings import TERMS
 from ...losses.spectral import MelDistance
 from ...losses.suite import SpectralExtras
-from ..recipe import Objective, Step
+from ..recipe import CRITICS, GENERATOR, Objective
 from ..settings import TrainSettings
+from ..step import Step
 
-GENERATOR, CRITICS = "generator", "critics"
 # Moving the bands reads the losses back and rebuilds the filters.
 _ADAPT_EVERY = 8
 _EDGE_NAMES = [(f"band/{count}/low", f"band/{count}/high") for count in MEL_COUNTS]
@@ -41,16 +41,17 @@ class WaveformLosses:
         if critics is not None and settings.uses_critics and step.share >= settings.critics_from:
             critic_terms = {"critic": critic_loss(critics(real), critics(generated.detach()))}
             if settings.penalty:
-                mix = torch.rand(len(real), generator=step.random).to(real.device)
-                critic_terms["penalty"] = gradient_penalty(critics, real, generated, mix)
+                critic_terms["penalty"] = gradient_penalty(critics, real, generated, step.uniform())
             yield Objective(CRITICS, critic_terms)
             with torch.no_grad():
                 on_real = critics(real)
             on_generated = critics(generated)
             terms |= {"adversarial": adversarial_loss(on_generated), "features": feature_loss(on_real, on_generated)}
         yield Objective(GENERATOR, terms, generated)
-        if self._adaptive is not None and step.number % _ADAPT_EVERY == 0:
-            self._adaptive.adapt(settings.multiscale_adaptation)
+
+    def end_step(self, number: int, shared: Callable[[Tensor], Tensor]) -> None:
+        if self._adaptive is not None and number % _ADAPT_EVERY == 0:
+            self._adaptive.adapt(self._settings.multiscale_adaptation, shared)
 
     def band_edges(self) -> dict[str, float]:
         if self._adaptive is None:

@@ -1,0 +1,54 @@
+"""Measures of what is wrong with a recording."""
+
+import numpy as np
+
+from ..core.errors import require
+from .level import frame_power
+from .sound import Samples
+
+_MOST_VALUES = 4_000_000
+# The quantile taken as the peak, and the width of the pile: narrow for flat tops, wide for those a codec smeared.
+_PILES = ((0.999, 0.04), (0.997, 0.13), (0.997, 0.2))
+_MOST_FRAMES = 4_000
+_FLOOR_QUANTILE = 0.1
+_OUTLINE_POINTS = 32
+
+
+def clipped_share(channels: Samples) -> float:
+    """The share of the sounding samples that pile up at the top of the range, in the worst of [channels, length].
+
+    Unclipped sound thins out towards its peak. This also finds clipping that was later turned down or compressed.
+    """
+    shares = [0.0]
+    for channel in channels:
+        sizes = np.abs(channel[:: len(channel) // _MOST_VALUES + 1])
+        sizes = sizes[sizes > 0.02 * sizes.max()]
+        for quantile, band in _PILES if len(sizes) else ():
+            edges = (1 - 2 * band, 1 - band, np.inf)
+            below, top = np.histogram(sizes / np.quantile(sizes, quantile), edges)[0] / len(sizes)
+            shares.append(top - below)
+    return float(max(shares))
+
+
+def noise_floor(samples: Samples, rate: int) -> float:
+    """Steady noise, in dB against the sound, from the quietest tenth of each frequency's moments. So it needs
+    no pauses. A median over 500 Hz keeps a held note's harmonics from passing for noise."""
+    size = rate // 16
+    hop = max(size // 3, len(samples) // _MOST_FRAMES)
+    power = np.abs(np.fft.rfft(np.lib.stride_tricks.sliding_window_view(samples, size)[::hop] * np.hanning(size))) ** 2
+    totals = power.sum(1)
+    # Digital silence says nothing about the room.
+    lowest = np.quantile(power[totals >= 1e-9 * totals.max()], _FLOOR_QUANTILE, axis=0)
+    # A bin of noise has an exponential distribution, whose quantile q is −ln(1 − q) times its mean.
+    noise = require("scipy.ndimage").median_filter(lowest, 31).sum() / -np.log1p(-_FLOOR_QUANTILE)
+    return float(10 * np.log10(noise / (totals[totals >= 0.003 * totals.mean()].mean() + 1e-30) + 1e-10))
+
+
+def outline(samples: Samples, rate: int) -> tuple[float, list[float]]:
+    """The seconds from the first to the last loud frame, and the loudness over them as a unit vector.
+    Both survive another format, level or amount of silence at the ends."""
+    power = frame_power(samples, rate)
+    first, *_, last = np.flatnonzero(power >= 0.01 * power.max()).repeat(2)
+    elapsed = np.concatenate([[0], np.sqrt(power[first : last + 1]).cumsum()])
+    shape = np.diff(np.interp(np.linspace(0, len(elapsed) - 1, _OUTLINE_POINTS + 1), np.arange(len(elapsed)), elapsed))
+    return float(last + 1 - first) * len(samples) / len(power) / rate, (shape / np.linalg.norm(shape)).round(4).tolist()

@@ -1,0 +1,89 @@
+"""Deciding which readable recordings would harm a voice, and letting the user overrule."""
+
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ..core.host import Host
+from ..core.paths import unquoted
+from ..features.speaker import HOW_TO_INSTALL, speaker_weights
+from .duplicates import find_duplicates
+from .intake import Entry, Take, takes_in_use
+from .settings import PrepareSettings
+from .strangers import MIN_RECORDINGS, find_strangers
+
+_CLIPPED_SHARE = 0.005
+_HEAVY_NOISE_DB = -15
+_ONLY_NOISE_DB = -1.5
+_MOSTLY_SILENT = 0.25
+# A fault that so much of a speaker's audio has is how they were recorded, and leaving it out would leave little.
+_WIDESPREAD = 1 / 3
+
+
+def check_up(host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings) -> list[str]:
+    """Note each entry's problems and whether it is used. Gives the checks that could not be made."""
+    wanted = _named(host, entries, settings.include, "include")
+    for entry in _named(host, entries, settings.exclude, "exclude"):
+        entry.leave_out("excluded", f"{entry.source.path} is named in 'exclude'.")
+    forced = {id(entry) for entry in wanted}
+
+    def flag(take: Take, kind: str, problem: str, keep: bool = False) -> None:
+        take.entry.problems[kind] = f"{take.recording.path} {problem}"
+        take.entry.used &= keep or id(take.entry) in forced
+
+    def flag_all(group: Sequence[Take], faulty: Sequence[Take], kind: str, problem: Callable[[Take], str]) -> None:
+        is_widespread = _seconds(faulty) > _WIDESPREAD * _seconds(group)
+        for take in faulty:
+            flag(take, kind, problem(take), keep=is_widespread)
+
+    for take in takes_in_use(entries):
+        if take.health.noise_floor > _ONLY_NOISE_DB:
+            flag(take, "silence", "holds nothing but steady noise. Record it again.")
+        elif take.recording.seconds < _MOSTLY_SILENT * take.health.seconds:
+            flag(take, "silence", "is mostly silence, which was cut out.", keep=True)
+    for group in _by_speaker(entries):
+        flag_all(group, [take for take in group if take.health.clipped > _CLIPPED_SHARE], "clipping", _clipping)
+        flag_all(group, [take for take in group if take.health.noise_floor > _HEAVY_NOISE_DB], "noise", _noise)
+    for copy, kept in find_duplicates(host, folder, takes_in_use(entries)):
+        flag(copy, "duplicate", f"is the same take as {kept.recording.path}. Remove one of them.")
+    if speaker_weights() is None:
+        if len(takes_in_use(entries)) >= MIN_RECORDINGS:
+            host.notify(f"The recordings were not checked for other speakers. {HOW_TO_INSTALL}")
+        return ["speaker"]
+    for group in _by_speaker(entries):
+        strangers = find_strangers(host, folder, group)
+        flag_all(group, strangers, "speaker", lambda take: "sounds like another speaker. Listen to it.")
+    return []
+
+
+def _clipping(take: Take) -> str:
+    return f"is clipped in {take.health.clipped:.1%} of its samples. Record it at a lower level."
+
+
+def _noise(take: Take) -> str:
+    return f"has heavy noise, only {-take.health.noise_floor:.0f} dB under the voice. Record it somewhere quieter."
+
+
+def _seconds(takes: Sequence[Take]) -> float:
+    return sum(take.recording.seconds for take in takes)
+
+
+def _by_speaker(entries: Sequence[Entry]) -> list[list[Take]]:
+    groups: dict[str | None, list[Take]] = {}
+    for take in takes_in_use(entries):
+        groups.setdefault(take.recording.speaker, []).append(take)
+    return list(groups.values())
+
+
+def _named(host: Host, entries: Sequence[Entry], names: str, setting: str) -> list[Entry]:
+    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [."""
+    found = []
+    for name in filter(None, map(unquoted, re.split(r"[|\r\n]", names))):
+        pattern = name.replace("\\", "/").replace("[", "[[]").casefold()
+        paths = ((entry, entry.source.path.casefold()) for entry in entries)
+        matches = [entry for entry, path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")]
+        if not matches:
+            host.notify(f"'{setting}' names {name[:200]!r}, but no file has that name. Check it against the report.")
+        found += matches
+    return found

@@ -1,0 +1,66 @@
+"""Finding the same take twice, also in another format, at another rate or at another level."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from ..core.errors import require
+from ..core.host import Host
+from .intake import Take
+from .store import read_clip
+
+# Even a poor codec keeps the waveform below 2 kHz.
+_RATE = 4_000
+_PROBE_SECONDS = 1.5
+_ALIKE_OUTLINES = 0.98
+_CANDIDATES = 3
+# Two takes of one line by one speaker stay well under this.
+_SAME_WAVEFORM = 0.9
+
+
+def find_duplicates(host: Host, folder: Path, takes: Sequence[Take]) -> Iterator[tuple[Take, Take]]:
+    """Pairs of a copy and the take to keep in its place. Outlines propose a pair, and the waveforms decide."""
+    outlines = np.array([take.health.outline for take in takes])
+    spans = np.array([take.health.span_seconds for take in takes])
+    formats = Counter(map(_format, takes))
+    copies: set[int] = set()
+    for index, take in enumerate(takes):
+        host.check_cancelled()
+        alike = outlines[:index] @ outlines[index] * (np.abs(spans[:index] - spans[index]) <= 0.1 + 0.02 * spans[index])
+        alike[list(copies)] = 0
+        for other in np.argsort(-alike)[:_CANDIDATES].tolist():
+            if alike[other] >= _ALIKE_OUTLINES and _waveform_match(folder, take, takes[other]) >= _SAME_WAVEFORM:
+                copy, kept = (other, index) if _is_better(take, takes[other], formats) else (index, other)
+                copies.add(copy)
+                yield takes[copy], takes[kept]
+                break
+
+
+def _format(take: Take) -> tuple[str, int]:
+    return PurePosixPath(take.recording.path).suffix.lower(), take.recording.rate
+
+
+def _is_better(take: Take, other: Take, formats: Counter[tuple[str, int]]) -> bool:
+    """The wider band wins. Otherwise the odd format, or the longer name, is likely to be the copy's."""
+    ratio = take.recording.bandwidth / max(other.recording.bandwidth, 1)
+    if not 0.85 < ratio < 1 / 0.85:
+        return ratio > 1
+    ours, theirs = ((formats[_format(one)], -len(one.recording.path)) for one in (take, other))
+    return ours > theirs
+
+
+def _waveform_match(folder: Path, take: Take, other: Take) -> float:
+    """The best correlation of the loudest stretch of one's longest clip with the other at about that time."""
+    signal = require("scipy.signal")
+    clip = max(take.recording.clips, key=lambda clip: clip.frames)
+    audio = read_clip(folder, clip, _RATE).astype(np.float64)
+    size = min(int(_PROBE_SECONDS * _RATE), len(audio) // 2)
+    start = int(signal.fftconvolve(audio**2, np.ones(size), "valid").argmax())
+    probe = audio[start : start + size]
+    time = clip.start - take.recording.clips[0].start + start / _RATE + other.recording.clips[0].start
+    near = [clip for clip in other.recording.clips if clip.start - 3 <= time <= clip.start + clip.frames / 100 + 3]
+    searched = np.concatenate([np.zeros(size), *(read_clip(folder, clip, _RATE) for clip in near), np.zeros(size)])
+    energy = signal.fftconvolve(searched**2, np.ones(size), "valid").clip(1e-6) * (probe @ probe)
+    return float((np.abs(signal.correlate(searched, probe, "valid", "fft")) / np.sqrt(energy + 1e-20)).max())

@@ -1,0 +1,96 @@
+"""Reading every input file, and noting what becomes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from ..core.errors import MenuraError, one_line
+from ..core.host import Host
+from ..core.progress import Advance, Progress
+from .cutting import Health, UnusableRecording, cut_recording
+from .settings import PrepareSettings
+from .sources import Source
+from .store import Recording
+from .transcripts import is_transcripts, read_transcripts
+
+
+@dataclass
+class Entry:
+    """One input file. `problems` holds a sentence for each kind of fault. It has a `recording` if it could be used."""
+
+    source: Source
+    digest: str = ""
+    recording: Recording | None = None
+    health: Health | None = None
+    used: bool = True
+    problems: dict[str, str] = field(default_factory=dict)
+
+    def leave_out(self, kind: str, problem: str) -> None:
+        self.used, self.problems[kind] = False, problem
+
+
+@dataclass(frozen=True)
+class Take:
+    """An entry that holds usable sound."""
+
+    entry: Entry
+    recording: Recording
+    health: Health
+
+
+def takes_in_use(entries: Sequence[Entry]) -> list[Take]:
+    return [
+        Take(entry, entry.recording, entry.health)
+        for entry in entries
+        if entry.used and entry.recording and entry.health
+    ]
+
+
+def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: PrepareSettings) -> list[Entry]:
+    entries, progress = [Entry(source) for source in sources], Progress(host, "Preparing recordings")
+    texts: dict[str, str] = {}
+    first_with: dict[str, str] = {}
+
+    def read(entry: Entry, advance: Advance) -> None:
+        source = entry.source
+        try:
+            if is_transcripts(source.path):
+                texts.update(read_transcripts(source.path, source.data()))
+                return
+            entry.digest = source.digest()
+        except MenuraError as error:
+            raise UnusableRecording("unreadable", str(error)) from error
+        except OSError as error:
+            reason = f"{source.path} cannot be opened ({error.strerror or one_line(error)}). Check its permissions."
+            raise UnusableRecording("unreadable", reason) from error
+        if original := first_with.get(entry.digest):
+            raise UnusableRecording("duplicate", f"{source.path} is a copy of {original}. Remove one of them.")
+        entry.recording, entry.health = cut_recording(source, entry.digest, folder, settings, advance)
+        first_with[entry.digest] = source.path
+
+    for index, entry in enumerate(entries):
+        try:
+            read(entry, progress.part(index, len(entries)))
+        except UnusableRecording as error:
+            entry.leave_out(error.kind, str(error))
+    for take in takes_in_use(entries):
+        take.entry.recording = replace(take.recording, text=texts.get(take.recording.path))
+    if settings.speakers:
+        _name_speakers(takes_in_use(entries))
+    return entries
+
+
+def _name_speakers(takes: Sequence[Take]) -> None:
+    """By the first folder in which the paths differ, since a zip often wraps everything in one more."""
+    folders = [PurePosixPath(take.recording.path).parts[:-1] for take in takes]
+    depth = 0
+    while folders and all(parts[depth:] and parts[depth] == folders[0][depth] for parts in folders):
+        depth += 1
+    if takes and not any(parts[depth:] for parts in folders):
+        raise MenuraError("The recordings are in one folder. Give each speaker a subfolder, or turn 'speakers' off.")
+    for take, parts in zip(takes, folders, strict=True):
+        if parts[depth:]:
+            take.entry.recording = replace(take.recording, speaker=parts[depth].removesuffix(".zip"))
+        else:
+            take.entry.recording = None
+            take.entry.leave_out("no speaker", f"{take.recording.path} is in no speaker's subfolder. Move it into one.")

@@ -1,0 +1,93 @@
+"""What a user is told about a dataset, in report.json and in words."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..audio.bandwidth import VOICE_RATES, lowest_rate_for
+from ..audio.sound import FRAME_RATE
+from ..core.errors import MenuraError
+from ..core.host import Host
+from ..core.progress import spoken_duration
+from ..features.streams import ANALYSIS_RATE, Inputs
+from .feature_cache import FeatureCache
+from .intake import Entry, takes_in_use
+from .store import Dataset
+
+_PITCH_SECONDS = 45
+_QUOTED_PROBLEMS = 3
+
+
+def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], unchecked: list[str]) -> dict[str, Any]:
+    takes = sorted(takes_in_use(entries), key=lambda take: take.health.noise_floor)
+    elapsed = np.cumsum([take.recording.seconds for take in takes])
+    return {
+        "usable_minutes": round(elapsed[-1] / 60, 2),
+        "training_seconds": dataset.seconds(held_out=False),
+        "held_out_seconds": dataset.seconds(held_out=True),
+        "pitch_hz": _pitch_range(host, dataset),
+        "bandwidth_hz": dataset.bandwidth,
+        "recommended_rate": lowest_rate_for(dataset.bandwidth, VOICE_RATES),
+        "noise_floor_db": takes[int(np.searchsorted(elapsed, elapsed[-1] / 2))].health.noise_floor,
+        "speakers": list(dataset.speakers),
+        "unchecked": unchecked,
+        "files": list(map(_file_report, entries)),
+    }
+
+
+def _file_report(entry: Entry) -> dict[str, Any]:
+    report = {
+        "path": entry.source.path,
+        "used": entry.used,
+        "problems": list(entry.problems.values()),
+        "faults": list(entry.problems),
+    }
+    if entry.recording and entry.health:
+        report |= {
+            "seconds": entry.recording.seconds,
+            "speaker": entry.recording.speaker,
+            "bandwidth_hz": entry.recording.bandwidth,
+            "noise_floor_db": entry.health.noise_floor,
+        }
+    return report
+
+
+def _pitch_range(host: Host, dataset: Dataset) -> dict[str, float] | None:
+    """From evenly chosen clips, since tracking them all would take longer than the rest of preparing."""
+    clips = dataset.clips(held_out=False)
+    clips = clips[:: sum(clip.frames for clip in clips) // (_PITCH_SECONDS * FRAME_RATE) + 1]
+    try:
+        features = FeatureCache(host, dataset, Inputs((), "fcpe"), ANALYSIS_RATE)
+        features.compute(clips)
+    except MenuraError as error:
+        host.notify(f"The pitch range was not measured. {error}")
+        return None
+    f0 = torch.cat(list(map(features.pitch, clips))).numpy()
+    if not f0.any():
+        return None
+    return dict(zip(("low", "median", "high"), np.percentile(f0[f0 > 0], (5, 50, 95)).tolist(), strict=True))
+
+
+def quote_some(problems: Sequence[str]) -> str:
+    more = len(problems) - _QUOTED_PROBLEMS
+    return " ".join(problems[:_QUOTED_PROBLEMS]) + (f" ({more} more.)" if more > 0 else "")
+
+
+def tell(host: Host, dataset: Dataset, report: dict[str, Any]) -> None:
+    count, pitch = len(dataset.recordings), report["pitch_hz"]
+    people = f" by {len(dataset.speakers)} speakers" if dataset.speakers else ""
+    span = f"pitch {pitch['low']:.0f} to {pitch['high']:.0f} Hz, " if pitch else ""
+    host.notify(
+        f"Dataset '{dataset.folder.name}': {spoken_duration(report['training_seconds'])} to train on and "
+        f"{spoken_duration(report['held_out_seconds'])} held out, from {count} recording{'s' * (count > 1)}{people}. "
+        f"It has {span}noise {-report['noise_floor_db']:.0f} dB under the voice, and sound up to "
+        f"{report['bandwidth_hz'] / 1000:.1f} kHz, which suits a voice at {report['recommended_rate']} Hz."
+    )
+    for used, title, cure in (
+        (False, "Left out", "To use a doubtful file anyway, name it in 'include'."),
+        (True, "Used in spite of problems", "To leave a file out, name it in 'exclude'."),
+    ):
+        if problems := [problem for file in report["files"] if file["used"] == used for problem in file["problems"]]:
+            host.notify(f"{title}: {quote_some(problems)} {cure} The full list is in {dataset.folder / 'report.json'}")

@@ -1,0 +1,1 @@
+"""Judging a voice by what it makes of other people's speech."""

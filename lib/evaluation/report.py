@@ -1,0 +1,37 @@
+"""Scoring one voice for a user."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..audio.sound import Sound
+from ..core.errors import MenuraError
+from ..core.host import Host
+from ..dataset.store import Dataset
+from ..features.speaker import HOW_TO_INSTALL, speaker_weights
+from ..voices.voice import Voice
+from .comparison import PROXY_WARNING, in_words, summarise
+from .scores import Scorer
+from .settings import ScoreSettings
+
+
+def score_voice(
+    host: Host, voice: Voice, dataset: Dataset | None, sources: Sequence[Sound], settings: ScoreSettings
+) -> dict[str, Any]:
+    """JSON values: each measure's mean and spread over the clips."""
+    speaker = voice.speaker_index(settings.speaker)
+    name, target = voice.info.speakers[speaker], 0
+    if dataset and dataset.speakers[1:]:
+        if name not in dataset.speakers:
+            raise MenuraError(f"None of the dataset's speakers is named {name!r}. Give that speaker's dataset.")
+        target = dataset.speakers.index(name)
+    scores = Scorer(host, sources, dataset, target)(voice, speaker=speaker)
+    figures = summarise(scores)
+    clips = f"{len(scores)} {'clips' if sources else 'built-in clips of synthetic speech'}"
+    host.notify("\n".join([f"'{voice.info.name}' on {clips}, as mean ± standard deviation:", *in_words(figures)]))
+    if dataset is None:
+        host.notify("Likeness is not scored, because it needs the dataset of the target speaker.")
+    elif speaker_weights() is None:
+        host.notify(f"Likeness is not scored. {HOW_TO_INSTALL}")
+    host.notify(PROXY_WARNING)
+    return {"clips": len(scores), **{name: asdict(figure) for name, figure in figures.items()}, "note": PROXY_WARNING}

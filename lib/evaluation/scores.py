@@ -1,0 +1,116 @@
+"""Proxies for a voice's quality, clip by clip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..audio.level import frame_power, speech_rms
+from ..audio.sound import Samples, Sound
+from ..core.errors import MenuraError
+from ..core.host import Host, Quiet
+from ..core.progress import tracked
+from ..dataset.store import Dataset
+from ..features.pitch import PitchTracker
+from ..features.speaker import SpeakerEncoder, speaker_weights
+from ..features.streams import ANALYSIS_RATE
+from ..inference.convert import convert, listenable
+from ..inference.settings import ConvertSettings
+from ..voices.voice import Voice
+from .sources import source_clips
+from .words import Transcriber, Transcript, word_errors
+
+_TARGET_CLIPS = 24
+_WORST_CENTS = 200
+_PAUSE_SHARE = 0.1
+_INAUDIBLE_PAUSE_DB = -40
+
+
+@dataclass(frozen=True)
+class ClipScore:
+    """likeness     cosine of the speaker embeddings of the result and the target; None if there is no way to tell
+    word_errors  in Whisper's transcript of the result, against the `words` in its transcript of the source
+    pitch_error  mean cents off the intended pitch where the source is voiced, each frame counting 200 at most
+    pause_noise  dB against the result's speech, in the quietest tenth of the source's frames
+    """
+
+    sound: Sound
+    likeness: float | None
+    words: int
+    word_errors: int
+    pitch_error: float
+    pause_noise: float
+
+    @property
+    def words_kept(self) -> float:
+        return max(1 - self.word_errors / max(self.words, 1), 0.0)
+
+    @property
+    def overall(self) -> float:
+        """likeness − 0.3 · words lost − 0.05 for each 100 cents − 0.02 for each 10 dB of noise above −40."""
+        noise = max(self.pause_noise - _INAUDIBLE_PAUSE_DB, 0)
+        return (self.likeness or 0.0) - 0.3 * (1 - self.words_kept) - 0.0005 * self.pitch_error - 0.002 * noise
+
+
+@dataclass(frozen=True)
+class _Heard:
+    transcript: Transcript
+    f0: Tensor
+    power: np.ndarray
+
+
+class Scorer:
+    """Compares any number of voices on the same sources. `dataset` holds the target speaker's recordings."""
+
+    def __init__(self, host: Host, sources: Sequence[Sound], dataset: Dataset | None, speaker: int = 0) -> None:
+        self._host, self._clips, self._speaker = host, source_clips(sources), speaker
+        self._transcriber, self._tracker = Transcriber(host), PitchTracker(host, "fcpe")
+        self._target: Tensor | None = None
+        if dataset and speaker_weights():
+            self._encoder = SpeakerEncoder(host)
+            own = [clip for clip in dataset.clips(held_out=False) if clip.speaker == speaker]
+            longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]
+            vectors = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
+            self._target = functional.normalize(vectors.mean(0), dim=0)
+        self._said = [self._hear(listenable(clip)) for clip in tracked(host, "Listening to the sources", self._clips)]
+        if not any(said.transcript.words and said.f0.any() for said in self._said):
+            raise MenuraError("No speech was heard in the sources. Give clips of other people talking.")
+
+    def _hear(self, audio: Samples, language: str | None = None) -> _Heard:
+        return _Heard(self._transcriber(audio, language), self._tracker(audio), frame_power(audio, ANALYSIS_RATE))
+
+    def __call__(self, voice: Voice, title: str = "Scoring", speaker: int | None = None) -> list[ClipScore]:
+        """`speaker` is the voice's, where it numbers them otherwise than the dataset."""
+        settings = ConvertSettings(speaker=str(self._speaker if speaker is None else speaker))
+        pairs = list(zip(self._clips, self._said, strict=True))
+        return [self._score(voice, settings, *pair) for pair in tracked(self._host, title, pairs)]
+
+    def _score(self, voice: Voice, settings: ConvertSettings, clip: Sound, said: _Heard) -> ClipScore:
+        result = convert(Quiet(self._host), voice, clip, settings)
+        audio = listenable(result.sound)
+        heard = self._hear(audio, said.transcript.language)
+        return ClipScore(
+            sound=result.sound,
+            likeness=None if self._target is None else float(self._encoder(audio) @ self._target),
+            words=len(said.transcript.words),
+            word_errors=word_errors(said.transcript.words, heard.transcript.words),
+            pitch_error=pitch_error(said.f0 * 2 ** (result.shift / 12), heard.f0),
+            pause_noise=pause_noise(said.power, heard.power, speech_rms(audio, ANALYSIS_RATE)),
+        )
+
+
+def pitch_error(wanted: Tensor, found: Tensor) -> float:
+    """Both are Hz [frames], 0 where unvoiced. A frame that lost its pitch counts as the worst."""
+    frames = min(len(wanted), len(found))
+    voiced = wanted[:frames] > 0
+    cents = 1200 * torch.log2(found[:frames][voiced] / wanted[:frames][voiced])
+    return float(cents.abs().clamp_max(_WORST_CENTS).sum() / max(len(cents), 1))
+
+
+def pause_noise(source_power: np.ndarray, power: np.ndarray, speech_level: float) -> float:
+    frames = min(len(source_power), len(power))
+    pauses = np.argsort(source_power[:frames], kind="stable")[: int(_PAUSE_SHARE * frames)]
+    return float(10 * np.log10((power[pauses].mean() + 1e-20) / (speech_level**2 + 1e-20) + 1e-10))

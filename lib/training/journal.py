@@ -1,0 +1,115 @@
+"""What a run writes while it trains: metrics, samples and checkpoints."""
+
+import math
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+from ..audio.picture import spectrogram_png
+from ..audio.sound import Sound
+from ..audio.write import write_sound
+from ..core.files import remove_drafts, write_bytes
+from .budget import Position
+from .metrics import TensorBoardLog
+from .recipe import Recipe
+from .retention import Label, Retention
+from .run import Run
+from .stepper import Stepper
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """The best score so far, its step, and how many reviews since have not beaten it."""
+
+    score: float
+    step: int
+    misses: int = 0
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """Why a checkpoint is made. A `review` also takes samples, and a score if the run may stop early."""
+
+    review: bool = False
+    landmark: bool = False
+    final: bool = False
+
+
+class Journal:
+    """Only the leader of a team uses it."""
+
+    def __init__(self, run: Run, recipe: Recipe, stepper: Stepper) -> None:
+        self._run, self._recipe, self._stepper = run, recipe, stepper
+        self._retention = Retention.parse(recipe.settings.keep)
+        self._board: TensorBoardLog | None = None
+        self._has_mentioned_skips = False
+        self.held_out_loss: float | None = None
+        self.plateau: Plateau | None = None
+
+    def open_at(self, step: int) -> None:
+        """Forget whatever was written for later steps, which are about to be taken again."""
+        self.close()
+        folder = self._run.folder
+        remove_drafts(folder)
+        self._run.metrics.rewind(step or -1)
+        for later in folder.glob("samples/step-*"):
+            if later.name > _sample_folder(step):
+                # On Windows a player may have one open. It is written over if its step comes again.
+                with suppress(PermissionError):
+                    shutil.rmtree(later)
+        self._board = TensorBoardLog(self._recipe.host, folder / "tensorboard", step and step + 1)
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+    def log(self, position: Position, figures: Mapping[str, float], samples: Mapping[str, Sound]) -> None:
+        row = {**figures, **self._recipe.state()}
+        self._run.metrics.append({"step": position.step, "seconds": round(position.seconds, 2), **row})
+        if self._board:
+            self._board.add(position.step, row, samples)
+        # Under fp16, skipping is how the loss scale is found.
+        is_unusual = self._recipe.settings.precision != "fp16" and any(name.startswith("skipped/") for name in row)
+        if is_unusual and not self._has_mentioned_skips:
+            self._has_mentioned_skips = True
+            self._recipe.host.notify(f"By step {position.step}, an update was not finite and was skipped.")
+
+    def record(self, position: Position, figures: Mapping[str, float], occasion: Occasion, reviewed: Position) -> bool:
+        """Validate, and if the networks are sound, log and save them. Step 0 is only logged.
+
+        `reviewed` is where the latest review was, which a resumed run must know.
+        """
+        with self._stepper.evaluating():
+            held_out = self._recipe.validate()
+            if not all(map(math.isfinite, held_out.values())):
+                return False
+            samples = self._recipe.samples() if occasion.review else {}
+            score = self._score(position, held_out) if occasion.review else None
+        self.held_out_loss = held_out["loss"]
+        for name, sound in samples.items():
+            path = self._run.folder / "samples" / _sample_folder(position.step) / f"{name}.wav"
+            write_sound(path, sound)
+            write_bytes(path.with_suffix(".png"), spectrogram_png(sound))
+        self.log(position, {**figures, **{f"val/{name}": value for name, value in held_out.items()}}, samples)
+        if position.step:
+            checkpoint = self._stepper.checkpoint(position)
+            checkpoint.state.update(plateau=self.plateau and asdict(self.plateau), reviewed=asdict(reviewed))
+            label = Label(held_out["loss"], score, occasion.landmark, occasion.final)
+            self._run.checkpoints.save(checkpoint, label, self._retention)
+        return True
+
+    def _score(self, position: Position, held_out: dict[str, float]) -> float | None:
+        if not self._recipe.settings.patience:
+            return None
+        score = self._recipe.score()
+        held_out["score"] = score = -held_out["loss"] if score is None else score
+        if self.plateau is None or score > self.plateau.score:
+            self.plateau = Plateau(score, position.step)
+        else:
+            self.plateau = replace(self.plateau, misses=self.plateau.misses + 1)
+        return score
+
+
+def _sample_folder(step: int) -> str:
+    return f"step-{step:09d}"

@@ -1,0 +1,145 @@
+"""One network with all that updates it: optimizer, balancer, loss scale and moving average."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..losses.balancer import Balancer, Portion, ramp
+from .recipe import CRITICS, Objective, Recipe
+from .step import Step
+from .team import Team
+
+# Low enough that few of the first steps are spent on finding the scale.
+_FIRST_LOSS_SCALE = 2.0**8
+
+
+class Learner:
+    """An update whose loss or gradient is not finite changes nothing. That is decided on the device,
+    since reading a value back would stall a GPU, and `streak` counts such updates in a row."""
+
+    def __init__(self, recipe: Recipe, name: str, team: Team) -> None:
+        self._name, self._team, self._settings = name, team, recipe.settings
+        network, device = recipe.networks[name], recipe.host.device
+        self._parameters: dict[str, nn.Parameter] = dict(network.named_parameters())
+        self._backward = team.backward_of(network)
+        self._optimizer = recipe.optimizer(network)
+        self._balancer = Balancer(recipe.loss_weights[name], self._settings, device)
+        self._scaler = torch.amp.GradScaler(device.type, _FIRST_LOSS_SCALE, enabled=self._settings.precision == "fp16")
+        self._averages: dict[str, Tensor] = {}
+        if self._settings.ema and name != CRITICS:
+            self._averages = {key: weight.detach().clone() for key, weight in self._parameters.items()}
+        self.streak = torch.zeros((), device=device)
+        self._terms: dict[str, Tensor] = {}
+        self._fraction = 0.0
+        self._unlogged: dict[str, list[Tensor]] = defaultdict(list)
+
+    def absorb(self, objective: Objective, step: Step, is_last_pass: bool) -> None:
+        """Add one pass's gradients. The first pass of a step sets the weights of the terms for them all."""
+        if self._terms:
+            total = self._balancer.total(objective.terms)
+        else:
+            pooled = functools.partial(self._team.mean, weight=step.fraction)
+            portion = Portion(step.fraction, pooled, self._scaler.scale(torch.ones_like(self.streak)))
+            total = self._balancer.weigh(objective.terms, objective.audio, step.number, portion)
+        for name, value in objective.terms.items():
+            self._terms[name] = self._terms.get(name, 0) + value.detach().float() * step.fraction
+        self._fraction += step.fraction
+        self._backward(self._scaler.scale(total * (step.fraction * self._team.size)), is_last_pass)
+
+    def update(self, learning_rate: float, number: int) -> None:
+        values = self._team.mean(torch.stack(list(self._terms.values())) / self._fraction, self._fraction)
+        self._scaler.unscale_(self._optimizer)
+        parameters = [weight for weight in self._parameters.values() if weight.grad is not None]
+        norm = nn.utils.get_total_norm([weight.grad for weight in parameters if weight.grad is not None])
+        is_sound = norm.isfinite() & values.isfinite().all()
+        if self._settings.clip_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
+        if self._settings.clip_values:
+            nn.utils.clip_grad_value_(parameters, ramp(1, 500, number))
+        self._descend(learning_rate, is_sound)
+        self._scaler.update()
+        # The average forgets quickly at first, or it would hold the untrained weights for long.
+        pull = is_sound * (1 - min(self._settings.ema, (1 + number) / (10 + number)))
+        for key, average in self._averages.items():
+            average.lerp_(self._parameters[key].detach(), pull)
+        self.streak = (self.streak + 1) * ~is_sound
+        for name, value in zip(self._terms, torch.where(is_sound, values, torch.nan), strict=True):
+            self._unlogged[f"loss/{name}"].append(value)
+        self._unlogged[f"gradient/{self._name}"].append(torch.where(is_sound, norm, torch.nan))
+        self._end_step(is_sound)
+
+    def _descend(self, learning_rate: float, is_sound: Tensor) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate
+        if self._optimizer.defaults.get("fused"):
+            # A fused optimizer does nothing when this is 1, which is how GradScaler skips a step.
+            self._optimizer.found_inf = (~is_sound).float()  # type: ignore[attr-defined]
+            self._optimizer.step()
+        elif is_sound:
+            self._optimizer.step()
+
+    def discard(self) -> None:
+        """Forget the passes of a step that could not be finished."""
+        self._end_step(torch.zeros_like(self.streak, dtype=torch.bool))
+
+    def _end_step(self, counts: Tensor) -> None:
+        self._balancer.settle(counts)
+        self._optimizer.zero_grad()
+        self._terms, self._fraction = {}, 0.0
+
+    def drain_metrics(self) -> dict[str, float]:
+        """Means since the last call, each term's latest weight, and how many updates were skipped."""
+        if not self._unlogged:
+            return {}
+        series = {name: torch.stack(values).cpu() for name, values in self._unlogged.items()}
+        self._unlogged.clear()
+        row = {name: float(values.nanmean()) for name, values in series.items() if not values.isnan().all()}
+        applied = {name: weight for name, weight in self._balancer.applied_weights().items() if f"loss/{name}" in row}
+        if applied:
+            row |= {f"weight/{name}": weight for name, weight in applied.items()}
+            row[f"total/{self._name}"] = sum(weight * row[f"loss/{name}"] for name, weight in applied.items())
+        if skipped := int(series[f"gradient/{self._name}"].isnan().sum()):
+            row[f"skipped/{self._name}"] = skipped
+        return row
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The network holds its averaged weights meanwhile, if it has any."""
+
+        def swap() -> None:
+            for key, average in self._averages.items():
+                self._averages[key], self._parameters[key].data = self._parameters[key].data, average
+
+        swap()
+        try:
+            yield
+        finally:
+            swap()
+
+    def tensors(self) -> dict[str, Tensor]:
+        stored = {f"averages/{self._name}.{key}": average for key, average in self._averages.items()}
+        for index, fields in self._optimizer.state_dict()["state"].items():
+            stored |= {f"optimizers/{self._name}/{index}/{field}": value for field, value in fields.items()}
+        return stored
+
+    def state(self) -> dict[str, Any]:
+        return {"balancer": self._balancer.state(), "scaler": self._scaler.state_dict(), "streak": int(self.streak)}
+
+    def restore(self, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for name, value in tensors.items():
+            if name.startswith(f"optimizers/{self._name}/"):
+                index, field = name.split("/")[2:]
+                moments[int(index)][field] = value.clone()
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
+        for key, average in self._averages.items():
+            average.copy_(tensors[f"averages/{self._name}.{key}"])
+        self._balancer.restore(state["balancer"])
+        self._scaler.load_state_dict(state["scaler"])
+        self.streak = torch.full_like(self.streak, state["streak"])
+        self._unlogged.clear()

@@ -1,0 +1,45 @@
+"""What the recipes with a posterior, a flow and a prior have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ...losses.divergence import kl_loss
+from ...models.vits import LatentSynthesizer, VitsGenerator
+from ..recipe import Objective
+from ..step import Step
+from .choices import WAVEFORM_TERMS
+from .voice_recipe import Batch, VoiceRecipe
+
+LACKING_PARTS = "A voice has no posterior encoder or critics, so those start from nothing. Its run has both."
+LOSS_WEIGHTS = WAVEFORM_TERMS | {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0}
+
+
+class VitsRecipe(VoiceRecipe):
+    """A step encodes `window_frames` of each example and decodes `segment_frames` of those."""
+
+    generator: VitsGenerator
+    segment_frames: int
+
+    @property
+    def synthesizer(self) -> LatentSynthesizer:
+        return self.generator.synthesizer
+
+    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+        fused = self.host.device.type in ("cpu", "cuda")
+        return torch.optim.AdamW(network.parameters(), betas=(0.8, 0.99), eps=1e-9, weight_decay=0.01, fused=fused)
+
+    @abstractmethod
+    def spectrogram(self, audio: Tensor) -> Tensor:
+        """What the posterior sees of [batch, samples]: [batch, bins, frames]."""
+
+    def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
+        window, length = self.window_frames, self.segment_frames
+        segment = (step.integers(window - length + 1)[:, None] + torch.arange(length)).to(self.host.device)
+        real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
+        mask = torch.ones_like(batch.frames.f0)[:, None]
+        frames = self.thinned(batch.frames, step)
+        result = self.generator(frames, self.spectrogram(batch.audio), mask, segment, step.noise)
+        yield from self.waveform_losses.objectives(real, result.audio, step, kl=kl_loss(result, mask))

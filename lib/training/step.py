@@ -1,0 +1,33 @@
+"""What a recipe is told about a step, and its only source of randomness."""
+
+import torch
+from torch import Tensor
+
+
+class Step:
+    """One pass over some of a step's examples. `share` is how much of the budget is used; stages follow it.
+
+    Each draw is made for all the step's examples and then cut down to this pass's `rows`. So an example
+    gets the same values however the step is split over passes and processes, and a resumed run draws
+    what an unbroken one would.
+    """
+
+    def __init__(self, number: int, share: float, seed: int, examples: int, rows: slice, device: torch.device) -> None:
+        self.number, self.share = number, share
+        self.fraction = (rows.stop - rows.start) / examples
+        self._examples, self._rows, self._device = examples, rows, device
+        self._on_cpu = torch.Generator().manual_seed(seed)
+        self._on_device = torch.Generator(device).manual_seed(seed + 1)
+
+    def integers(self, below: int) -> Tensor:
+        """[batch], on the CPU."""
+        return torch.randint(below, (self._examples,), generator=self._on_cpu)[self._rows]
+
+    def uniform(self, *shape: int) -> Tensor:
+        """[batch, *shape] in 0…1, on the device."""
+        return torch.rand((self._examples, *shape), generator=self._on_cpu)[self._rows].to(self._device)
+
+    def noise(self, like: Tensor) -> Tensor:
+        """Gaussian, shaped like its argument, whose first axis is the batch."""
+        shape = (self._examples, *like.shape[1:])
+        return torch.randn(shape, generator=self._on_device, device=self._device)[self._rows]

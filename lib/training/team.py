@@ -1,0 +1,134 @@
+"""The processes that train one run together under torchrun. Alone, every operation is a plain call."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from ..core.errors import Cancelled, MenuraError, one_line
+
+Result = TypeVar("Result")
+
+# The others wait while one process computes features or scores a checkpoint. A dead one is noticed at once.
+_PATIENCE = timedelta(hours=6)
+
+
+@contextmanager
+def _together() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # Gloo reports a closed connection as a plain RuntimeError.
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error).lower()):
+            raise
+        raise MenuraError(
+            f"Another process of this training has stopped ({one_line(error)}). "
+            "Start it again, with any number of processes, to resume from the last checkpoint."
+        ) from error
+
+
+class _Holder(nn.Module):
+    """Lets DistributedDataParallel average a network's gradients, however a recipe calls the network."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss
+
+
+@dataclass(frozen=True)
+class Team:
+    """Rank 0 leads: it alone reads and writes the run's folder."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def mean(self, values: Tensor, weight: float = 1.0) -> Tensor:
+        """The weighted mean over the processes of `values` [n]."""
+        if self.size == 1:
+            return values
+        sums = torch.cat([values, values.new_ones(1)]) * weight
+        with _together():
+            distributed.all_reduce(sums)
+        return sums[:-1] / sums[-1]
+
+    def largest(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64)
+        with _together():
+            distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.tolist()
+
+    def led(self, work: Callable[[], Result]) -> Result:
+        """The leader does `work`, and every process gets its result or its error."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = work()
+            except (MenuraError, Cancelled) as error:
+                outcome[1] = error
+        with _together():
+            distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+    def backward_of(self, network: nn.Module) -> Callable[[Tensor, bool], None]:
+        """A function that adds a loss's gradients to `network`'s, and if told to averages them over the team.
+
+        The network takes the leader's weights.
+        """
+        # Naming the inputs spares the gradients of other networks that the loss passed through.
+        parameters = list(network.parameters())
+        if self.size == 1:
+            return lambda loss, average: torch.autograd.backward(loss, inputs=parameters)
+        with _together():
+            parallel = nn.parallel.DistributedDataParallel(_Holder(network), broadcast_buffers=False)
+
+        def backward(loss: Tensor, average: bool) -> None:
+            with _together(), nullcontext() if average else parallel.no_sync():
+                torch.autograd.backward(parallel(loss), inputs=parameters)
+
+        return backward
+
+
+ALONE = Team()
+
+
+def launched_device(device: str | None) -> str | None:
+    """Under torchrun, each process of a machine takes its own GPU."""
+    rank = os.environ.get("LOCAL_RANK")
+    if rank is None or device not in (None, "cuda"):
+        return device
+    return f"cuda:{rank}" if device or torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def launched_team(device: torch.device) -> Iterator[Team]:
+    """The team that torchrun started, or this process alone."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield ALONE
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    with _together():
+        distributed.init_process_group(backend, timeout=_PATIENCE)
+    try:
+        yield Team(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,110 @@
+"""Nodes that judge a voice, or a run's checkpoints."""
+
+import json
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..lib.audio.sound import Sound
+from ..lib.dataset.store import Dataset
+from ..lib.evaluation.report import score_voice
+from ..lib.evaluation.settings import ScoreSettings
+from ..lib.evaluation.sources import read_sources
+from ..lib.training.ranking import rank_checkpoints
+from ..lib.voices.load import shared_voice
+from ..lib.voices.settings import LoadSettings
+from ..lib.voices.voice import Voice
+from .host import hosted
+from .places import find_recordings, recordings_stamp
+from .schema import (
+    CATEGORY,
+    DatasetSocket,
+    RunSocket,
+    TrainedRun,
+    VoiceSocket,
+    audio_from,
+    sounds_from,
+    widgets,
+    with_notices,
+)
+
+
+def _source_inputs() -> list[Any]:
+    return [
+        io.String.Input(
+            "sources",
+            default="",
+            optional=True,
+            tooltip="Clips of other people talking: a folder or file in ComfyUI's input folder. With neither this "
+            "nor 'audio', eight built-in clips of synthetic speech are used.",
+        ),
+        io.Audio.Input("audio", optional=True, tooltip="Other people's speech, as well as or instead of 'sources'."),
+        *widgets(ScoreSettings),
+    ]
+
+
+def _sources(sources: str, audio: Any) -> list[Sound]:
+    return (read_sources(find_recordings(sources)) if sources.strip() else []) + (sounds_from(audio) if audio else [])
+
+
+class _JudgingNode(io.ComfyNode):
+    @classmethod
+    def fingerprint_inputs(cls, sources: str | None = "", **others: Any) -> object:
+        # A linked input cannot be seen from here, so then the node always runs.
+        return float("nan") if sources is None else recordings_stamp(sources)
+
+
+class MenuraScoreVoice(_JudgingNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraScoreVoice",
+            display_name="Score Voice (Menura)",
+            category=CATEGORY,
+            description="Converts other people's speech, and measures likeness, words, pitch and noise. These are "
+            "proxies for listening.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
+                DatasetSocket.Input("dataset", optional=True, tooltip="The speaker's recordings, to score likeness."),
+                *_source_inputs(),
+            ],
+            outputs=[io.String.Output("scores", tooltip="Each score's mean and spread, as JSON.")],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(
+        cls, voice: Voice, dataset: Dataset | None = None, sources: str = "", audio: Any = None, **settings: Any
+    ) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            scores = score_voice(host, voice, dataset, _sources(sources, audio), ScoreSettings.of(settings))
+        return with_notices(host.notices, json.dumps(scores, indent=1), scores=[scores])
+
+
+class MenuraRankCheckpoints(_JudgingNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraRankCheckpoints",
+            display_name="Rank Checkpoints (Menura)",
+            category=CATEGORY,
+            description="Scores each checkpoint of a run on other people's speech, and gives the best as a voice.",
+            inputs=[RunSocket.Input("run", tooltip="From Train Voice."), *_source_inputs()],
+            outputs=[
+                VoiceSocket.Output("voice", tooltip="The winner. Connect it to Convert or Export Voice."),
+                io.Audio.Output("samples", tooltip="One clip by each of the top three, best first, at one level."),
+                io.String.Output("ranking", tooltip="The table, as JSON."),
+            ],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(cls, run: TrainedRun, sources: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            chosen = ScoreSettings.of(settings)
+            ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(sources, audio), chosen)
+            voice = shared_voice(host, ranking.winner, LoadSettings())
+        samples = audio_from(ranking.samples)
+        return with_notices(host.notices, voice, samples, json.dumps(ranking.table, indent=1), ranking=[ranking.table])

@@ -1,0 +1,47 @@
+"""One rank of a team: takes a few steps of each recipe, and saves what it holds afterwards."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from menura import Dataset
+from menura.core.local_host import LocalHost
+from menura.training.budget import Position
+from menura.training.stepper import Stepper
+from menura.training.team import launched_team
+from support.runs import EVERY_STATE, ready_recipe, record_gradients
+
+CASES = {
+    # Three examples do not divide evenly between two ranks.
+    "quick": EVERY_STATE | {"batch_size": 3, "gradient_norm": "batch", "penalty": 1},
+    "accumulated": {"batch_size": 1, "accumulation": 5, "balancer": "share"},
+    "rvc": {"recipe": "rvc", "critics_from": 0, "balancer": "slope"},
+    "vits-svc": {"recipe": "vits-svc", "critics_from": 0},
+}
+
+
+def exercise(dataset, team, chosen, host):
+    """Step 1 is spoiled on the last rank alone."""
+    recipe = ready_recipe(host, dataset, **chosen)
+    gradients, draw = record_gradients(recipe), recipe.draw_batch
+    stepper = Stepper(recipe, team)
+    stepper.take(0, 0.5)
+    first = dict(gradients)
+    if team.rank == team.size - 1:
+        recipe.draw_batch = lambda step: replace(draw(step), audio=draw(step).audio * torch.nan)
+    stepper.take(1, 0.5)
+    streak, recipe.draw_batch = stepper.longest_streak(), draw
+    stepper.take(8, 0.5)
+    held = stepper.checkpoint(Position())
+    return {"gradients": first, "streak": streak, "tensors": held.tensors, "state": held.state}
+
+
+if __name__ == "__main__":
+    host = LocalHost("cpu")
+    with launched_team(host.device) as team:
+        results = {
+            name: exercise(Dataset.open(Path(sys.argv[1])), team, chosen, host) for name, chosen in CASES.items()
+        }
+        torch.save(results, Path(sys.argv[2], f"{team.rank}.pt"))

@@ -1,0 +1,169 @@
+"""One step: accumulation, memory, clipping, averaging, precision, and updates that are not finite."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+
+from menura.training.budget import Position
+from menura.training.stepper import Stepper
+from menura.training.trial import examples_within, try_out
+from support.runs import (
+    CRITICS,
+    EVERY_LOSS,
+    EVERY_STATE,
+    metrics,
+    newest,
+    ready_recipe,
+    record_gradients,
+    relative_error,
+    same_tensors,
+    throw,
+    weights,
+)
+
+
+@pytest.fixture
+def make(host, dataset):
+    return lambda **chosen: ready_recipe(host, dataset, **chosen)
+
+
+def first_gradients(recipe):
+    gradients, stepper = record_gradients(recipe), Stepper(recipe)
+    stepper.take(0, 0.5)
+    return gradients, stepper.drain_metrics()
+
+
+@pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
+def test_accumulated_batches_give_the_gradient_of_the_joined_one(recipe, make):
+    # In one pass the generator meets updated critics, so they are held still here.
+    chosen = CRITICS | {"recipe": recipe, "penalty": 1, "learning_rate": 1e-12}
+    joined, whole = first_gradients(make(batch_size=4, **chosen))
+    accumulated, in_parts = first_gradients(make(batch_size=2, accumulation=2, **chosen))
+    assert all(relative_error(accumulated[name], joined[name]) < 2e-3 for name in ("generator", "critics"))
+    assert in_parts == pytest.approx(whole, rel=2e-3)
+
+
+@pytest.mark.parametrize("norm", ["item", "batch"])
+def test_share_keeps_its_strength_under_accumulation_and_loss_scaling(norm, make):
+    chosen = {"balancer": "share", "gradient_norm": norm}
+    joined = first_gradients(make(batch_size=16, **chosen))[1]["weight/mel"]
+    in_parts = first_gradients(make(batch_size=4, accumulation=4, precision="fp16", **chosen))[1]["weight/mel"]
+    assert in_parts == pytest.approx(joined, rel=0.25)
+
+
+def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(make, host):
+    wanted, _ = first_gradients(make(batch_size=8))
+    recipe = make(batch_size=8)
+    sizes, objectives = [], recipe.objectives
+
+    def within_two(batch, step):
+        sizes.append(len(batch.audio))
+        return objectives(batch, step) if len(batch.audio) <= 2 else throw(torch.OutOfMemoryError())
+
+    recipe.objectives = within_two
+    found, _ = first_gradients(recipe)
+    assert sizes == [8, 4, 2, 2, 2, 2]
+    assert host.said("ran out of memory, so each step now takes its examples 2 at a time")
+    assert relative_error(found["generator"], wanted["generator"]) < 1e-3
+
+
+def test_critics_are_not_updated_twice_when_the_generator_runs_out_of_memory(make):
+    recipe = make(**CRITICS)
+    objectives = recipe.objectives
+    recipe.objectives = lambda batch, step: (
+        throw(torch.OutOfMemoryError()) if objective.network == "generator" and len(batch.audio) > 1 else objective
+        for objective in objectives(batch, step)
+    )
+    stepper = Stepper(recipe)
+    stepper.take(0, 0.5)
+    tensors = stepper.checkpoint(Position()).tensors
+    assert tensors["optimizers/critics/0/step"] == tensors["optimizers/generator/0/step"] == 1
+
+
+def test_the_batch_is_sized_from_free_memory(make, monkeypatch):
+    assert [examples_within(free, 300, 400) for free in (100, 400, 1000, 2000)] == [1, 1, 6, 14]
+    recipe = make(batch_size=8)
+    draw, sizes = recipe.draw_batch, []
+    recipe.draw_batch = lambda step: (batch := draw(step), sizes.append(len(batch.audio)))[0]
+    monkeypatch.setattr("menura.training.trial._has_own_memory", lambda device: True)
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 200 + 100 * sizes[-1])
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 400)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (400, 10**6))
+    assert try_out(recipe).at_once == max(sizes) == 4
+    assert recipe.settings.batch_size == 8
+
+
+def test_clipping_by_norm_and_by_value(make):
+    free, figures = first_gradients(make(clip_norm=0, mel=10_000))
+    assert figures["gradient/generator"] == pytest.approx(float(free["generator"].norm()), rel=1e-3)
+    assert first_gradients(make(clip_norm=2, mel=10_000))[0]["generator"].norm() == pytest.approx(2, rel=1e-3)
+    by_value = first_gradients(make(clip_norm=0, clip_values=True, mel=10_000))[0]["generator"]
+    assert free["generator"].abs().max() > by_value.abs().max() == pytest.approx(69.3, abs=0.1)
+
+
+def test_the_result_and_its_validation_use_the_averaged_weights(run):
+    plain, averaged = run("plain", steps=2, save_every=1), run("averaged", steps=2, save_every=1, ema=0.99)
+    assert same_tensors(newest(plain.parent).under("networks/"), newest(averaged.parent).under("networks/"))
+    held = newest(averaged.parent).under("averages/generator.")
+    assert torch.equal(weights(averaged).sort()[0], torch.cat([part.flatten() for part in held.values()]).sort()[0])
+    assert metrics(averaged)[-1]["val/loss"] != metrics(plain)[-1]["val/loss"]
+
+
+def test_the_average_follows_its_formula(make):
+    recipe = make(ema=0.5)
+    stepper, bias = Stepper(recipe), recipe.synthesizer.to_envelopes.bias
+    wanted = bias.detach().clone()
+    for number, decay in ((0, 0.1), (100, 0.5)):
+        stepper.take(number, 0.5)
+        wanted = decay * wanted + (1 - decay) * bias.detach()
+    with stepper.evaluating():
+        assert torch.allclose(bias, wanted, atol=1e-7)
+    assert not torch.allclose(bias, wanted, atol=1e-5)
+    assert recipe.networks.training
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_reduced_precision_gives_nearly_the_full_gradient(precision, make):
+    chosen = EVERY_LOSS | {"critics_from": 0, "balancer": "norm", "learning_rate": 1e-12}
+    full, reduced = (first_gradients(make(precision=name, **chosen))[0] for name in ("fp32", precision))
+    assert all(0 < relative_error(reduced[name], full[name]) < 0.2 for name in full)
+
+
+def test_fp16_lowers_its_loss_scale_after_an_overflow(make, monkeypatch):
+    monkeypatch.setattr("menura.training.learner._FIRST_LOSS_SCALE", 2.0**30)
+    stepper = Stepper(make(precision="fp16"))
+    stepper.take(0, 0.5)
+    assert stepper.longest_streak() == 1
+    assert stepper.checkpoint(Position()).state["learners"]["generator"]["scaler"]["scale"] == 2.0**29
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("where", ["batch", "gradient", "second pass"])
+def test_an_injected_nan_leaves_no_trace(where, fused, make):
+    recipe = make(**EVERY_STATE, accumulation=2 if where == "second pass" else 1)
+    if not fused:
+        recipe.optimizer = lambda network: torch.optim.AdamW(network.parameters())
+    stepper, draw, draws = Stepper(recipe), recipe.draw_batch, []
+    stepper.take(7, 0.5)
+    stepper.drain_metrics()
+    before = copy.deepcopy(stepper.checkpoint(Position()))
+
+    def spoiled(step):
+        draws.append(batch := draw(step))
+        return replace(batch, audio=batch.audio * torch.nan) if len(draws) == recipe.settings.accumulation else batch
+
+    if where == "gradient":
+        for network in recipe.networks.values():
+            next(network.parameters()).register_hook(lambda gradient: gradient * torch.inf)
+    else:
+        recipe.draw_batch = spoiled
+    stepper.take(8, 0.5)  # A step that measures gradients and moves the bands.
+    after = stepper.checkpoint(Position())
+    assert stepper.drain_metrics() == {"skipped/generator": 1, "skipped/critics": 1}
+    assert same_tensors(before.tensors, after.tensors)
+    for learner in before.state["learners"].values():
+        learner["streak"] = 1
+    assert before.state == after.state
