@@ -8,6 +8,7 @@ lost in the noise. The extra losses are timed with their backward pass to the au
 """
 
 import argparse
+import functools
 import json
 import statistics
 import time
@@ -24,10 +25,10 @@ from menura.core.local_host import LocalHost
 from menura.core.precision import computing_in
 from menura.losses.balancer import Balancer
 from menura.losses.suite import SpectralExtras
-from menura.training.budget import Position
+from menura.training.planning import make_plan
 from menura.training.recipes.rvc import RvcRecipe
 from menura.training.settings import TrainSettings
-from menura.training.trainer import Trainer
+from menura.training.stepper import Stepper
 from menura.voices.rvc_shapes import SPECTRA
 
 REPEATS = 3
@@ -45,7 +46,7 @@ def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
 def step_seconds(host: LocalHost, recipe: RvcRecipe, mode: str) -> tuple[float, float]:
     """The medians of a step without its balancers, and of the balancers when they measure every step."""
     recipe.settings = replace(recipe.settings, balancer=mode, measure_every=1)
-    trainer, weigh = Trainer(host, recipe), Balancer.weigh
+    stepper, weigh = Stepper(recipe), Balancer.weigh
     steps, balancing = [], []
 
     def weigh_and_time(*arguments: Any) -> torch.Tensor:
@@ -55,9 +56,8 @@ def step_seconds(host: LocalHost, recipe: RvcRecipe, mode: str) -> tuple[float, 
 
     with mock.patch.object(Balancer, "weigh", weigh_and_time):
         for number in range(REPEATS + 1):
-            trainer.position = Position(number)
             balancing.append(0.0)
-            steps.append(timed(lambda: trainer.take_step(0.5), host.device)[0] - balancing[-1])
+            steps.append(timed(functools.partial(stepper.take, number, 0.5), host.device)[0] - balancing[-1])
     return statistics.median(steps[1:]), statistics.median(balancing[1:])
 
 
@@ -83,7 +83,7 @@ def main() -> None:
     given = parser.parse_args()
     host, dataset = LocalHost(given.device), menura.Dataset.open(given.dataset)
     sizes = {"preset": "full", "base": "none", "sample_rate": "40000", "batch_size": 4}
-    plan = RvcRecipe.plan(host, dataset, TrainSettings(recipe="rvc", encoder=given.encoder, pitch=given.pitch, **sizes))
+    plan = make_plan(host, dataset, TrainSettings(recipe="rvc", encoder=given.encoder, pitch=given.pitch, **sizes))
     recipe = RvcRecipe(host, dataset, plan)
     recipe.load_data(trial=True)
     figures = {"precision": plan.settings.precision}

@@ -1,0 +1,97 @@
+"""Whether the check-up finds planted faults and leaves good recordings alone.
+
+usage: python benchmarks/checkup.py FOLDER PATTERN [--stranger PATTERN] [--trials N]
+
+With --stranger, each trial draws 60 of the files under FOLDER that match PATTERN, and plants one fault of
+each kind among them. Without it, all the matching files are prepared as they are.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import menura
+from menura.audio.filters import resample
+from menura.audio.level import peak
+from menura.audio.read import read_sound
+from menura.audio.sound import Sound
+from menura.audio.write import write_sound
+from menura.core.files import read_json
+
+FILES = 60
+
+
+def checked(recordings: Path, scratch: str) -> list[dict]:
+    return read_json(menura.prepare(recordings, Path(scratch, "set")).folder / "report.json")["files"]
+
+
+def plant(folder: Path, good: list[Path], stranger: Path, seed: int) -> dict[str, str]:
+    """The planted files' names, and the fault that each should be reported with."""
+    clipped, noisy, silent, copied = (read_sound(path) for path in (*good[-3:], good[0]))
+    hiss = np.random.default_rng(seed).standard_normal(noisy.samples.shape).astype(np.float32)
+    sounds = {
+        "clipping.ogg": Sound(np.clip(4 * clipped.samples / peak(clipped.samples), -1, 1), clipped.rate),
+        "noise.wav": Sound((noisy.samples + hiss * noisy.samples.std() * 10 ** (-8 / 20)) / 2, noisy.rate),
+        "silence.wav": Sound(0 * silent.samples, silent.rate),
+        "duplicate.mp3": Sound(resample(copied.mono(), copied.rate, 44_100)[None] / 2, 44_100),
+    }
+    for name, sound in sounds.items():
+        write_sound(folder / name, sound)
+    shutil.copy(stranger, folder / "speaker")
+    (folder / "unreadable.ogg").write_bytes(good[-1].read_bytes()[:100])
+    return {name: Path(name).stem for name in (*sounds, "speaker", "unreadable.ogg")}
+
+
+def trial(paths: list[Path], strangers: list[Path], seed: int) -> dict:
+    chance = random.Random(seed)
+    good = chance.sample(paths, FILES + 3)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "in")
+        planted = plant(folder, good, chance.choice(strangers), seed)
+        for number, path in enumerate(good[:FILES]):
+            shutil.copy(path, folder / f"{number}-{path.name}")
+        files = checked(folder, scratch)
+    return {
+        "missed": [file["path"] for file in files if planted.get(file["path"]) not in (None, *file["faults"])],
+        "good_flagged": [file["problems"] for file in files if file["path"] not in planted and file["problems"]],
+    }
+
+
+def loss(paths: list[Path]) -> dict:
+    seconds = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "in")
+        folder.mkdir()
+        for number, path in enumerate(paths):
+            sound = read_sound(Path(shutil.copy(path, folder / f"{number}-{path.name}")))
+            seconds[f"{number}-{path.name}"] = sound.length / sound.rate
+        lost = [file for file in checked(folder, scratch) if not file["used"]]
+    return {
+        "files": len(paths),
+        "left_out": Counter(file["faults"][0] for file in lost),
+        "share_of_time": round(sum(seconds[file["path"]] for file in lost) / sum(seconds.values()), 4),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("pattern")
+    parser.add_argument("--stranger")
+    parser.add_argument("--trials", type=int, default=5)
+    given = parser.parse_args()
+    paths = sorted(given.folder.rglob(given.pattern))
+    if not given.stranger:
+        print(json.dumps(loss(paths)))
+    for seed in range(given.trials if given.stranger else 0):
+        print(json.dumps(trial(paths, sorted(given.folder.rglob(given.stranger)), seed)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
