@@ -24,7 +24,7 @@ import menura
 from menura.core.files import read_json, write_json
 from menura.evaluation.scores import Scorer
 from menura.evaluation.sources import read_sources
-from menura.inference.convert import listenable
+from menura.inference.source import listenable
 from menura.terminal import TerminalHost
 from menura.training.recipes import build_recipe
 from menura.training.run import Run

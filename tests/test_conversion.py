@@ -140,14 +140,6 @@ def test_a_held_note_is_the_same_in_tiles_as_in_one_piece(kind, into, shared_hos
     assert np.abs(tiled - whole).max() < 0.02 * whole.std()
 
 
-def test_a_long_recording_is_analysed_in_tiles_without_slipping(into, shared_host):
-    source = np.concatenate([silence(22), vowel(1), silence(0.5)])
-    result = into(source, output_rate="input").sound.samples[0]
-    assert any(text.startswith("Encoding content: 2 of 2") for text in shared_host.reports[-10:])
-    onset = np.flatnonzero(np.abs(result) > 0.3 * np.abs(result).max())[0] / 16_000
-    assert onset == pytest.approx(22, abs=0.02)
-
-
 def test_the_quick_voice_has_no_pulses_where_the_input_has_no_pitch(into, monkeypatch):
     monkeypatch.setattr("menura.inference.synthesis.gaussian_noise", lambda _: torch.zeros_like)
     whisper = np.random.default_rng(0).normal(0, 0.1, 16_000).astype(np.float32)

@@ -186,6 +186,19 @@ def test_unusable_recordings_give_one_message_and_touch_nothing(files, words, ma
     assert snapshot(good.folder) == before
 
 
+def test_beyond_the_memory_limit_windows_come_from_disk_and_are_the_same(host, dataset, monkeypatch):
+    clips, held, read = dataset.clips(False), features_of(host, dataset), features_of(host, dataset)
+    held.compute(clips)
+    starts = list(range(0, sum(clip.frames for clip in clips), 170))
+    wanted = Tape(clips, held.load).windows(starts, 100)
+    in_memory = [held.load(clip) for clip in clips]
+    assert held.bytes_held == sum(stream.nbytes for clip in in_memory for stream in vars(clip).values())
+    monkeypatch.setattr("menura.dataset.feature_cache.MEMORY_BYTES", held.bytes_held // 3)
+    found = Tape(clips, read.load).windows(starts, 100)
+    assert 0 < read.bytes_held <= held.bytes_held // 3
+    assert all(map(torch.equal, vars(found).values(), vars(wanted).values()))
+
+
 def test_too_little_sound_is_refused(make):
     with pytest.raises(MenuraError, match=r"only 0\.5 s of sound"):
         make(None, [Sound(vowel(0.5)[None], 16_000)])

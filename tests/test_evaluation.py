@@ -19,7 +19,8 @@ from menura.evaluation.scores import Scorer, pause_noise, pitch_error
 from menura.evaluation.settings import ScoreSettings
 from menura.evaluation.sources import source_clips
 from menura.evaluation.words import Transcriber, word_errors, words_of
-from menura.inference.convert import Conversion, listenable
+from menura.inference.convert import Conversion
+from menura.inference.source import listenable
 from menura.training.ranking import rank_checkpoints
 from menura.training.run import Run
 from support.runs import metrics

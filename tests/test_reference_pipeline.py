@@ -1,19 +1,30 @@
 """The steps around the networks against upstream's outputs."""
 
+import numpy as np
 import pytest
 import torch
 
 import menura
-from menura.audio.level import follow_loudness, limit_peak
+from menura.audio.envelope import Envelope, follow_loudness
+from menura.audio.level import limit_peak
 from menura.audio.sound import Sound
+from menura.audio.stream import SoundStream
+from menura.core.progress import ignore_progress
 from menura.features.streams import fill_unvoiced
-from menura.inference.convert import listenable, render
+from menura.inference.convert import render
 from menura.inference.retrieval import blend, nearest_rows, retrieve
+from menura.inference.scratch import IN_MEMORY
 from menura.inference.settings import ConvertSettings
+from menura.inference.source import Source
 from menura.models.prior import pitch_bins
 from menura.voices.rvc_index import decode_index
 from support.reference import FOLDER, assert_matches, rvc_voice, vectors
 from support.standins import RecordingHost, save
+
+
+def followed(converted, source, amount):
+    own, wanted = Envelope.of([converted], 40_000), Envelope.of([source], 16_000)
+    return np.concatenate(list(follow_loudness(np.array_split(converted, 3), own, wanted, amount)))
 
 
 def test_pitch_bins_in_both_conventions():
@@ -41,7 +52,7 @@ def test_retrieval_and_protection():
 def test_loudness_following(row):
     case = vectors("rms_mix")
     amount = 1 - float(case["rates"][row])
-    mixed = follow_loudness(case["converted"].numpy(), 40_000, case["source"].numpy(), 16_000, amount)
+    mixed = followed(case["converted"].numpy(), case["source"].numpy(), amount)
     assert_matches(mixed[::16], case["mixed_every_16th"][row])
 
 
@@ -53,9 +64,10 @@ def test_whole_pipeline(stand_in_models, tmp_path, monkeypatch):
     monkeypatch.setattr("menura.features.pitch.PitchTracker.__call__", lambda *_: case["f0_padded"].float())
     monkeypatch.setattr("menura.inference.synthesis.gaussian_noise", lambda _: torch.zeros_like)
     chosen = ConvertSettings(shift=case["semitones"], retrieval=case["index_rate"], protect=1 - case["protect"])
-    source = listenable(Sound(case["audio_16k"].numpy()[None], 16_000))
-    audio, _, _ = render(RecordingHost(stand_in_models), voice, source, chosen)
-    assert len(audio) == round(len(source) * 2.5)
+    source = Source(SoundStream.of(Sound(case["audio_16k"].numpy()[None], 16_000)), IN_MEMORY, ignore_progress)
+    rendering, _, _ = render(RecordingHost(stand_in_models), voice, source, chosen, IN_MEMORY)
+    audio = np.concatenate(list(rendering.blocks()))
+    assert len(audio) == round(source.length * 2.5)
     # Upstream drops the last 11 ms before it follows the loudness.
-    audio = follow_loudness(audio[: len(case["audio"])], 40_000, source, 16_000, 1 - case["rms_mix"])
+    audio = followed(audio[: len(case["audio"])], source.read(0, source.length), 1 - case["rms_mix"])
     assert_matches(limit_peak(audio, 0.99), case["audio"])

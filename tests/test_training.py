@@ -226,7 +226,7 @@ def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
 
 def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_path, monkeypatch):
     fresh = prepare(host, copy_sample(tmp_path / "in", range(1, 9)), (), tmp_path / "set", PrepareSettings())
-    monkeypatch.setattr("menura.inference.convert.synthesize", lambda *_: np.full(10**5, np.nan, np.float32))
+    monkeypatch.setattr("menura.inference.synthesis.retrieve", lambda rows, *_: rows * torch.nan)
     with pytest.raises(MenuraError, match="NaN"):
         run(dataset=fresh)
     assert len(list(fresh.folder.glob("features/content*/*"))) == 2

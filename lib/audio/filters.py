@@ -28,7 +28,7 @@ def high_pass(samples: Samples, rate: int) -> Samples:
     sections = signal.butter(5, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
     filtered = np.empty(len(samples), np.float32)
     # In tiles, because SciPy works on several float64 copies. The filter forgets far sooner than a second.
-    for tile in tiles(len(samples), _TILE_SECONDS * rate, context=rate):
+    for tile in tiles(range(len(samples)), _TILE_SECONDS * rate, context=rate):
         part = samples[tile.start : tile.stop]
         whole = signal.sosfiltfilt(sections, part, padlen=min(18, len(part) - 1))
         filtered[tile.keep_start : tile.keep_stop] = whole[tile.kept()]

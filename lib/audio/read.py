@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,26 +10,38 @@ import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.progress import Advance, ignore_progress
-from .sound import Samples, Sound, check_size
+from .sound import BLOCK, Samples, Sound, check_size
 
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"
-_FRAMES_PER_TICK = 1000
 _TORN_END_BYTES = 2**15
 _CURE = "Export it again as WAV or FLAC, or leave it out."
 
 
 def read_sound(path: Path, advance: Advance = ignore_progress) -> Sound:
+    return _joined(read_blocks(path, advance))
+
+
+def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Sound:
+    return _joined(_decode_blocks(stream, label, advance))
+
+
+def _joined(blocks: Iterator[Sound]) -> Sound:
+    parts = list(blocks)
+    return Sound(np.concatenate([part.samples for part in parts], axis=1), parts[0].rate)
+
+
+def read_blocks(path: Path, advance: Advance) -> Iterator[Sound]:
     if not path.is_file():
         raise MenuraError(f"There is no file {path}. Check the path.")
     try:
         with path.open("rb") as stream:
-            return decode_sound(stream, path.name, advance)
+            yield from _decode_blocks(stream, path.name, advance)
     except OSError as error:
         raise MenuraError(f"{path.name} cannot be opened ({one_line(error)}). Check its permissions.") from error
 
 
-def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Sound:
+def _decode_blocks(stream: BinaryIO, label: str, advance: Advance) -> Iterator[Sound]:
     av = require("av")
     size = stream.seek(0, io.SEEK_END)
     if not size:
@@ -42,12 +54,14 @@ def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progres
         with av.open(_Nameless(stream), "r", options=options, metadata_errors="replace") as container:
             if not container.streams.audio:
                 raise MenuraError(f"{label} has no sound track. Leave it out.")
-            sound = _decode_track(container, label, lambda: advance(min(stream.tell() / size, 1.0)))
+            for block in _decode_track(container, label):
+                block.check(label)
+                yield block
+                if block.length >= BLOCK:
+                    advance(min(stream.tell() / size, 1.0))
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or one_line(error)
         raise MenuraError(f"{label} is not audio that can be read, or is damaged ({reason}). {_CURE}") from error
-    sound.check(label)
-    return sound
 
 
 class _Nameless:
@@ -77,18 +91,16 @@ def _frames(container: Any, track: Any) -> Iterator[Any]:
         yield from frames
 
 
-def _decode_track(container: Any, label: str, tick: Callable[[], None]) -> Sound:
+def _decode_track(container: Any, label: str) -> Iterator[Sound]:
     track = container.streams.audio[0]
     if track.codec_context is None:
         raise MenuraError(f"{label} uses an audio codec that cannot be decoded. {_CURE}")
     # An MP3's duration may be a guess from its first frame; the running count below still holds it.
     declared = 0 if container.format.name in ("mp3", "aac") else (container.duration or 0) / 1e6
     blocks: list[Samples] = []
-    length = rate = 0
+    length = given = rate = 0
     to_float = None
-    for number, frame in enumerate(_frames(container, track), 1):
-        if number % _FRAMES_PER_TICK == 0:
-            tick()
+    for frame in _frames(container, track):
         if to_float is None:
             rate = frame.sample_rate
             check_size(frame.layout.nb_channels, int(declared * rate), rate, label)
@@ -100,9 +112,13 @@ def _decode_track(container: Any, label: str, tick: Callable[[], None]) -> Sound
             blocks.append(block.to_ndarray().reshape(block.samples, -1))
             length += block.samples
             check_size(blocks[-1].shape[1], length, rate, label)
-    if not blocks:
+        if length - given >= BLOCK:
+            yield Sound(np.concatenate(blocks).T, rate)
+            blocks, given = [], length
+    if not length:
         raise MenuraError(f"{label} holds no samples. Record or export it again.")
-    return Sound(np.concatenate(blocks).T, rate)
+    if length > given:
+        yield Sound(np.concatenate(blocks).T, rate)
 
 
 def _understates_its_length(stream: BinaryIO, size: int) -> bool:

@@ -10,6 +10,8 @@ from ..core.errors import MenuraError
 Samples = NDArray[np.float32]
 
 FRAME_RATE = 100
+# How many samples of a long sound are worked on at once.
+BLOCK = 2**18
 MIN_RATE, MAX_RATE = 4_000, 384_000
 MAX_HOURS = 4
 MAX_CHANNELS = 16
@@ -32,6 +34,19 @@ def check_size(channels: int, length: int, rate: int, label: str) -> None:
         )
 
 
+def mixing_weights(covariance: NDArray[np.float64]) -> Samples:
+    """For the mean of the channels that carry sound, each turned to agree in sign with the loudest.
+
+    A plain mean would halve a one-sided recording and cancel a phase-inverted one.
+    """
+    power = covariance.diagonal().clip(0)
+    live, opposed = (
+        power >= power.max() * 1e-4,
+        covariance[power.argmax()] < -0.3 * np.sqrt(power * power.max()) - 1e-15,
+    )
+    return (np.where(opposed, -1, 1) * live / live.sum()).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Sound:
     """`samples` is float32 [channels, length], with full scale at ±1."""
@@ -51,19 +66,8 @@ class Sound:
             raise MenuraError(f"{label} holds NaN or infinite samples, so whatever made it failed. Export it again.")
 
     def mono(self) -> Samples:
-        """The mean of the channels that carry sound, each turned to agree in sign with the loudest.
-
-        A plain mean would halve a one-sided recording and cancel a phase-inverted one.
-        """
         if len(self.samples) == 1:
             return self.samples[0]
-        power = np.array([channel.var(dtype=np.float64) for channel in self.samples])
-        loudest = self.samples[power.argmax()]
-        loudest = loudest - loudest.mean()
-        live = np.flatnonzero(power >= power.max() * 1e-4)
-        mix = np.zeros(self.length, np.float32)
-        for index in live:
-            channel = self.samples[index]
-            opposed = np.dot(channel, loudest) / self.length < -0.3 * np.sqrt(power[index] * power.max())
-            mix += -channel if opposed else channel
-        return mix / np.float32(len(live))
+        means = self.samples.mean(1, np.float64, keepdims=True)
+        centred = (self.samples[:, start : start + BLOCK] - means for start in range(0, self.length, BLOCK))
+        return mixing_weights(np.sum([block @ block.T for block in centred], axis=0)) @ self.samples

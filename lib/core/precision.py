@@ -18,7 +18,13 @@ def full_precision(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, enabled=False)
 
 
-def has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def fastest_precision(device: torch.device) -> str:
+    """For training. Older GPUs gain from fp16 only if they have tensor cores, which the GTX 16 series lacks."""
+    if device.type != "cuda":
+        return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bf16"
+    has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0) and "GTX" not in torch.cuda.get_device_name(
+        device
+    )
+    return "fp16" if has_tensor_cores else "fp32"

@@ -19,8 +19,18 @@ class Tile:
         return slice(first // frames_per_row, last // frames_per_row)
 
 
-def tiles(frames: int, size: int, context: int) -> list[Tile]:
-    """Tiles that keep at most `size` frames each, of about equal length, cut only at even frames."""
-    count = -(-frames // size)
+def tiles(span: range, size: int, context: int) -> list[Tile]:
+    """Tiles that keep at most about `size` frames each, cut only an even number of frames into the span.
+
+    All compute the same number of frames, so that a device meets one shape: those at the ends, which have
+    context on one side only, take more of it there.
+    """
+    frames, count = len(span), -(-len(span) // size)
     edges = [2 * (frames * index // (2 * count)) for index in range(count)] + [frames]
-    return [Tile(max(first - context, 0), min(last + context, frames), first, last) for first, last in pairwise(edges)]
+    longest = max(last - first for first, last in pairwise(edges))
+    length = min(longest + context * min(count - 1, 2), frames)
+    starts = (min(max(first - context, 0), frames - length) for first in edges)
+    return [
+        Tile(*(span.start + frame for frame in (start, start + length, first, last)))
+        for start, (first, last) in zip(starts, pairwise(edges), strict=False)
+    ]

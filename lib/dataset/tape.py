@@ -12,7 +12,6 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from ..features.streams import CONTENT_STRIDE
 from .feature_cache import ClipFeatures
 from .store import Clip
 
@@ -34,7 +33,7 @@ class Tape:
     Positions and lengths are even numbers of frames.
     """
 
-    def __init__(self, clips: Sequence[Clip], load: Callable[[Clip], ClipFeatures]) -> None:
+    def __init__(self, clips: Sequence[Clip], load: Callable[..., ClipFeatures]) -> None:
         self.clips = clips
         self.load = load
         *self._starts, self.frames = accumulate((clip.frames for clip in clips), initial=0)
@@ -48,23 +47,22 @@ class Tape:
     def windows(self, starts: Sequence[int], length: int) -> Windows:
         pieces = [piece for start in starts for piece in self._pieces(start, length)]
 
-        def joined(stream: str, stride: int = 1) -> Tensor:
-            parts = [getattr(clip, stream)[first // stride : last // stride] for clip, first, last in pieces]
-            return torch.cat(parts).unflatten(0, (len(starts), -1))
+        def joined(stream: str) -> Tensor:
+            return torch.cat([getattr(piece, stream) for piece in pieces]).unflatten(0, (len(starts), -1))
 
         speakers = torch.tensor([self.clips[self._index_at(start)].speaker for start in starts])
-        content, audio = joined("content", CONTENT_STRIDE), joined("audio").flatten(1)
+        content, audio = joined("content"), joined("audio").flatten(1)
         return Windows(content, joined("f0"), joined("energy"), audio, speakers)
 
     def _index_at(self, position: int) -> int:
         return bisect.bisect_right(self._starts, position) - 1
 
-    def _pieces(self, position: int, length: int) -> list[tuple[ClipFeatures, int, int]]:
+    def _pieces(self, position: int, length: int) -> list[ClipFeatures]:
         index = self._index_at(position)
         pieces, first, speaker = [], position - self._starts[index], self.clips[index].speaker
         while length:
             taken = min(length, self.clips[index].frames - first)
-            pieces.append((self.load(self.clips[index]), first, first + taken))
+            pieces.append(self.load(self.clips[index], first, first + taken))
             index, first, length = index + 1, 0, length - taken
             if index == len(self.clips) or self.clips[index].speaker != speaker:
                 index = self._first_of[speaker]

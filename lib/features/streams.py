@@ -68,11 +68,15 @@ class Extractor(Protocol):
 
 
 def frame_energy(audio: Samples) -> Tensor:
+    return energy_of(frame_power(audio, ANALYSIS_RATE))
+
+
+def energy_of(power: np.ndarray) -> Tensor:
     """ln(RMS / that of levelled speech), floored at −60 dB, [frames].
 
     Smoothed over three frames, because one is shorter than a low voice's period.
     """
-    power = np.convolve(np.pad(frame_power(audio, ANALYSIS_RATE), 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    power = np.convolve(np.pad(power, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     return torch.from_numpy(np.log(power / SPEECH_RMS**2 + _ENERGY_FLOOR**2) / 2).float()
 
 

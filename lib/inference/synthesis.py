@@ -1,10 +1,15 @@
 """Rendering an analysis of any length with a voice, in tiles that join without a seam."""
 
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..audio.sound import FRAME_RATE, Samples
+from ..audio.sound import BLOCK, FRAME_RATE, Samples
+from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.precision import full_precision
 from ..core.progress import tracked
@@ -14,15 +19,40 @@ from ..models.frames import Frames, gaussian_noise
 from ..voices.voice import Voice
 from .analysis import Analysis
 from .retrieval import blend, retrieve
+from .scratch import Load, Scratch
 from .settings import ConvertSettings
 
 _TILE_FRAMES = 12 * FRAME_RATE
 _FADE_FRAMES = 1
 _UNPITCHED_HZ = 200.0
+# An odd number that scatters the tiles' seeds, so that neighbouring seeds share no noise.
+_SEED_STRIDE = 0x9E3779B1
 
 
-def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, settings: ConvertSettings) -> Samples:
-    """[frames · hop] at the voice's rate."""
+@dataclass(frozen=True)
+class Rendering:
+    """`length` samples at the voice's rate. Each piece has its start; neighbours overlap by their fades."""
+
+    pieces: list[tuple[int, Load]]
+    length: int
+
+    def blocks(self) -> Iterator[Samples]:
+        done, waiting = 0, np.zeros(0, np.float32)
+        for start, load in [*self.pieces, (self.length, lambda: np.zeros(0, np.float32))]:
+            piece = load()[max(-start, 0) :]
+            start = min(max(start, 0), self.length)
+            while done < start:
+                size = min(start - done, BLOCK)
+                yield np.pad(waiting[:size], (0, max(size - len(waiting), 0)))
+                done, waiting = done + size, waiting[size:]
+            waiting = np.pad(waiting, (0, max(len(piece) - len(waiting), 0)))
+            waiting[: len(piece)] += piece
+
+
+def synthesize(
+    host: Host, voice: Voice, analysis: Analysis, shift: float, settings: ConvertSettings, scratch: Scratch
+) -> list[tuple[int, Load]]:
+    """The pieces of a Rendering, at the source's own level."""
     speaker = voice.speaker_index(settings.speaker)
     f0 = analysis.f0 * 2 ** (shift / 12)
     voiced = (f0 > 0).float()
@@ -33,12 +63,11 @@ def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, setti
     protect = settings.protect if voice.info.inputs.tracker else 0.0
     # Each tile's excitation starts where all the earlier frames would have left it.
     phases = ((f0.double().cumsum(0) - f0) / FRAME_RATE % 1).float()
-    noise = gaussian_noise(torch.Generator().manual_seed(settings.seed))
-    audio = np.zeros(len(f0) * voice.hop, np.float32)
-    for tile in tracked(host, "Synthesizing", tiles(len(f0), _TILE_FRAMES, voice.synthesizer.context_frames)):
+
+    def render(tile: Tile, heard: range) -> Samples:
         placed = host.resident(voice.key, f"the voice {voice.info.name}", lambda: voice)
         span = slice(tile.start, tile.stop)
-        rows = analysis.content[tile.start // CONTENT_STRIDE : tile.stop // CONTENT_STRIDE].to(host.device)
+        rows = analysis.content(tile.start, tile.stop).to(host.device)
         content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
         frames = Frames(
             content=content[None],
@@ -48,9 +77,22 @@ def synthesize(host: Host, voice: Voice, analysis: Analysis, shift: float, setti
             speaker=torch.tensor([speaker]),
             phase=phases[tile.start, None],
         )
-        rendered = placed.synthesizer(frames.to(host.device), noise)[0].float().cpu().numpy()
-        audio[tile.start * voice.hop : tile.stop * voice.hop] += rendered * _fades(tile, voice.hop)
-    return audio
+        noise = gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * tile.keep_start))
+        audio = placed.synthesizer(frames.to(host.device), noise)[0].float().cpu().numpy()
+        audio = audio[(heard.start - tile.start) * voice.hop : (heard.stop - tile.start) * voice.hop]
+        if not np.isfinite(audio).all():
+            cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
+            raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
+        return _faded(audio / np.float32(analysis.gain), 2 * _FADE_FRAMES * voice.hop)
+
+    context = voice.synthesizer.context_frames
+    laid = [tile for passage in analysis.passages for tile in tiles(passage, _TILE_FRAMES, context)]
+    pieces = []
+    for tile in tracked(host, "Synthesizing", laid):
+        heard = range(max(tile.keep_start - _FADE_FRAMES, tile.start), min(tile.keep_stop + _FADE_FRAMES, tile.stop))
+        load = scratch.keep(f"voice-{tile.keep_start}", functools.partial(render, tile, heard))
+        pieces.append(((heard.start - analysis.margin) * voice.hop, load))
+    return pieces
 
 
 def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
@@ -64,12 +106,9 @@ def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: f
     return blend(content, retrieved.repeat_interleave(CONTENT_STRIDE, dim=0), voiced, amount, protect)
 
 
-def _fades(tile: Tile, hop: int) -> Samples:
-    """A tile's weight at each of its samples. Neighbours' weights add up to 1 across the 20 ms of a join."""
-    frame = tile.start + (np.arange((tile.stop - tile.start) * hop) + 0.5) / hop
-    weight = np.ones_like(frame)
-    if tile.keep_start > tile.start:
-        weight *= np.clip(0.5 + (frame - tile.keep_start) / (2 * _FADE_FRAMES), 0, 1)
-    if tile.keep_stop < tile.stop:
-        weight *= np.clip(0.5 + (tile.keep_stop - frame) / (2 * _FADE_FRAMES), 0, 1)
-    return weight.astype(np.float32)
+def _faded(audio: Samples, size: int) -> Samples:
+    """In and out over `size` samples. Where two pieces overlap, their weights add up to 1."""
+    ramp = (np.arange(size, dtype=np.float32) + 0.5) / size
+    audio[:size] *= ramp
+    audio[-size:] *= ramp[::-1]
+    return audio

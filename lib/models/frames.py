@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields, replace
 import torch
 from torch import Tensor
 
+from ..core.devices import uploaded
+
 # Gives a random draw shaped like its argument. `torch.zeros_like` is the silent one.
 Noise = Callable[[Tensor], Tensor]
 
@@ -42,4 +44,4 @@ class Frames:
         return replace(self, content=self.content.take_along_dim(places[..., None], dim=1), **streams)
 
     def to(self, device: torch.device) -> "Frames":
-        return Frames(*(getattr(self, item.name).to(device) for item in fields(self)))
+        return Frames(*(uploaded(getattr(self, item.name), device) for item in fields(self)))

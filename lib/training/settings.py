@@ -98,8 +98,8 @@ class TrainSettings(BalancerSettings, LossSettings):
     )
     precision: str = setting(
         AUTO,
-        "Number format of the training step. 'auto' is bf16 where the hardware has it, and fp32 otherwise. "
-        "fp16 suits older GPUs.",
+        "Number format of the training step. 'auto' is bf16 where the hardware has it, fp16 on RTX 20 cards, and "
+        "fp32 otherwise.",
         choices=(AUTO, "fp32", "bf16", "fp16"),
         advanced=True,
     )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..core.devices import uploaded
+
 
 class Step:
     """One pass over some of a step's examples. `share` is how much of the budget is used; stages follow it.
@@ -17,7 +19,7 @@ class Step:
         self.fraction = (rows.stop - rows.start) / examples
         self._examples, self._rows, self._device = examples, rows, device
         self._on_cpu = torch.Generator().manual_seed(seed)
-        self._on_device = torch.Generator(device).manual_seed(seed + 1)
+        self._on_device = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed + 1)
 
     def integers(self, below: int) -> Tensor:
         """[batch], on the CPU."""
@@ -25,9 +27,9 @@ class Step:
 
     def uniform(self, *shape: int) -> Tensor:
         """[batch, *shape] in 0…1, on the device."""
-        return torch.rand((self._examples, *shape), generator=self._on_cpu)[self._rows].to(self._device)
+        return uploaded(torch.rand((self._examples, *shape), generator=self._on_cpu)[self._rows], self._device)
 
     def noise(self, like: Tensor) -> Tensor:
         """Gaussian, shaped like its argument, whose first axis is the batch."""
         shape = (self._examples, *like.shape[1:])
-        return torch.randn(shape, generator=self._on_device, device=self._device)[self._rows]
+        return torch.randn(shape, generator=self._on_device, device=self._on_device.device)[self._rows].to(self._device)

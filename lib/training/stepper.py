@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ..core.devices import tuned_for_training
 from ..core.errors import MenuraError
 from ..core.files import short_digest
 from ..core.precision import computing_in
@@ -53,7 +54,8 @@ class Stepper:
 
     def _fits(self, number: int, share: float, updated: list[str]) -> bool:
         try:
-            self._pass_over_examples(number, share, updated)
+            with tuned_for_training(self._recipe.host.device):
+                self._pass_over_examples(number, share, updated)
         except torch.OutOfMemoryError:
             for learner in self._learners.values():
                 learner.discard()

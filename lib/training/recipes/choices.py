@@ -7,7 +7,7 @@ from typing import Any
 from ...audio.bandwidth import lowest_rate_for
 from ...core.errors import MenuraError
 from ...core.host import Host
-from ...core.precision import has_fast_bf16
+from ...core.precision import fastest_precision
 from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...losses.settings import TERMS
@@ -41,7 +41,7 @@ def refuse_foreign(settings: TrainSettings, dataset: Dataset) -> None:
 
 def for_device(host: Host, settings: TrainSettings) -> TrainSettings:
     preset = "full" if host.device.type == "cuda" else "small"
-    return chosen(settings, preset=preset, precision="bf16" if has_fast_bf16(host.device) else "fp32")
+    return chosen(settings, preset=preset, precision=fastest_precision(host.device))
 
 
 def with_rate(settings: TrainSettings, dataset: Dataset, rates: Sequence[int]) -> TrainSettings:

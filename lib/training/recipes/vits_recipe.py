@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from ...core.devices import uploaded
 from ...losses.divergence import kl_loss
 from ...models.vits import LatentSynthesizer, VitsGenerator
 from ..recipe import Objective
@@ -37,7 +38,7 @@ class VitsRecipe(VoiceRecipe):
 
     def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
         window, length = self.window_frames, self.segment_frames
-        segment = (step.integers(window - length + 1)[:, None] + torch.arange(length)).to(self.host.device)
+        segment = uploaded(step.integers(window - length + 1)[:, None] + torch.arange(length), self.host.device)
         real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
         mask = torch.ones_like(batch.frames.f0)[:, None]
         frames = self.thinned(batch.frames, step)

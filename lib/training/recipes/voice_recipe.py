@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ...audio.sound import FRAME_RATE, Sound
 from ...audio.spectra import MelConfig
+from ...core.devices import uploaded
 from ...core.files import write_bytes
 from ...core.host import Host, Quiet
 from ...dataset.feature_cache import FeatureCache
@@ -92,7 +93,7 @@ class VoiceRecipe(Recipe):
         """`content` is [batch, rows, width]. Each speaker is standardised alone, as a source is in conversion."""
         if not self.inputs.standardised:
             return content.float()
-        return standardise(content, self._moments[speakers].transpose(0, 1)[:, :, None].to(content.device))
+        return standardise(content, uploaded(self._moments[speakers], content.device).transpose(0, 1)[:, :, None])
 
     def batch(self, tape: Tape, starts: Sequence[int], length: int) -> Batch:
         windows, device = tape.windows(starts, length), self.host.device
@@ -102,14 +103,16 @@ class VoiceRecipe(Recipe):
             rows = zip(f0, spans, strict=True)
             f0 = torch.stack([fill_unvoiced(row, span[1] if span else _UNPITCHED_HZ) for row, span in rows])
         frames = Frames(
-            content=self._as_heard(windows.content.to(device), windows.speaker).repeat_interleave(CONTENT_STRIDE, 1),
+            content=self._as_heard(uploaded(windows.content, device), windows.speaker).repeat_interleave(
+                CONTENT_STRIDE, 1
+            ),
             f0=f0,
             voiced=(windows.f0 > 0).float(),
             energy=windows.energy,
             speaker=windows.speaker,
             phase=torch.zeros(len(starts)),
         )
-        return Batch(frames.to(device), windows.audio.to(device))
+        return Batch(frames.to(device), uploaded(windows.audio, device))
 
     def draw_batch(self, step: Step) -> Batch:
         starts = CONTENT_STRIDE * step.integers(self.training_tape.frames // CONTENT_STRIDE)

@@ -1,0 +1,79 @@
+"""Sound that passes in blocks, so that its length does not decide how much memory it takes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.errors import require
+from ..core.progress import Advance
+from .sound import BLOCK, Samples, Sound, mixing_weights
+
+# Gives the whole sound again each time it is called.
+Replay = Callable[[Advance], Iterator[Sound]]
+
+
+@dataclass(frozen=True)
+class SoundStream:
+    """A sound that has been read through once. `weights` [channels] mix it to mono, and `offset` is that mix's mean."""
+
+    replay: Replay
+    rate: int
+    length: int
+    weights: Samples
+    offset: float
+
+    @classmethod
+    def survey(cls, replay: Replay, advance: Advance) -> "SoundStream":
+        rate = length = 0
+        sums, products = np.zeros(1), np.zeros(1)
+        for block in replay(advance):
+            values = block.samples.astype(np.float64)
+            rate, length = block.rate, length + block.length
+            sums, products = sums + values.sum(1), products + values @ values.T
+        means = sums / length
+        weights = mixing_weights(products / length - np.outer(means, means))
+        return cls(replay, rate, length, weights, float(weights @ means))
+
+    @classmethod
+    def of(cls, sound: Sound) -> "SoundStream":
+        def replay(advance: Advance) -> Iterator[Sound]:
+            for start in range(0, sound.length, BLOCK):
+                advance(start / sound.length)
+                yield Sound(sound.samples[:, start : start + BLOCK], sound.rate)
+
+        return cls.survey(replay, lambda share: None)
+
+    @property
+    def channels(self) -> int:
+        return len(self.weights)
+
+    def centred_mono(self, advance: Advance) -> Iterator[Samples]:
+        return (self.weights @ block.samples - np.float32(self.offset) for block in self.replay(advance))
+
+
+def resampled(blocks: Iterable[Samples], rate: int, new_rate: int, length: int) -> Iterator[Samples]:
+    """Mono blocks at another rate, cut or padded to `length` samples in all."""
+    resampler = None if rate == new_rate else require("soxr").ResampleStream(rate, new_rate, 1)
+    for block in blocks:
+        block = (resampler.resample_chunk(np.ascontiguousarray(block)) if resampler else block)[:length]
+        length -= len(block)
+        yield block
+    tail = np.zeros(0, np.float32)
+    tail = (resampler.resample_chunk(tail, last=True) if resampler else tail)[:length]
+    yield np.pad(tail, (0, length - len(tail)))
+
+
+def regrouped(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
+    """The same samples in blocks of `size`, and then what is left."""
+    waiting: list[Samples] = []
+    count = 0
+    for block in blocks:
+        waiting.append(block)
+        count += len(block)
+        if count >= size:
+            joined, whole = np.concatenate(waiting), count - count % size
+            yield from joined[:whole].reshape(-1, size)
+            waiting, count = [joined[whole:]], count - whole
+    if count:
+        yield np.concatenate(waiting)

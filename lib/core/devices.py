@@ -1,0 +1,33 @@
+"""Keeping a GPU busy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def uploaded(values: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy need not wait for the GPU, so the next batch is cut while it still works."""
+    if device.type == "cuda" and values.device.type == "cpu":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+@contextmanager
+def tuned_for_training(device: torch.device) -> Iterator[None]:
+    """TF32, and cuDNN's search for the fastest kernels, which pays because every batch has one shape.
+    These flags are the whole process's, so they are put back."""
+    matmul = torch.backends.cuda.matmul
+    # PyTorch 2.9 added a new flag, and refuses to read the old one once that has been set.
+    tf32 = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
+    flags: list[tuple[Any, str, Any]] = [(matmul, *tf32), (torch.backends.cudnn, "benchmark", True)]
+    earlier = [(owner, name, getattr(owner, name)) for owner, name, _ in flags] if device.type == "cuda" else []
+    try:
+        for owner, name, value in flags[: len(earlier)]:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, value in earlier:
+            setattr(owner, name, value)

@@ -1,0 +1,46 @@
+"""The input as the encoders expect it: mono at 16 kHz, without rumble, and mirrored beyond its ends."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..audio.filters import high_pass
+from ..audio.level import peak
+from ..audio.sound import Samples, Sound
+from ..audio.stream import SoundStream, regrouped, resampled
+from ..core.progress import Advance, ignore_progress
+from ..features.streams import ANALYSIS_RATE
+from .scratch import IN_MEMORY, Scratch, Track
+
+_PEAK = 0.95
+_TILE = 30 * ANALYSIS_RATE
+# The high-pass forgets far sooner.
+_FILTER_CONTEXT = ANALYSIS_RATE
+
+
+class Source:
+    def __init__(self, stream: SoundStream, scratch: Scratch, advance: Advance) -> None:
+        self.length = round(stream.length * ANALYSIS_RATE / stream.rate)
+        self._track, highest = Track(), _PEAK
+        # Centred first, because resampling would turn an offset into a click at each end.
+        blocks = resampled(stream.centred_mono(advance), stream.rate, ANALYSIS_RATE, self.length)
+        for index, tile in enumerate(regrouped(blocks, _TILE)):
+            self._track.add(index * _TILE, scratch.keep(f"source-{index}", tile.copy))
+            highest = max(highest, peak(tile))
+        self._gain = np.float32(_PEAK / highest)
+
+    def read(self, start: int, stop: int) -> Samples:
+        period = 2 * (self.length - 1)
+        places = np.abs((np.arange(start, stop) + self.length - 1) % period - (self.length - 1))
+        first, last = max(places.min() - _FILTER_CONTEXT, 0), min(places.max() + 1 + _FILTER_CONTEXT, self.length)
+        return high_pass(self._track.read(first, last) * self._gain, ANALYSIS_RATE)[places - first]
+
+    def blocks(self, margin: int = 0) -> Iterator[Samples]:
+        """With `margin` mirrored samples at each end. All but the last hold a whole number of frames."""
+        end = self.length + margin
+        return (self.read(start, min(start + _TILE, end)) for start in range(-margin, end, _TILE))
+
+
+def listenable(sound: Sound) -> Samples:
+    source = Source(SoundStream.of(sound), IN_MEMORY, ignore_progress)
+    return source.read(0, source.length)
