@@ -73,6 +73,13 @@ def test_the_user_can_overrule_either_way(check, host):
     assert host.said("'include' names 'typo.wav', but no file has that name")
 
 
+def test_excluding_a_copy_keeps_its_twin(check, tmp_path):
+    for folder in ("backup", "takes"):
+        copy_sample(tmp_path / "in" / folder, [1])
+    files = check(tmp_path / "in", exclude="backup\\*")["files"]
+    assert {path: file["faults"] for path, file in files.items()} == {"backup/01.ogg": ["excluded"], "takes/01.ogg": []}
+
+
 def test_a_fault_of_most_recordings_is_reported_but_leaves_none_out(check, tmp_path):
     for number in (1, 2, 3):
         write(tmp_path / f"in/{number}.wav", speech(number) + hiss(len(speech(number)), rms(speech(number)) / 3), RATE)

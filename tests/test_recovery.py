@@ -7,12 +7,12 @@ import sys
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 
 from menura import MenuraError
 from menura.training.recipes.quick import QuickRecipe
-from menura.training.stepper import Stepper
 from support.runs import (
     EVERY_STATE,
     child_environment,
@@ -44,6 +44,15 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
     def newer_than(step):
         return any(int(path.stem[5:]) > step for path in folder.glob("checkpoints/step-*"))
 
+    def stop_inside_a_save(process):
+        while True:
+            wait_for(drafts, process)
+            psutil.Process(process.pid).suspend()
+            time.sleep(0.05)
+            if drafts():
+                return
+            psutil.Process(process.pid).resume()
+
     chance, step, inside_a_save = random.Random(0), 0, 0
     with start(tmp_path / "undisturbed") as undisturbed:
         for kill in range(KILLS):
@@ -51,7 +60,7 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
                 began = time.monotonic()
                 wait_for(lambda step=step: newer_than(step), process)
                 if kill % 2:
-                    wait_for(drafts, process)
+                    stop_inside_a_save(process)
                 else:
                     time.sleep(chance.uniform(0, 0.05) * (time.monotonic() - began))
                 process.kill()
@@ -59,6 +68,7 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
             step, inside_a_save = saved_steps(folder)[-1], inside_a_save + bool(drafts())
         assert start(folder).wait() == undisturbed.wait() == 0
     print(f"{inside_a_save} of {KILLS} kills left a checkpoint half written")
+    assert inside_a_save
     assert not drafts()
     paths = [place / "voice.safetensors" for place in (folder, tmp_path / "undisturbed")]
     assert torch.equal(*map(weights, paths))
@@ -89,6 +99,7 @@ def test_a_damaged_checkpoint_is_passed_over_aloud_but_never_to_step_zero(run, h
     assert host.said(f"{last.name} is damaged")
     assert host.said("resuming from step 4")
     assert steps == sorted(steps)
+    assert last.with_suffix(".damaged").is_file()
     for path in last.parent.iterdir():
         path.write_bytes(b"")
     with pytest.raises(MenuraError, match="Every checkpoint"):
@@ -143,11 +154,8 @@ def test_weights_that_blow_up_are_never_saved(run, tmp_path, monkeypatch):
 
 
 def test_running_out_of_memory_for_good_saves_and_advises(run, tmp_path, monkeypatch):
-    take = Stepper.take
-    full = torch.OutOfMemoryError("out of memory")
-    monkeypatch.setattr(
-        Stepper, "take", lambda self, step, share: throw(full) if step == 3 else take(self, step, share)
-    )
+    # As Apple's GPUs report it.
+    spoil(monkeypatch, lambda number: number == 3 and throw(RuntimeError("MPS backend out of memory")))
     with pytest.raises(MenuraError, match=r"ran out of memory.*run again to resume"):
         run()
     assert saved_steps(tmp_path / "run") == [3]

@@ -15,7 +15,7 @@ from menura.training.checkpoints import Checkpoint
 from menura.training.recipes.quick import QuickRecipe
 from menura.training.retention import Label, Retention
 from menura.training.run import Run
-from support.runs import CRITICS, metrics, newest, saved_steps, weights
+from support.runs import CRITICS, metrics, newest, saved_steps, throw, weights
 from support.standins import RecordingHost, save, snapshot, tiny_rvc_voice
 
 
@@ -26,16 +26,16 @@ def frequent_reviews(monkeypatch):
 
 def test_rules_coexist_with_the_newest_the_best_and_the_final():
     labels = {step: Label(1.0) for step in range(1, 24)} | {7: Label(0.5), 11: Label(2.0, final=True)}
-    labels |= {13: Label(1.0, score=0.9), 14: Label(1.0, score=0.8)}
+    labels |= {23: Label(1.0, best_step=13), 21: Label(1.0, best_step=14)}
     always = {23, 22, 7, 11, 13}
     assert Retention.parse("none").kept(labels) == always
     assert Retention.parse(" 3:2 ,10:2").kept(labels) == always | {21, 18, 20, 10}
 
 
 def test_rules_save_at_their_strides(run):
-    folder = run(steps=13, keep="2:2, 5:1").parent
+    folder = run(steps=13, keep="2:2, 7:1").parent
     best = min(metrics(folder / "voice")[1:], key=lambda row: row["val/loss"])["step"]
-    assert saved_steps(folder) == sorted({10, 12, 13, best})
+    assert saved_steps(folder) == sorted({7, 10, 12, 13, best})
 
 
 def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_reviews):
@@ -89,6 +89,17 @@ def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models
     assert snapshot(path.parent) == before
     stored = Run.open(run(steps=20, patience=0).parent)
     assert (stored.finished.step, stored.best_step) == (20, None)
+    stored = Run.open(run(steps=24, patience=3).parent)
+    assert (stored.finished.step, stored.best_step) == (24, None)
+
+
+def test_a_review_that_a_cancel_cut_short_is_made_on_resuming(run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Cancelled):
+        patch.setattr(QuickRecipe, "samples", lambda recipe: throw(Cancelled()))
+        run()
+    assert not Run.open(tmp_path / "run").checkpoints.labels()[4].final
+    assert Run.open(run().parent).checkpoints.labels()[4].final
+    assert (tmp_path / "run/samples/step-000000004/held-out.wav").is_file()
 
 
 def test_without_the_judges_patience_goes_by_held_out_error_and_says_so(run, host, monkeypatch):

@@ -8,7 +8,7 @@ import torch
 
 from menura.training.budget import Position
 from menura.training.stepper import Stepper
-from menura.training.trial import examples_within, try_out
+from menura.training.trial import try_out
 from support.runs import (
     CRITICS,
     EVERY_LOSS,
@@ -53,7 +53,19 @@ def test_share_keeps_its_strength_under_accumulation_and_loss_scaling(norm, make
     assert in_parts == pytest.approx(joined, rel=0.25)
 
 
-def test_running_out_of_memory_halves_the_batch_and_changes_nothing_else(make, host):
+def test_a_step_is_taken_again_after_running_out_of_memory_in_its_update(make, monkeypatch):
+    stepper, norm, calls = Stepper(make(precision="fp16")), torch.nn.utils.get_total_norm, []
+
+    def failing_once(gradients):
+        calls.append(len(gradients))
+        return norm(gradients) if calls[1:] else throw(torch.OutOfMemoryError())
+
+    monkeypatch.setattr(torch.nn.utils, "get_total_norm", failing_once)
+    stepper.take(0, 0.5)
+    assert stepper.checkpoint(Position()).tensors["optimizers/generator/0/step"] == 1
+
+
+def test_running_out_of_memory_halves_the_batch_and_keeps_the_gradient(make, host):
     wanted, _ = first_gradients(make(batch_size=8))
     recipe = make(batch_size=8)
     sizes, objectives = [], recipe.objectives
@@ -82,17 +94,21 @@ def test_critics_are_not_updated_twice_when_the_generator_runs_out_of_memory(mak
     assert tensors["optimizers/critics/0/step"] == tensors["optimizers/generator/0/step"] == 1
 
 
-def test_the_batch_is_sized_from_free_memory(make, monkeypatch):
-    assert [examples_within(free, 300, 400) for free in (100, 400, 1000, 2000)] == [1, 1, 6, 14]
+@pytest.mark.parametrize(("free", "freed", "fitting"), [(100, 0, 1), (750, 0, 4), (750, 5000, 8)])
+def test_the_batch_is_sized_from_the_memory_that_the_host_can_free(free, freed, fitting, make, host, monkeypatch):
+    """Other models hold 1,000 bytes, and a pass takes 200 and 100 for each example."""
     recipe = make(batch_size=8)
-    draw, sizes = recipe.draw_batch, []
+    draw, sizes, asked = recipe.draw_batch, [], []
     recipe.draw_batch = lambda step: (batch := draw(step), sizes.append(len(batch.audio)))[0]
+    host.make_room = asked.append
     monkeypatch.setattr("menura.training.trial._has_own_memory", lambda device: True)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
-    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 200 + 100 * sizes[-1])
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 400)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (400, 10**6))
-    assert try_out(recipe).at_once == max(sizes) == 4
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 1200 + 100 * sizes[-1])
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1000)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 1000)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free + freed * len(asked), 10**6))
+    assert try_out(recipe).at_once == sizes[-1] == fitting
+    assert asked == [1250]
     assert recipe.settings.batch_size == 8
 
 

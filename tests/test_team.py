@@ -61,13 +61,9 @@ def test_two_ranks_hold_the_same_and_skip_together(case, ranks):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_averaged_gradient_is_that_of_the_joined_batch(case, ranks, dataset, host):
-    # An accumulated step sets its weights by its first pass, so alone that pass must hold the same examples.
-    chosen = CASES[case] | ({"balancer": "fixed"} if case == "accumulated" else {})
-    alone, together = exercise(dataset, ALONE, chosen, host)["gradients"], ranks[0][case]["gradients"]
+    alone, together = exercise(dataset, ALONE, CASES[case], host)["gradients"], ranks[0][case]["gradients"]
     assert alone.keys() == together.keys()
     for name in alone:
-        if case == "accumulated":
-            alone[name], together[name] = (gradient / gradient.norm() for gradient in (alone[name], together[name]))
         assert relative_error(together[name], alone[name]) < 2e-3, name
 
 

@@ -41,7 +41,7 @@ def test_quick_learns_and_describes_its_speaker(quick_voice_path):
 def test_rvc_trains_on_the_four_losses_and_writes_a_bank(rate, run, dataset):
     path = run(recipe="rvc", sample_rate=rate, steps=6)
     last = metrics(path)[-1]
-    assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/loss"} <= last.keys()
+    assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/kl"} <= last.keys()
     assert [last[f"weight/{name}"] for name in ("mel", "kl", "adversarial", "features")] == [45, 1, 1, 2]
     voice = menura.load_voice(path)
     assert (voice.architecture, voice.sample_rate) == ("rvc", rate)
@@ -245,6 +245,7 @@ def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_pat
         ({"mel": 0}, "No loss compares the voice"),
         ({"pareto": "yes"}, "Give true or false"),
         ({"base": "f0G40k.pth"}, "the recipe quick takes no G file"),
+        ({"recipe": "rvc", "base": "f0G40k.pth", "preset": "small"}, "The base is full size"),
         ({"decoder": "nsf"}, "The recipe quick has no choice of decoder"),
         ({"keep": "every 5"}, "Give auto, none, or STEPS:COUNT rules"),
         ({"multiscale_mel": 1, "multiscale_log": 0}, "'multiscale_mel' compares nothing"),

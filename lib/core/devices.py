@@ -15,6 +15,11 @@ def uploaded(values: Tensor, device: torch.device) -> Tensor:
     return values.to(device)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has a class for it. Its driver and Apple's raise others."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower()
+
+
 @contextmanager
 def tuned_for_training(device: torch.device) -> Iterator[None]:
     """TF32, and cuDNN's search for the fastest kernels, which pays because every batch has one shape.

@@ -1,15 +1,12 @@
 """Deciding which readable recordings would harm a voice, and letting the user overrule."""
 
-import re
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..core.host import Host
-from ..core.paths import unquoted
 from ..features.speaker import HOW_TO_INSTALL, speaker_weights
 from .duplicates import find_duplicates
-from .intake import Entry, Take, takes_in_use
+from .intake import Entry, Take, named, takes_in_use
 from .settings import PrepareSettings
 from .strangers import MIN_RECORDINGS, find_strangers
 
@@ -23,10 +20,7 @@ _WIDESPREAD = 1 / 3
 
 def check_up(host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings) -> list[str]:
     """Note each entry's problems and whether it is used. Gives the checks that could not be made."""
-    wanted = _named(host, entries, settings.include, "include")
-    for entry in _named(host, entries, settings.exclude, "exclude"):
-        entry.leave_out("excluded", f"{entry.source.path} is named in 'exclude'.")
-    forced = {id(entry) for entry in wanted}
+    forced = {id(entry) for entry in named(host, entries, settings.include, "include")}
 
     def flag(take: Take, kind: str, problem: str, keep: bool = False) -> None:
         take.entry.problems[kind] = f"{take.recording.path} {problem}"
@@ -74,16 +68,3 @@ def _by_speaker(entries: Sequence[Entry]) -> list[list[Take]]:
     for take in takes_in_use(entries):
         groups.setdefault(take.recording.speaker, []).append(take)
     return list(groups.values())
-
-
-def _named(host: Host, entries: Sequence[Entry], names: str, setting: str) -> list[Entry]:
-    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [."""
-    found = []
-    for name in filter(None, map(unquoted, re.split(r"[|\r\n]", names))):
-        pattern = name.replace("\\", "/").replace("[", "[[]").casefold()
-        paths = ((entry, entry.source.path.casefold()) for entry in entries)
-        matches = [entry for entry, path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")]
-        if not matches:
-            host.notify(f"'{setting}' names {name[:200]!r}, but no file has that name. Check it against the report.")
-        found += matches
-    return found

@@ -1,11 +1,14 @@
 """Reading every input file, and noting what becomes of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from ..core.errors import MenuraError, one_line
 from ..core.host import Host
+from ..core.paths import unquoted
 from ..core.progress import Advance, Progress
 from .cutting import Health, UnusableRecording, cut_recording
 from .settings import PrepareSettings
@@ -68,9 +71,12 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
         entry.recording, entry.health = cut_recording(source, entry.digest, folder, settings, advance)
         first_with[entry.digest] = source.path
 
-    for index, entry in enumerate(entries):
+    for entry in named(host, entries, settings.exclude, "exclude"):
+        entry.leave_out("excluded", f"{entry.source.path} is named in 'exclude'.")
+    wanted = [entry for entry in entries if entry.used]
+    for index, entry in enumerate(wanted):
         try:
-            read(entry, progress.part(index, len(entries)))
+            read(entry, progress.part(index, len(wanted)))
         except UnusableRecording as error:
             entry.leave_out(error.kind, str(error))
     for take in takes_in_use(entries):
@@ -78,6 +84,19 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
     if settings.speakers:
         _name_speakers(takes_in_use(entries))
     return entries
+
+
+def named(host: Host, entries: Sequence[Entry], names: str, setting: str) -> list[Entry]:
+    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [."""
+    found = []
+    for name in filter(None, map(unquoted, re.split(r"[|\r\n]", names))):
+        pattern = name.replace("\\", "/").replace("[", "[[]").casefold()
+        paths = ((entry, entry.source.path.casefold()) for entry in entries)
+        matches = [entry for entry, path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")]
+        if not matches:
+            host.notify(f"'{setting}' names {name[:200]!r}, but no file has that name. Check it against the report.")
+        found += matches
+    return found
 
 
 def _name_speakers(takes: Sequence[Take]) -> None:

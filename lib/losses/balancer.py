@@ -108,6 +108,9 @@ class Balancer:
         """End a step. Unless it `counts`, the balancer goes back to where the one before left it."""
         self._settled = self._state = _either(counts, self._state, self._settled)
 
+    def measure_again(self) -> None:
+        self._measured = []
+
     def _values(self, terms: Mapping[str, Tensor]) -> Tensor:
         zero = self._weights.new_zeros(())
         return torch.stack([terms.get(name, zero).float() for name in self._names])

@@ -82,12 +82,17 @@ class Checkpoints:
         position = checkpoint.position
         header = {"format": FORMAT, "kind": "checkpoint", "state": checkpoint.state, "label": asdict(label)}
         write_tensors(self.path(position.step), checkpoint.tensors, header | asdict(position))
-        # Later ones can only be damaged files that the run has gone back from.
-        labels = {step: label for step, label in self.labels().items() if step <= position.step}
+        labels = self.labels()
         for step in labels.keys() - retention.kept(labels):
             # If a virus scanner or sync client on Windows has it open, the next save removes it.
             with suppress(PermissionError):
                 self.path(step).unlink(missing_ok=True)
+
+    def set_aside_after(self, step: int) -> None:
+        """Later ones are the damaged files that the run has gone back from. They must not count as kept."""
+        for path in self.paths():
+            if path > self.path(step):
+                path.replace(path.with_suffix(".damaged"))
 
     def newest(self, host: Host) -> Checkpoint | None:
         """None only if there has never been one: a run never starts over without saying so."""

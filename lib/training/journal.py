@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from ..audio.picture import spectrogram_png
 from ..audio.sound import Sound
 from ..audio.write import write_sound
+from ..core.errors import MenuraError
 from ..core.files import remove_drafts, write_bytes
 from .budget import Position
 from .metrics import TensorBoardLog
@@ -20,8 +21,10 @@ from .stepper import Stepper
 
 @dataclass(frozen=True)
 class Plateau:
-    """The best score so far, its step, and how many reviews since have not beaten it."""
+    """The best score so far, its step, and how many reviews since have not beaten it.
+    Only scores of the same `basis` can be compared."""
 
+    basis: str
     score: float
     step: int
     misses: int = 0
@@ -52,10 +55,11 @@ class Journal:
         self.close()
         folder = self._run.folder
         remove_drafts(folder)
+        self._run.checkpoints.set_aside_after(step)
         self._run.metrics.rewind(step or -1)
         for later in folder.glob("samples/step-*"):
             if later.name > _sample_folder(step):
-                # On Windows a player may have one open. It is written over if its step comes again.
+                # On Windows a player may have one open.
                 with suppress(PermissionError):
                     shutil.rmtree(later)
         self._board = TensorBoardLog(self._recipe.host, folder / "tensorboard", step and step + 1)
@@ -85,27 +89,34 @@ class Journal:
             if not all(map(math.isfinite, held_out.values())):
                 return False
             samples = self._recipe.samples() if occasion.review else {}
-            score = self._score(position, held_out) if occasion.review else None
+            if occasion.review and self._recipe.settings.patience:
+                held_out["score"] = self._score(position, held_out["loss"])
         self.held_out_loss = held_out["loss"]
-        for name, sound in samples.items():
-            path = self._run.folder / "samples" / _sample_folder(position.step) / f"{name}.wav"
-            write_sound(path, sound)
-            write_bytes(path.with_suffix(".png"), spectrogram_png(sound))
         self.log(position, {**figures, **{f"val/{name}": value for name, value in held_out.items()}}, samples)
         if position.step:
             checkpoint = self._stepper.checkpoint(position)
             checkpoint.state.update(plateau=self.plateau and asdict(self.plateau), reviewed=asdict(reviewed))
-            label = Label(held_out["loss"], score, occasion.landmark, occasion.final)
+            label = Label(
+                held_out["loss"], self.plateau.step if self.plateau else None, occasion.landmark, occasion.final
+            )
             self._run.checkpoints.save(checkpoint, label, self._retention)
+        self._write_samples(position.step, samples)
         return True
 
-    def _score(self, position: Position, held_out: dict[str, float]) -> float | None:
-        if not self._recipe.settings.patience:
-            return None
+    def _write_samples(self, step: int, samples: Mapping[str, Sound]) -> None:
+        for name, sound in samples.items():
+            path = self._run.folder / "samples" / _sample_folder(step) / f"{name}.wav"
+            try:
+                write_sound(path, sound)
+                write_bytes(path.with_suffix(".png"), spectrogram_png(sound))
+            except MenuraError as error:
+                self._recipe.host.notify(f"Training goes on without a sample. {error}")
+
+    def _score(self, position: Position, held_out_loss: float) -> float:
         score = self._recipe.score()
-        held_out["score"] = score = -held_out["loss"] if score is None else score
+        score = -held_out_loss if score is None else score
         if self.plateau is None or score > self.plateau.score:
-            self.plateau = Plateau(score, position.step)
+            self.plateau = Plateau(self._recipe.score_basis(), score, position.step)
         else:
             self.plateau = replace(self.plateau, misses=self.plateau.misses + 1)
         return score

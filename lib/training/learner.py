@@ -37,6 +37,14 @@ class Learner:
         self._terms: dict[str, Tensor] = {}
         self._fraction = 0.0
         self._unlogged: dict[str, list[Tensor]] = defaultdict(list)
+        self._allocate_moments()
+
+    def _allocate_moments(self) -> None:
+        """By a skipped step. An optimizer that runs out of memory in its first one is left half made."""
+        for weight in self._parameters.values():
+            weight.grad = torch.zeros_like(weight)
+        self._descend(0.0, self.streak.bool())
+        self._optimizer.zero_grad()
 
     def absorb(self, objective: Objective, step: Step, is_last_pass: bool) -> None:
         """Add one pass's gradients. The first pass of a step sets the weights of the terms for them all."""
@@ -86,6 +94,9 @@ class Learner:
     def discard(self) -> None:
         """Forget the passes of a step that could not be finished."""
         self._end_step(torch.zeros_like(self.streak, dtype=torch.bool))
+        self._balancer.measure_again()
+        # Keeps the scale, and forgets that the gradients were unscaled.
+        self._scaler.update(self._scaler.scale(torch.ones_like(self.streak)))
 
     def _end_step(self, counts: Tensor) -> None:
         self._balancer.settle(counts)

@@ -18,7 +18,7 @@ from ..voices.voice import Voice
 from .checkpoints import Checkpoint
 from .recipe import CRITICS, Plan, Recipe
 from .recipes import RECIPES
-from .recipes.choices import chosen
+from .recipes.choices import FULL_SIZE_BASE, chosen
 from .run import Run
 from .settings import NO_BASE, TrainSettings
 
@@ -42,8 +42,13 @@ class Origin:
         for name in changed:
             if name not in ("encoder", "pitch"):
                 raise self._contradicted(name)
+        if (self.preset, settings.preset) == ("full", "small"):
+            raise MenuraError(FULL_SIZE_BASE)
         fresh = replace(chosen(settings, preset=self.preset, **self.fixed), base=NO_BASE)
-        has_critics = isinstance(self.weights, Checkpoint) and self.weights.under(f"networks/{CRITICS}.")
+        if isinstance(self.weights, Checkpoint):
+            has_critics = bool(self.weights.under(f"networks/{CRITICS}."))
+        else:
+            has_critics = (fresh.recipe, self.preset) == ("rvc", "full")  # Those of RVC's own base.
         if has_critics and settings.critics_from < 0:
             fresh = replace(fresh, critics_from=0.0)
         plan = RECIPES[fresh.recipe].plan(host, dataset, fresh)

@@ -115,6 +115,10 @@ class Recipe(ABC):
         """How good the model is for its purpose, higher being better; None to go by the held-out loss."""
         return None
 
+    def score_basis(self) -> str:
+        """Changes whenever `score` would measure something else."""
+        return ""
+
     @abstractmethod
     def try_result(self) -> None:
         """Use the model once the way a user would, so that a fault shows before the long work."""

@@ -14,10 +14,11 @@ _LANDMARKS = 5
 
 @dataclass(frozen=True)
 class Label:
-    """`score` is what early stopping went by; a `landmark` ends a fifth of the budget, and `final` all of it."""
+    """`best_step` is the one that early stopping would take. A `landmark` ends a fifth of the budget, and
+    `final` all of it."""
 
     held_out_loss: float
-    score: float | None = None
+    best_step: int | None = None
     landmark: bool = False
     final: bool = False
 
@@ -46,10 +47,9 @@ class Retention:
     def kept(self, labels: Mapping[int, Label]) -> set[int]:
         """The steps to keep: those of the rules, and always the newest two, the best and the last final one."""
         steps = sorted(labels, reverse=True)
-        scored = {step: score for step in steps if (score := labels[step].score) is not None}
         kept = steps[:_NEWEST] + [step for step in steps if labels[step].final][:1]
         kept += sorted(steps, key=lambda step: labels[step].held_out_loss)[:1]
-        kept += sorted(scored, key=lambda step: (-scored[step], step))[:1]
+        kept += [best for step in steps[:_NEWEST] if (best := labels[step].best_step)]
         if self.rules is None:
             kept += [step for step in steps if labels[step].landmark][:_LANDMARKS]
         for stride, count in self.rules or ():

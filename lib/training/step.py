@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from ..core.devices import uploaded
-
 
 class Step:
     """One pass over some of a step's examples. `share` is how much of the budget is used; stages follow it.
@@ -27,7 +25,8 @@ class Step:
 
     def uniform(self, *shape: int) -> Tensor:
         """[batch, *shape] in 0…1, on the device."""
-        return uploaded(torch.rand((self._examples, *shape), generator=self._on_cpu)[self._rows], self._device)
+        source = self._on_device if self._device.type == "cuda" else self._on_cpu
+        return torch.rand((self._examples, *shape), generator=source, device=source.device)[self._rows].to(self._device)
 
     def noise(self, like: Tensor) -> Tensor:
         """Gaussian, shaped like its argument, whose first axis is the batch."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ..core.devices import tuned_for_training
+from ..core.devices import is_out_of_memory, tuned_for_training
 from ..core.errors import MenuraError
 from ..core.files import short_digest
 from ..core.precision import computing_in
@@ -56,7 +56,9 @@ class Stepper:
         try:
             with tuned_for_training(self._recipe.host.device):
                 self._pass_over_examples(number, share, updated)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             for learner in self._learners.values():
                 learner.discard()
             # The others in a team are already waiting for this one's gradients.

@@ -8,13 +8,14 @@ from pathlib import Path
 import torch
 
 from ..audio.sound import Sound
+from ..core.devices import is_out_of_memory
 from ..core.errors import MenuraError
 from ..core.files import sole_writer
 from ..core.host import Host
 from ..core.progress import spoken_duration
 from ..dataset.store import Dataset
 from .budget import Budget, Position
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, DamagedCheckpoint
 from .origin import find_origin
 from .planning import find_run
 from .recipe import Recipe
@@ -62,10 +63,12 @@ def train(
             return result
         try:
             _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, team)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise MenuraError(
-                "The GPU ran out of memory. Close other programs that use it and run again to resume, "
-                "or set 'preset' to small."
+                "The GPU ran out of memory. Close other programs that use it and run again to resume. "
+                "If that is not enough, the recipe quick needs far less."
             ) from error
         return result
 
@@ -96,7 +99,7 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team) -> None:
 
         team.led(take_over)
         recipe.load_data(trial=False, first=team.rank / team.size)
-        host.make_room(room)  # Again, because the encoder and the tracker have been placed since.
+        host.make_room(max(room, trial.memory))  # Again, because the encoder and the tracker have been placed since.
         trainer = Trainer(run, recipe, budget, team, at_once)
         if checkpoint:
             trainer.resume(checkpoint)
@@ -136,7 +139,12 @@ def _begin(recipe: Recipe, run: Run) -> str:
 def _finish(recipe: Recipe, run: Run, trainer: Trainer) -> None:
     position, best = trainer.position, trainer.stopped_at_best
     if best:
-        trainer.stepper.restore(Checkpoint.read(run.checkpoints.path(best)))
+        try:
+            trainer.stepper.restore(Checkpoint.read(run.checkpoints.path(best)))
+        except (DamagedCheckpoint, FileNotFoundError) as error:
+            raise MenuraError(
+                f"The checkpoint of the best step, {best}, is missing or damaged. Set 'patience' to 0 to train on."
+            ) from error
         recipe.host.notify(f"Stopped early: the score has not risen since step {best}, so that step is the result.")
     with trainer.stepper.evaluating():
         recipe.write_result(run.folder / recipe.result_name, run.folder.name)

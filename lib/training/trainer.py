@@ -2,9 +2,9 @@
 
 import math
 import time
+import traceback
 
-import torch
-
+from ..core.devices import is_out_of_memory
 from ..core.errors import Cancelled, MenuraError
 from ..core.progress import spoken_duration
 from .budget import Budget, Position, rate_factor
@@ -56,7 +56,9 @@ class Trainer:
         self.stepper.restore(checkpoint)
         self.position = self._saved = checkpoint.position
         self._reviewed = Position(**checkpoint.state["reviewed"])
-        self._plateau = self._journal.plateau = checkpoint.state["plateau"] and Plateau(**checkpoint.state["plateau"])
+        stored = checkpoint.state["plateau"]
+        still_counts = stored and self._settings.patience and stored["basis"] == self._recipe.score_basis()
+        self._plateau = self._journal.plateau = Plateau(**stored) if still_counts else None
 
     @property
     def stopped_at_best(self) -> int | None:
@@ -68,15 +70,24 @@ class Trainer:
         """Train until the budget or the patience is used. Even if cancelled, the last step is in a checkpoint."""
         try:
             self._team.led(lambda: self._journal.open_at(self.position.step))
-            if self.position.step == 0 and not self._record(Occasion()):
+            if not self._catch_up():
                 self._go_back()
             self._loop()
-        except (Cancelled, torch.OutOfMemoryError):
-            if self._team.leads:
+        except (Cancelled, RuntimeError) as error:
+            if self._team.leads and (isinstance(error, Cancelled) or is_out_of_memory(error)):
+                # The traceback holds the tensors of the step that failed.
+                traceback.clear_frames(error.__traceback__)
                 self._save_on_the_way_out()
             raise
         finally:
             self._journal.close()
+
+    def _catch_up(self) -> bool:
+        """Validate a new run, or make the review that a cancel cut short. Whether the networks are sound."""
+        if self.position.step == 0:
+            return self._record(Occasion())
+        occasion = self._occasion() if self.position != self._reviewed else None
+        return self._record(occasion) if occasion and occasion.review else True
 
     def _loop(self) -> None:
         first, stopwatch = self.position, _Stopwatch()
@@ -126,8 +137,12 @@ class Trainer:
 
     def _save_on_the_way_out(self) -> None:
         is_new = self.position.step != self._saved.step
-        if is_new and self._journal.record(self.position, self._figures(), Occasion(), self._reviewed):
-            self._saved = self.position
+        try:
+            if is_new and self._journal.record(self.position, self._figures(), Occasion(), self._reviewed):
+                self._saved = self.position
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
         self._host.notify(f"Stopped and saved at step {self._saved.step}. Run it again to go on.")
 
     def _go_back(self) -> None:

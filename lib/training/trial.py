@@ -18,8 +18,11 @@ _USABLE_MEMORY = 0.8
 
 @dataclass(frozen=True)
 class Trial:
+    """`memory` is the bytes that a pass of `at_once` examples needs; 0 where it was not measured."""
+
     step_seconds: float
     at_once: int
+    memory: int
 
 
 def try_out(recipe: Recipe) -> Trial:
@@ -29,9 +32,9 @@ def try_out(recipe: Recipe) -> Trial:
     weights = {name: value.clone() for name, value in recipe.networks.state_dict().items()}
     state = recipe.state()
     recipe.load_data(trial=True)
-    at_once = min(settings.batch_size, _examples_that_fit(recipe)) if _has_own_memory(host.device) else None
+    at_once, memory = _fit_in_memory(recipe) if _has_own_memory(host.device) else (settings.batch_size, 0)
     stepper = Stepper(recipe)
-    stepper.at_once = at_once or settings.batch_size
+    stepper.at_once = at_once
     for _ in range(2):
         host.check_cancelled()
         started = time.monotonic()
@@ -43,34 +46,42 @@ def try_out(recipe: Recipe) -> Trial:
     recipe.networks.load_state_dict(weights)
     recipe.restore(state)
     recipe.try_result()
-    return Trial(seconds, stepper.at_once)
+    return Trial(seconds, stepper.at_once, memory)
 
 
 def _has_own_memory(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def examples_within(available: int, peak_for_one: int, peak_for_two: int) -> int:
-    """Memory grows in a straight line with the batch. All are in bytes."""
-    each = max(peak_for_two - peak_for_one, 1)
-    return max(1 + int((_USABLE_MEMORY * available - peak_for_one) // each), 1)
+def _fit_in_memory(recipe: Recipe) -> tuple[int, int]:
+    """How many examples fit at once, and the bytes that they need.
+
+    Measured rather than tried: Windows spills into system memory, many times slower, instead of failing.
+    """
+    device, wanted = recipe.host.device, recipe.settings.batch_size
+    others = torch.cuda.memory_allocated(device)
+    one, two = (_peak_memory(recipe, examples) - others for examples in (1, min(2, wanted)))
+    each = max(two - one, 1)
+
+    def need(examples: int) -> int:
+        return int((one + each * (examples - 1)) / _USABLE_MEMORY)
+
+    recipe.host.make_room(need(wanted))
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    available = torch.cuda.mem_get_info(device)[0] + idle
+    at_once = next((examples for examples in range(wanted, 1, -1) if need(examples) <= available), 1)
+    return at_once, need(at_once)
 
 
-def _examples_that_fit(recipe: Recipe) -> int:
-    """Measured rather than tried: Windows spills into system memory, many times slower, instead of failing."""
-    device, settings = recipe.host.device, recipe.settings
-    peaks = []
+def _peak_memory(recipe: Recipe, examples: int) -> int:
+    settings = recipe.settings
+    recipe.settings = replace(settings, batch_size=examples, accumulation=1)
     try:
-        for examples in (1, 2):
-            recipe.settings = replace(settings, batch_size=examples, accumulation=1)
-            stepper = Stepper(recipe)
-            # The optimizers' moments exist only from the second step on.
-            stepper.take(0, _SHARE)
-            torch.cuda.reset_peak_memory_stats(device)
-            stepper.take(0, _SHARE)
-            peaks.append(torch.cuda.max_memory_allocated(device))
-            if stepper.at_once < examples:
-                return 1
+        stepper = Stepper(recipe)
+        # In a first step, cuDNN tries kernels with large workspaces.
+        stepper.take(0, _SHARE)
+        torch.cuda.reset_peak_memory_stats(recipe.host.device)
+        stepper.take(0, _SHARE)
+        return torch.cuda.max_memory_allocated(recipe.host.device)
     finally:
         recipe.settings = settings
-    return examples_within(torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device), *peaks)

@@ -16,9 +16,9 @@ from support.runs import EVERY_STATE, ready_recipe, record_gradients
 CASES = {
     # Three examples do not divide evenly between two ranks.
     "quick": EVERY_STATE | {"batch_size": 3, "gradient_norm": "batch", "penalty": 1},
-    "accumulated": {"batch_size": 1, "accumulation": 5, "balancer": "share"},
+    "accumulated": {"batch_size": 1, "accumulation": 5, "clip_norm": 0},
     "rvc": {"recipe": "rvc", "critics_from": 0, "balancer": "slope"},
-    "vits-svc": {"recipe": "vits-svc", "critics_from": 0},
+    "vits-svc": {"recipe": "vits-svc", "critics_from": 0, "balancer": "share"},
 }
 
 

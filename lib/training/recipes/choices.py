@@ -15,6 +15,7 @@ from ..settings import NO_BASE, TrainSettings
 
 # The terms that apply to every recipe that makes a waveform, and are off unless it says otherwise.
 WAVEFORM_TERMS = dict.fromkeys(("adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty"), 0.0)
+FULL_SIZE_BASE = "The base is full size, and the small preset's learning rate would wreck it. Set 'preset' to auto."
 
 
 def chosen(settings: TrainSettings, **choices: Any) -> TrainSettings:

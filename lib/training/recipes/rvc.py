@@ -21,7 +21,7 @@ from ...voices.voice import Voice
 from ..budget import Budget
 from ..recipe import Plan
 from ..settings import NO_BASE, TrainSettings
-from .choices import chosen, for_device, refuse_foreign, with_losses, with_rate
+from .choices import FULL_SIZE_BASE, chosen, for_device, refuse_foreign, with_losses, with_rate
 from .rvc_base import Base, published_base
 from .vits_recipe import LACKING_PARTS, LOSS_WEIGHTS, VitsRecipe
 
@@ -77,6 +77,8 @@ class RvcRecipe(VitsRecipe):
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
         refuse_foreign(settings, dataset)
         if settings.base not in (AUTO, NO_BASE):
+            if settings.preset == "small":
+                raise MenuraError(FULL_SIZE_BASE)
             settings = chosen(settings, preset="full")
         settings = chosen(for_device(host, settings), encoder=CONTENTVEC, pitch="rmvpe")
         preset = _PRESETS[settings.preset]

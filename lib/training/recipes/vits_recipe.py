@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...core.devices import uploaded
 from ...losses.divergence import kl_loss
+from ...models.frames import gaussian_noise
 from ...models.vits import LatentSynthesizer, VitsGenerator
 from ..recipe import Objective
 from ..step import Step
@@ -35,6 +36,17 @@ class VitsRecipe(VoiceRecipe):
     @abstractmethod
     def spectrogram(self, audio: Tensor) -> Tensor:
         """What the posterior sees of [batch, samples]: [batch, bins, frames]."""
+
+    def validate(self) -> dict[str, float]:
+        """With the held-out KL, which rises when the prior learns its training clips by heart."""
+        noise, divergences = gaussian_noise(torch.Generator().manual_seed(0)), []
+        for batch in self.held_out_batches():
+            mask = torch.ones_like(batch.frames.f0)[:, None]
+            # Only the latents matter, so a single frame is decoded.
+            segment = torch.zeros_like(batch.frames.speaker)[:, None]
+            result = self.generator(batch.frames, self.spectrogram(batch.audio), mask, segment, noise)
+            divergences.append(kl_loss(result, mask).expand(len(mask)))
+        return super().validate() | {"kl": float(torch.cat(divergences).mean())}
 
     def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
         window, length = self.window_frames, self.segment_frames

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...audio.sound import FRAME_RATE, Sound
 from ...audio.spectra import MelConfig
 from ...core.devices import uploaded
-from ...core.files import write_bytes
+from ...core.files import short_digest, write_bytes
 from ...core.host import Host, Quiet
 from ...dataset.feature_cache import FeatureCache
 from ...dataset.speakers import measure_speakers
@@ -173,6 +173,9 @@ class VoiceRecipe(Recipe):
             return None
         with self.trial_voice() as voice:
             return mean(clip.overall for clip in self._scorer(voice))
+
+    def score_basis(self) -> str:
+        return short_digest(*(sound.samples.tobytes() for sound in self.sources)) if self._scorer else ""
 
     def try_result(self) -> None:
         self._converted(self.host)
