@@ -14,7 +14,7 @@ from menura.audio.filters import high_pass
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.audio.write import write_sound
-from menura.inference.convert import listenable
+from menura.inference.source import listenable
 from support.sounds import rms, vowel, write
 
 
