@@ -26,7 +26,7 @@ from menura.training.run import Run
 from menura.training.settings import TrainSettings
 from menura.training.train import train
 
-STEPS, EARLY = 600, 20
+STEPS, EARLY = 400, 20
 # Of each tensor's own standard deviation.
 NOISES = (0.3, 0.6, 1.2)
 COLUMNS = {"overall": ".3f", "likeness": ".3f", "words_kept": ".0%", "pitch_error": ".0f", "pause_noise": ".0f"}

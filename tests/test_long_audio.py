@@ -77,7 +77,9 @@ def test_resampling_in_blocks_equals_resampling_whole(size, rate):
 def test_any_stretch_of_the_source_is_that_of_the_whole(small_tiles):
     speech = resample(read_sound(SAMPLE_SOURCE).mono(), 22_050, 16_000) / 2
     whole = np.pad(high_pass(speech - speech.mean(), 16_000), 9000, mode="reflect")
-    source = Source(SoundStream.of(Sound(np.stack([1.2 * speech, -0.8 * speech]) + 0.1, 16_000)), IN_MEMORY, ignore_progress)
+    source = Source(
+        SoundStream.of(Sound(np.stack([1.2 * speech, -0.8 * speech]) + 0.1, 16_000)), IN_MEMORY, ignore_progress
+    )
     assert np.allclose(np.concatenate(list(source.blocks(9000))), whole, atol=1e-5)
 
 

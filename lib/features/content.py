@@ -13,6 +13,7 @@ from ..core.files import file_sha256, short_digest
 from ..core.host import Host
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, restored, tensors_in
+from .cpu_front_end import ChunkedFrontEnd
 from .encoder_files import EncoderFiles, locate_encoder
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream
 
@@ -117,6 +118,8 @@ class ContentEncoder:
         kind = WhisperEncoder if files.kind == "whisper" else WaveformEncoder
         fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
         network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
+        if isinstance(network, WaveformEncoder) and network.body.config.feat_extract_norm == "group":
+            network.body.feature_extractor = ChunkedFrontEnd(network.body.feature_extractor)
         if files.published:
             mention_if_unpinned(self._host, files.published, files.weights)
         return network

@@ -72,7 +72,7 @@ def _build_rmvpe(host: Host, path: Path) -> SalienceTracker:
     fault = f"{path} is not RMVPE: {{}}. Delete it, and Menura will download the right file."
     network = restored(Rmvpe, tensors_in(read_checkpoint(path)), fault, RMVPE_NAMES)
     mention_if_unpinned(host, _RMVPE_FILE, path)
-    return SalienceTracker(RMVPE_MEL, network, RMVPE_CENTS, THRESHOLDS["rmvpe"])
+    return SalienceTracker(RMVPE_MEL, network.folded(), RMVPE_CENTS, THRESHOLDS["rmvpe"])
 
 
 def _fcpe_weights() -> Path:

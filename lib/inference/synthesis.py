@@ -78,8 +78,8 @@ def synthesize(
             phase=phases[tile.start, None],
         )
         noise = gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * tile.keep_start))
-        audio = placed.synthesizer(frames.to(host.device), noise)[0].float().cpu().numpy()
-        audio = audio[(heard.start - tile.start) * voice.hop : (heard.stop - tile.start) * voice.hop]
+        wanted = range(heard.start - tile.start, heard.stop - tile.start)
+        audio = placed.synthesizer(frames.to(host.device), noise, wanted)[0].float().cpu().numpy()
         if not np.isfinite(audio).all():
             cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
             raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
@@ -87,9 +87,16 @@ def synthesize(
 
     context = voice.synthesizer.context_frames
     laid = [tile for passage in analysis.passages for tile in tiles(passage, _TILE_FRAMES, context)]
+    # The mirrored margins are context only. The source's last samples may lie in two frames more.
+    used = range(analysis.margin - 2 * _FADE_FRAMES, len(f0) - analysis.margin + 2 * _FADE_FRAMES + CONTENT_STRIDE)
     pieces = []
     for tile in tracked(host, "Synthesizing", laid):
-        heard = range(max(tile.keep_start - _FADE_FRAMES, tile.start), min(tile.keep_stop + _FADE_FRAMES, tile.stop))
+        heard = range(
+            max(tile.keep_start - _FADE_FRAMES, tile.start, used.start),
+            min(tile.keep_stop + _FADE_FRAMES, tile.stop, used.stop),
+        )
+        if len(heard) < 2 * _FADE_FRAMES:
+            continue
         load = scratch.keep(f"voice-{tile.keep_start}", functools.partial(render, tile, heard))
         pieces.append(((heard.start - analysis.margin) * voice.hop, load))
     return pieces

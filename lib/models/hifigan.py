@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 from torch.nn.utils.parametrizations import weight_norm
 
+from .cpu_convolutions import mean_of_stacks, suits
 from .excitation import running_phase
 from .frames import Noise
 
 _SLOPE = 0.1
+_EDGE_KERNEL = 7
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ class DecoderConfig:
     @property
     def hop(self) -> int:
         return math.prod(self.upsample_rates)
+
+    @property
+    def reach(self) -> int:
+        """How many frames away a latent can still be heard."""
+        shapes = zip(self.block_kernels, self.block_dilations, strict=True)
+        in_stacks = max(kernel // 2 * (sum(dilations) + len(dilations)) for kernel, dilations in shapes)
+        frames = _EDGE_KERNEL // 2 * (1 + 1 / self.hop)
+        for index, kernel in enumerate(self.upsample_kernels):
+            frames += (kernel / 2 + in_stacks) / math.prod(self.upsample_rates[: index + 1])
+        return math.ceil(frames)
 
 
 class SineSource(nn.Module):
@@ -66,6 +79,9 @@ class _ResidualStack(nn.Module):
         self.dilated = nn.ModuleList(map(convolution, dilations))
         self.plain = nn.ModuleList(convolution(1) for _ in dilations)
 
+    def layers(self) -> list[Any]:
+        return [layer for pair in zip(self.dilated, self.plain, strict=True) for layer in pair]
+
     def forward(self, signal: Tensor) -> Tensor:
         for dilated, plain in zip(self.dilated, self.plain, strict=True):
             signal = signal + plain(leaky_relu(dilated(leaky_relu(signal, _SLOPE)), _SLOPE))
@@ -90,6 +106,9 @@ class _Stage(nn.Module):
         signal = self.upsample(leaky_relu(signal, _SLOPE))
         if self.from_source is not None:
             signal = signal + self.from_source(source)
+        layers = [cast(_ResidualStack, stack).layers() for stack in self.stacks]
+        if suits(signal, layers):
+            return mean_of_stacks(signal, layers, _SLOPE)
         first, *others = (stack(signal) for stack in self.stacks)
         return sum(others, first) / len(self.stacks)
 
@@ -98,16 +117,22 @@ class Decoder(nn.Module):
     def __init__(self, config: DecoderConfig, rate: int, latent: int, speaker_width: int, pitched: bool) -> None:
         super().__init__()
         count = len(config.upsample_rates)
+        self._hop, self._reach = config.hop, config.reach
         self.source = SineSource(rate, config.hop) if pitched else None
-        self.entry = nn.Conv1d(latent, config.channels, 7, padding="same")
+        self.entry = nn.Conv1d(latent, config.channels, _EDGE_KERNEL, padding="same")
         self.from_speaker = nn.Conv1d(speaker_width, config.channels, 1)
         self.stages = nn.ModuleList(_Stage(config, index, pitched) for index in range(count))
-        self.to_audio = nn.Conv1d(config.channels >> count, 1, 7, padding="same", bias=False)
+        self.to_audio = nn.Conv1d(config.channels >> count, 1, _EDGE_KERNEL, padding="same", bias=False)
 
-    def forward(self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise) -> Tensor:
-        """[batch, latent, frames] to [batch, frames · hop]."""
-        source = None if self.source is None else self.source(f0, start, noise)
-        signal = self.entry(latent) + self.from_speaker(speaker)
+    def forward(
+        self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise, wanted: range | None = None
+    ) -> Tensor:
+        """[batch, latent, frames] to [batch, frames · hop], or just the `wanted` frames of that, at their cost."""
+        wanted, hop = wanted or range(latent.shape[2]), self._hop
+        first, last = max(wanted.start - self._reach, 0), wanted.stop + self._reach
+        source = None if self.source is None else self.source(f0, start, noise)[:, :, first * hop : last * hop]
+        signal = self.entry(latent[:, :, first:last]) + self.from_speaker(speaker)
         for stage in self.stages:
             signal = stage(signal, source)
-        return self.to_audio(leaky_relu(signal, 0.01)).float().tanh()[:, 0]
+        audio = self.to_audio(leaky_relu(signal, 0.01)).float().tanh()[:, 0]
+        return audio[:, (wanted.start - first) * hop : (wanted.stop - first) * hop]

@@ -1,10 +1,12 @@
 """RMVPE (Wei and others, 2023): a U-Net and a GRU that score 360 pitches in each frame."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 _LEVELS = (16, 32, 64, 128, 256)
 _BOTTOM = 512
@@ -50,6 +52,15 @@ class Rmvpe(nn.Module):
         self.to_maps = nn.Conv2d(_LEVELS[0], 3, 3, padding=1)
         self.recurrent = nn.GRU(3 * _MEL_BANDS, 256, batch_first=True, bidirectional=True)
         self.to_salience = nn.Linear(512, 360)
+
+    def folded(self) -> "Rmvpe":
+        """For inference: each batch norm goes into the convolution before it, with the channels last."""
+        for block in self.modules():
+            if isinstance(block, _Residual):
+                layers: list[Any] = list(block.path)
+                fused = (fuse_conv_bn_eval(layers[index], layers[index + 1]) for index in (0, 3))
+                block.path = nn.Sequential(*(part for layer in fused for part in (layer, nn.ReLU(inplace=True))))
+        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, log_mel: Tensor) -> Tensor:
         """[batch, frames, 128] to salience from 0 to 1, [batch, frames, 360]."""

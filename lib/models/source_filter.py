@@ -122,8 +122,8 @@ class SourceFilterSynthesizer(nn.Module):
         self.to_envelopes = nn.Linear(width, 2 * config.bands)
         self.source_filter = SourceFilter(config.sample_rate, config.bands)
 
-    def forward(self, frames: Frames, noise: Noise) -> Tensor:
-        """[batch, frames · hop]. `frames.f0` must be interpolated through unvoiced frames."""
+    def forward(self, frames: Frames, noise: Noise, wanted: range | None = None) -> Tensor:
+        """[batch, frames · hop], or the `wanted` frames of that. `frames.f0` must have no zeros."""
         octaves = torch.log2(frames.f0 / _REFERENCE_HZ)
         prosody = torch.stack([2 * octaves, 2 * frames.voiced - 1, frames.energy / 2 + 0.5], dim=-1)
         hidden = self.body(self.from_content(frames.content).float() + self.from_prosody(prosody))
@@ -132,4 +132,5 @@ class SourceFilterSynthesizer(nn.Module):
             # as it should be.
             envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
         periodic, aperiodic = envelopes.clamp_max(8).chunk(2, dim=-1)
-        return self.source_filter(periodic - 3.5, aperiodic - 5, frames, noise)
+        audio, hop = self.source_filter(periodic - 3.5, aperiodic - 5, frames, noise), self.source_filter.hop
+        return audio[:, wanted.start * hop : wanted.stop * hop] if wanted else audio

@@ -117,8 +117,10 @@ class SvcSynthesizer(LatentSynthesizer):
     def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self.prior(frames, mask)
 
-    def decode(self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise) -> Tensor:
+    def decode(
+        self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
+    ) -> Tensor:
         if isinstance(self.decoder, Decoder):
-            return self.decoder(latent, speaker, frames.f0 * frames.voiced, frames.phase, noise)
+            return self.decoder(latent, speaker, frames.f0 * frames.voiced, frames.phase, noise, wanted)
         content = torch.cat([latent, speaker.expand(-1, -1, latent.shape[2])], dim=1).mT
-        return self.decoder(replace(frames, content=content), noise)
+        return self.decoder(replace(frames, content=content), noise, wanted)

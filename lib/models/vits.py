@@ -51,16 +51,18 @@ class LatentSynthesizer(nn.Module, ABC):
         """The prior's mean and ln σ, [batch, latent, frames]."""
 
     @abstractmethod
-    def decode(self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise) -> Tensor:
+    def decode(
+        self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
+    ) -> Tensor:
         """[batch, latent, frames] and the speaker's vector [batch, speaker width, 1] to [batch, frames · hop]."""
 
-    def forward(self, frames: Frames, noise: Noise) -> Tensor:
-        """[batch, frames · hop]: sample the prior, invert the flow, decode."""
+    def forward(self, frames: Frames, noise: Noise, wanted: range | None = None) -> Tensor:
+        """[batch, frames · hop], or the `wanted` frames of that: sample the prior, invert the flow, decode."""
         mask = torch.ones_like(frames.f0)[:, None]
         speaker = self.speakers(frames.speaker)[..., None]
         mean, log_scale = self.predict(frames, mask)
         drawn = mean + self.temperature * log_scale.exp() * noise(mean)
-        return self.decode(self.flow.from_prior(drawn, mask, speaker), speaker, frames, noise)
+        return self.decode(self.flow.from_prior(drawn, mask, speaker), speaker, frames, noise, wanted)
 
 
 class VitsSynthesizer(LatentSynthesizer):
@@ -88,8 +90,10 @@ class VitsSynthesizer(LatentSynthesizer):
     def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self.prior(frames.content, frames.f0, mask)
 
-    def decode(self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise) -> Tensor:
-        return self.decoder(latent, speaker, frames.f0, frames.phase, noise)
+    def decode(
+        self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
+    ) -> Tensor:
+        return self.decoder(latent, speaker, frames.f0, frames.phase, noise, wanted)
 
 
 @dataclass(frozen=True)
