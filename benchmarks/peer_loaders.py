@@ -34,12 +34,13 @@ FRAMES = 50
 TOLERANCE = 1e-4
 # The peers import these at the top of their loaders' files, but loading a voice uses none of them.
 UNUSED_PACKAGES = ("ffmpeg", "noisereduce", "parselmouth", "pedalboard", "torchcrepe", "wget")
+# What both choose for themselves in fp32.
+FP32_CONFIG = SimpleNamespace(device="cpu", is_half=False, x_pad=1, x_query=6, x_center=38, x_max=41)
 
 
 def open_in_webui(path: Path) -> torch.nn.Module:
     os.environ.update(weight_root=str(path.parent), index_root=str(path.parent), outside_index_root=str(path.parent))
-    config = SimpleNamespace(device="cpu", is_half=False, x_pad=1, x_query=6, x_center=38, x_max=41)
-    loader = importlib.import_module("infer.vc.modules").VC(config)
+    loader = importlib.import_module("infer.vc.modules").VC(FP32_CONFIG)
     loader.get_vc(path.name)
     return loader.net_g
 
@@ -88,12 +89,16 @@ def compare(voice: menura.Voice, path: Path, open_in_peer: Callable[[Path], Any]
     }
 
 
-def main(peer: str, checkout: Path, given: list[Path]) -> bool:
+def enter(checkout: Path) -> None:
     for package in UNUSED_PACKAGES:
         if importlib.util.find_spec(package) is None:
             sys.modules[package] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
     sys.path.insert(0, str(checkout))
     os.chdir(checkout)
+
+
+def main(peer: str, checkout: Path, given: list[Path]) -> bool:
+    enter(checkout)
     all_right = True
     with tempfile.TemporaryDirectory() as scratch:
         for name, voice in voices(Path(scratch), given):

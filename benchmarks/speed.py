@@ -1,0 +1,150 @@
+"""How long a whole RVC conversion takes, in Menura and in the peers' own pipelines.
+
+usage: python benchmarks/speed.py SPEECH [--webui CHECKOUT] [--applio CHECKOUT] [--quick VOICE]
+                                  [--seconds S] [--rounds N] [--device D] [--precision P]
+
+Joins the files in the folder SPEECH, and converts the first S seconds with RVC v2 at 40 kHz, HuBERT, RMVPE and
+an index of 30,000 rows. All get the tests' synthetic weights, and the peers always run in fp32. Each program
+has a process of its own, loads its models and warms up; then they take turns. Prints each one's best round
+as JSON. --quick also times a quick voice. Run it on a quiet machine.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import peer_loaders
+import torch
+
+import menura
+from menura.audio.read import read_sound
+from menura.audio.sound import Sound
+from menura.core.local_host import LocalHost
+from menura.features.content import ContentEncoder
+from menura.features.encoder_files import RVC_V2_CONTENT
+from menura.inference.analysis import remembered
+from menura.inference.convert import convert
+from menura.inference.settings import ConvertSettings
+from menura.inference.source import listenable
+from support import reference
+from support.standins import save
+
+RATE, VOICE_RATE = 16_000, 40_000
+RETRIEVAL, LOUDNESS_MIX, PROTECT = 0.5, 0.25, 0.33
+Converter = Callable[[np.ndarray], np.ndarray]
+
+
+def lay_out(folder: Path, speech: Path, seconds: int) -> None:
+    joined = np.concatenate([listenable(read_sound(path)) for path in sorted(speech.iterdir())])
+    np.save(folder / "speech.npy", np.resize(joined, seconds * RATE))
+    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
+    save(folder / "pitch/rmvpe.pt", reference.weights("rmvpe"))
+    shutil.copytree(folder / "pitch", folder / "rvc/models/predictors")
+    voice = menura.load_voice(save(folder / "original/voice.pth", reference.rvc_voice("synth_v2_40k_f0")))
+    voice.bank = torch.randn(30_000, 768, generator=torch.Generator().manual_seed(0))
+    menura.export(voice, folder / "voice.pth")
+
+
+def ours(host: LocalHost, path: Path, precision: str) -> Converter:
+    voice = menura.load_voice(path)
+    settings = ConvertSettings(
+        retrieval=RETRIEVAL, follow_loudness=1 - LOUDNESS_MIX, protect=1 - PROTECT, precision=precision
+    )
+
+    def converter(audio: np.ndarray) -> np.ndarray:
+        remembered.clear()
+        return convert(host, voice, Sound(audio[None], RATE), settings).sound.samples[0]
+
+    return converter
+
+
+def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
+    """Both load HuBERT as Transformers' own model, so they are handed one."""
+    hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
+    hubert.feature_extractor = hubert.feature_extractor.plain
+    peer_loaders.enter(checkout)
+    network = getattr(peer_loaders, f"open_in_{peer}")(folder / "voice.pth").to(device)
+    peer_loaders.FP32_CONFIG.device = device
+    module = importlib.import_module("infer.vc.pipeline" if peer == "webui" else "rvc.infer.pipeline")
+    pipeline = module.Pipeline(VOICE_RATE, peer_loaders.FP32_CONFIG)
+    search = ("rmvpe", str(folder / "voice.index"), RETRIEVAL)
+    os.chdir(folder)
+    if peer == "webui":
+        os.environ["rmvpe_root"] = str(folder / "pitch")  # noqa: SIM112
+        importlib.import_module("infer.hubert").hubert_audio_requires_normalization = lambda: False
+        rest = ([0, 0, 0], 0, *search, 1, VOICE_RATE, 0, LOUDNESS_MIX, "v2", PROTECT)
+    else:
+        rest = (0, *search, True, LOUDNESS_MIX, "v2", PROTECT, False, 1.0, False, 155.0)
+    return lambda audio: pipeline.pipeline(hubert, network, 0, audio, *rest)
+
+
+def serve(program: str, given: argparse.Namespace) -> None:
+    """One timed conversion for each line of standard input."""
+    folder, answers = given.folder, sys.stdout
+    with redirect_stdout(sys.stderr):
+        if program == "menura":
+            converter = ours(LocalHost(given.device, folder), folder / "voice.pth", given.precision)
+        elif program == "quick":
+            converter = ours(LocalHost(given.device), given.quick, given.precision)
+        else:
+            converter = theirs(program, getattr(given, program).resolve(), folder, given.device)
+        speech = np.load(folder / "speech.npy")
+        converter(speech[:RATE])
+        print("ready", file=answers, flush=True)
+        for _ in sys.stdin:
+            started, before = time.perf_counter(), os.times()
+            samples = len(converter(speech))
+            wall, after = time.perf_counter() - started, os.times()
+            spent = {"wall": wall, "user": after.user - before.user, "kernel": after.system - before.system}
+            print(json.dumps(spent | {"samples": samples}), file=answers, flush=True)
+
+
+def answer(worker: subprocess.Popen) -> str:
+    return worker.stdout.readline() or sys.exit("A program failed; its error is above.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("speech", "--webui", "--applio", "--quick"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.serve:
+        return serve(given.serve, given)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+        lay_out(Path(folder), given.speech, given.seconds)
+        workers, pipes = {}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        for program in ["menura", *(name for name in ("webui", "applio", "quick") if getattr(given, name))]:
+            command = [sys.executable, *sys.argv, "--serve", program, "--folder", folder]
+            workers[program] = running.enter_context(subprocess.Popen(command, **pipes))
+        for worker in workers.values():
+            answer(worker)
+        rounds: dict[str, list[dict]] = {program: [] for program in workers}
+        for _ in range(given.rounds):
+            for program, worker in workers.items():
+                print(file=worker.stdin, flush=True)
+                rounds[program].append(json.loads(answer(worker)))
+    for program, results in rounds.items():
+        best = min(results, key=lambda result: result["wall"])
+        figures = best | {"real_time_factor": best["wall"] / given.seconds}
+        print(json.dumps({"program": program, **{name: round(value, 3) for name, value in figures.items()}}))
+    return None
+
+
+if __name__ == "__main__":
+    main()
