@@ -15,7 +15,7 @@ from menura.core.weights import private_randomness
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import RVC_V2_CONTENT, default_stream
 from menura.features.pitch import PitchTracker
-from menura.inference.convert import listenable
+from menura.inference.source import listenable
 from support.reference import assert_matches, vectors, weights
 from support.sounds import SAMPLE_SOURCE
 from support.standins import TINY_ENCODER, RecordingHost, save, save_tiny_encoder

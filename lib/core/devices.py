@@ -26,8 +26,8 @@ def tuned_for_training(device: torch.device) -> Iterator[None]:
     These flags are the whole process's, so they are put back."""
     matmul = torch.backends.cuda.matmul
     # PyTorch 2.9 added a new flag, and refuses to read the old one once that has been set.
-    tf32 = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
-    flags: list[tuple[Any, str, Any]] = [(matmul, *tf32), (torch.backends.cudnn, "benchmark", True)]
+    name, value = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
+    flags: list[tuple[Any, str, Any]] = [(matmul, name, value), (torch.backends.cudnn, "benchmark", True)]
     earlier = [(owner, name, getattr(owner, name)) for owner, name, _ in flags] if device.type == "cuda" else []
     try:
         for owner, name, value in flags[: len(earlier)]:

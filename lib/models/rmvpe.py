@@ -60,7 +60,7 @@ class Rmvpe(nn.Module):
                 layers: list[Any] = list(block.path)
                 fused = (fuse_conv_bn_eval(layers[index], layers[index + 1]) for index in (0, 3))
                 block.path = nn.Sequential(*(part for layer in fused for part in (layer, nn.ReLU(inplace=True))))
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.to(memory_format=torch.channels_last)
 
     def forward(self, log_mel: Tensor) -> Tensor:
         """[batch, frames, 128] to salience from 0 to 1, [batch, frames, 360]."""
