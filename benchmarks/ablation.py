@@ -44,8 +44,7 @@ ARMS: dict[str, tuple[dict, int]] = {
     **{f"fixed + {term} 10": (CRITICS | {term: 10}, 1) for term in ("multiscale_mel", "tsi", "tefs", "hpss")},
     "fixed + penalty 1": (CRITICS | {"penalty": 1}, 1),
     **{
-        f"{mode}, adversarial 100": (CRITICS | {"balancer": mode, "adversarial": 100}, 1)
-        for mode in ("fixed", "share", "norm")
+        f"{mode}, adversarial 100": (CRITICS | {"balancer": mode, "adversarial": 100}, 1) for mode in ("fixed", "share")
     },
 }
 COLUMNS = {"similarity": ".3f", "wer": ".1%", "dnsmos": ".2f", "held_out_mel": ".3f"}
