@@ -58,7 +58,7 @@ def test_upsampling_does_not_fool_the_choice_of_rate(recorded, expected):
 
 @given(frames=st.integers(1, 20_000), size=st.sampled_from([200, 1200, 2000]), context=st.sampled_from([0, 40, 100]))
 def test_tiles_keep_every_frame_once(frames, size, context):
-    pieces = tiles(frames, size, context)
+    pieces = tiles(range(frames), size, context)
     kept = [frame for tile in pieces for frame in range(tile.start, tile.stop)[tile.kept()]]
     assert kept == list(range(frames))
-    assert all(tile.start % 2 == 0 and tile.stop - tile.start <= size + 2 * context + 2 for tile in pieces)
+    assert all(tile.keep_start % 2 == 0 and tile.stop - tile.start <= size + 2 * context + 2 for tile in pieces)

@@ -23,7 +23,7 @@ class LossSettings(Settings):
     multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to single harmonics.")
     tsi: float = _weight("Matches the overall shape of the spectrum over time and over frequency. Cheap.")
     tefs: float = _weight("Matches the waveform's envelope and fine timing. Cheap.")
-    hpss: float = _weight("Matches the sustained and the percussive parts of the spectrum separately.")
+    hpss: float = _weight("Matches the sustained and the percussive parts of the spectrum separately. Slow on a CPU.")
     penalty: float = _weight("Keeps the critics smooth, which can steady training. Slows their step.")
     critics_from: float = setting(
         UNSET,

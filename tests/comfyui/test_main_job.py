@@ -90,7 +90,7 @@ def test_the_losses_and_balancer_nodes_reach_training(comfy):
     prompt = main_job("balanced", encoder=TINY_ENCODER, steps=3, losses=["7", 0], balancer=["8", 0])
     prompt |= {
         "7": node("MenuraLosses", adversarial=1, tsi=2, critics_from=0),
-        "8": node("MenuraBalancer", pareto=True),
+        "8": node("MenuraBalancer", mode="norm", pareto=True),
     }
     succeed(comfy, prompt)
     row = json.loads((run_folder(comfy, "balanced") / "metrics.jsonl").read_text().splitlines()[1])
