@@ -20,7 +20,7 @@ class LossSettings(Settings):
     kl: float = _weight("For rvc and vits-svc: keeps what the voice predicts close to the recordings; usually 1.")
     adversarial: float = _weight("Fools critics that listen for flaws; usually 1. Critics slow each step.")
     features: float = _weight("Matches what the critics notice in the real audio; usually 2.")
-    multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to single harmonics.")
+    multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to harmonics. Slow on a CPU.")
     tsi: float = _weight("Matches the overall shape of the spectrum over time and over frequency. Cheap.")
     tefs: float = _weight("Matches the waveform's envelope and fine timing. Cheap.")
     hpss: float = _weight("Matches the sustained and the percussive parts of the spectrum separately. Slow on a CPU.")
