@@ -1,7 +1,7 @@
 """How long a whole RVC conversion takes, in Menura and in the peers' own pipelines.
 
 usage: python benchmarks/speed.py SPEECH [--webui CHECKOUT] [--applio CHECKOUT] [--quick VOICE]
-                                  [--seconds S] [--rounds N] [--device D] [--precision P]
+                                  [--seconds S] [--rounds N] [--device D] [--precision P]...
 
 Joins the files in the folder SPEECH, and converts the first S seconds with RVC v2 at 40 kHz, HuBERT, RMVPE and
 an index of 30,000 rows. All get the tests' synthetic weights, and the peers always run in fp32. Each program
@@ -11,20 +11,17 @@ as JSON. --quick also times a quick voice. Run it on a quiet machine.
 
 import argparse
 import importlib
-import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import peer_loaders
 import torch
+import turns
 
 import menura
 from menura.audio.read import read_sound
@@ -70,7 +67,8 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
 
 def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     """Both load HuBERT as Transformers' own model, so they are handed one."""
-    hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
+    with mock.patch("menura.features.content.use_fast_linear"):
+        hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
     peer_loaders.enter(checkout)
     network = getattr(peer_loaders, f"open_in_{peer}")(folder / "voice.pth").to(device)
@@ -88,29 +86,17 @@ def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     return lambda audio: pipeline.pipeline(hubert, network, 0, audio, *rest)
 
 
-def serve(program: str, given: argparse.Namespace) -> None:
-    """One timed conversion for each line of standard input."""
-    folder, answers = given.folder, sys.stdout
-    with redirect_stdout(sys.stderr):
-        if program == "menura":
-            converter = ours(LocalHost(given.device, folder), folder / "voice.pth", given.precision)
-        elif program == "quick":
-            converter = ours(LocalHost(given.device), given.quick, given.precision)
-        else:
-            converter = theirs(program, getattr(given, program).resolve(), folder, given.device)
-        speech = np.load(folder / "speech.npy")
-        converter(speech[:RATE])
-        print("ready", file=answers, flush=True)
-        for _ in sys.stdin:
-            started, before = time.perf_counter(), os.times()
-            samples = len(converter(speech))
-            wall, after = time.perf_counter() - started, os.times()
-            spent = {"wall": wall, "user": after.user - before.user, "kernel": after.system - before.system}
-            print(json.dumps(spent | {"samples": samples}), file=answers, flush=True)
-
-
-def answer(worker: subprocess.Popen) -> str:
-    return worker.stdout.readline() or sys.exit("A program failed; its error is above.")
+def warmed_up(program: str, given: argparse.Namespace) -> Callable[[], object]:
+    name, _, precision = program.partition(" ")
+    if name == "menura":
+        converter = ours(LocalHost(given.device, given.folder), given.folder / "voice.pth", precision)
+    elif name == "quick":
+        converter = ours(LocalHost(given.device), given.quick, precision)
+    else:
+        converter = theirs(name, getattr(given, name).resolve(), given.folder, given.device)
+    speech = np.load(given.folder / "speech.npy")
+    converter(speech[:RATE])
+    return lambda: converter(speech)
 
 
 def main() -> None:
@@ -120,30 +106,21 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--precision", action="append")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:
-        return serve(given.serve, given)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+        return turns.serve(lambda: warmed_up(given.serve, given))
+    peers, voices = [name for name in ("webui", "applio") if getattr(given, name)], ["menura"]
+    voices += ["quick"] if given.quick else []
+    programs = [f"{voice} {precision}" for voice in voices for precision in given.precision or ("fp32", "bf16")]
+    with tempfile.TemporaryDirectory() as folder:
         lay_out(Path(folder), given.speech, given.seconds)
-        workers, pipes = {}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        for program in ["menura", *(name for name in ("webui", "applio", "quick") if getattr(given, name))]:
-            command = [sys.executable, *sys.argv, "--serve", program, "--folder", folder]
-            workers[program] = running.enter_context(subprocess.Popen(command, **pipes))
-        for worker in workers.values():
-            answer(worker)
-        rounds: dict[str, list[dict]] = {program: [] for program in workers}
-        for _ in range(given.rounds):
-            for program, worker in workers.items():
-                print(file=worker.stdin, flush=True)
-                rounds[program].append(json.loads(answer(worker)))
-    for program, results in rounds.items():
-        best = min(results, key=lambda result: result["wall"])
-        figures = best | {"real_time_factor": best["wall"] / given.seconds}
-        print(json.dumps({"program": program, **{name: round(value, 3) for name, value in figures.items()}}))
-    return None
+        best = turns.best_rounds(programs + peers, given.rounds, "--folder", folder)
+    for spent in best.values():
+        spent["real_time_factor"] = spent["wall"] / given.seconds
+    return turns.report(best, peers)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def step_seconds(host: LocalHost, recipe: RvcRecipe, mode: str) -> tuple[float, 
 def extras_seconds(host: LocalHost, settings: TrainSettings) -> float:
     chosen = replace(settings, multiscale_mel=1, tsi=1, tefs=1, hpss=1)
     extras = SpectralExtras(SPECTRA[40_000], chosen).to(host.device)
-    real, generated = 0.1 * torch.randn(2, settings.batch_size, 36 * 400, device=host.device)
+    real, generated = 0.1 * torch.randn(2, settings.batch_size, 32 * 400, device=host.device)
 
     def once() -> None:
         with computing_in(settings.precision, host.device):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..audio.sound import Samples
+from ..core.cpu_kernels import use_fast_linear
 from ..core.downloads import mention_if_unpinned
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
@@ -120,6 +121,7 @@ class ContentEncoder:
         network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
         if isinstance(network, WaveformEncoder) and network.body.config.feat_extract_norm == "group":
             network.body.feature_extractor = ChunkedFrontEnd(network.body.feature_extractor)
+        use_fast_linear(network)
         if files.published:
             mention_if_unpinned(self._host, files.published, files.weights)
         return network

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..audio.sound import Samples
 from ..audio.spectra import LogMel, MelConfig
+from ..core.cpu_kernels import use_fast_linear
 from ..core.downloads import mention_if_unpinned, obtain, rvc_file
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
@@ -97,6 +98,7 @@ def _build_fcpe(host: Host, path: Path) -> SalienceTracker:
     with private_randomness():
         network = models.CFNaiveMelPE(128, 360, use_fa_norm=True, conv_only=True)
     network.load_state_dict(read_checkpoint(path)["model"])
+    use_fast_linear(network)
     return SalienceTracker(_FCPE_MEL, network.eval().requires_grad_(False), network.cent_table, THRESHOLDS["fcpe"])
 
 

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..core.cpu_kernels import linear
 from ..voices.voice import Search
 
 _NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
-_BANK_ROWS_AT_ONCE = 16_384
+_BANK_ROWS_AT_ONCE = 4_096
 
 
 def nearest_rows(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
@@ -17,9 +18,9 @@ def nearest_rows(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
     for start in range(0, len(bank), _BANK_ROWS_AT_ONCE):
         part = bank[start : start + _BANK_ROWS_AT_ONCE].float()
         if search == "cosine":
-            closeness = queries @ functional.normalize(part, dim=1).T
+            closeness = linear(queries, functional.normalize(part, dim=1))
         else:
-            closeness = torch.addmm(part.square().sum(1), queries, part.T, beta=-0.5)
+            closeness = linear(queries, part, -0.5 * part.norm(dim=1).square())
         best = closeness.topk(min(count, len(part)))
         scores.append(best.values)
         rows.append(best.indices + start)

@@ -1,4 +1,4 @@
-"""The decoder's residual stacks, arranged for inference on a CPU. They are most of an RVC conversion.
+"""A stage of the decoder, arranged for inference on a CPU. The stages are most of an RVC conversion.
 
 Signals are [time, channels] and pass in chunks that stay in the processor's cache. Long kernels over many
 channels go through a short Fourier transform, which needs a third of the multiplications or fewer.
@@ -7,16 +7,19 @@ The result is the plain one to within rounding.
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..core.cpu_kernels import has_onednn, inference_dtype, packed_convolution
+from ..core.precision import full_precision
 from ..core.tiling import tiles
 
 _BLOCK = 24
-_CHUNK_VALUES = 2**18
+_CHUNK_BYTES = 2**20
 # Fewer rows leave a matrix product waiting for its weights.
 _MIN_CHUNK = 3_000
 # Below this many taps times channels, the transforms cost more than they save.
@@ -42,65 +45,110 @@ def _transforms(taps: int) -> tuple[Tensor, Tensor, Tensor]:
     return torch.from_numpy(signal).float(), torch.from_numpy(kernel).float(), torch.from_numpy(result).float()
 
 
-def _transformed(layer: nn.Conv1d, slope: float) -> Convolve:
+def _rows_between(signal: Tensor, start: int, stop: int) -> Tensor:
+    """With zeros beyond the signal's ends."""
+    return functional.pad(signal[max(start, 0) : stop], (0, 0, max(-start, 0), max(stop - len(signal), 0)))
+
+
+def _transformed(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
     (taps,), (dilation,), channels = layer.kernel_size, layer.dilation, layer.in_channels
     into, of_kernel, back = _transforms(taps)
-    weights = (of_kernel @ layer.weight.permute(2, 1, 0).flatten(1)).view(-1, channels, channels)
-    hop, reach = _BLOCK - taps + 1, taps // 2 * dilation
+    hop, reach = _BLOCK - taps + 1, taps // 2
+    weights = (of_kernel @ layer.weight.flatten(0, 1).T).view(-1, channels, 1)
+    # The first product is the block's sum, and every output takes the same share of it.
     assert layer.bias is not None
-    bias = layer.bias.repeat(dilation)
+    bias = functional.pad(layer.bias / back[0, 0], (0, len(weights) - channels))
+    # Every `dilation`-th row makes an undilated signal. Those lie end to end, with zeros between them.
+    whole, left = divmod(rows, dilation)
+    span = whole + bool(left) + reach
+    count = math.ceil(dilation * span / hop)
+    padded = torch.zeros(count * hop + taps - 1, channels, dtype=dtype)
+    strands = padded[reach : reach + dilation * span].view(dilation, span, channels).transpose(0, 1)
+    blocks = padded.unfold(0, _BLOCK, hop).mT
+    multiply = packed_convolution(weights.to(dtype), bias.to(dtype), count, groups=len(into))
+    into, back = (matrix.to(dtype).contiguous().expand(count, -1, -1) for matrix in (into, back.T))
 
     def convolve(signal: Tensor) -> Tensor:
-        count = math.ceil(len(signal) / (hop * dilation))
-        padded = functional.pad(signal, (0, 0, reach, count * hop * dilation - len(signal) + reach))
-        # With `dilation` samples side by side in each row, the kernel's taps are neighbouring rows.
-        blocks = padded.view(-1, dilation * channels).unfold(0, _BLOCK, hop).permute(2, 0, 1)
-        gathered = torch.ops.aten.leaky_relu.out(blocks, slope, out=signal.new_empty(blocks.shape))
-        products = (into @ gathered.flatten(1)).view(len(into), -1, channels) @ weights
-        rows = (back.T @ products.flatten(1)).view(hop, count, -1).transpose(0, 1)
-        return torch.add(rows, bias, out=signal.new_empty(rows.shape)).view(-1, channels)[: len(signal)]
+        leaky = torch.ops.aten.leaky_relu.out
+        leaky(signal[: rows - left].view(whole, dilation, channels), slope, out=strands[:whole])
+        if left:
+            leaky(signal[rows - left :], slope, out=strands[whole, :left])
+        products = multiply(torch.bmm(into, blocks).flatten(1))
+        result = torch.bmm(back, products.view(count, -1, channels)).view(-1, channels)[: dilation * span]
+        return result.view(dilation, span, channels).transpose(0, 1).flatten(0, 1)[:rows]
 
     return convolve
 
 
-def _direct(layer: nn.Conv1d, slope: float) -> Convolve:
-    """As a 2-D convolution with the channels last, which is the layout that oneDNN computes in."""
+def _direct(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
     (taps,), (dilation,) = layer.kernel_size, layer.dilation
-    weight = layer.weight[:, :, None].contiguous(memory_format=torch.channels_last)
+    assert layer.bias is not None
+    convolve = packed_convolution(layer.weight.to(dtype), layer.bias.to(dtype), rows, taps // 2 * dilation, dilation)
+    return lambda signal: convolve(functional.leaky_relu(signal, slope))
 
-    def convolve(signal: Tensor) -> Tensor:
-        image = functional.leaky_relu(signal, slope)[None, None].permute(0, 3, 1, 2)
-        return functional.conv2d(image, weight, layer.bias, 1, (0, taps // 2 * dilation), (1, dilation))[0, :, 0].T
 
-    return convolve
+def _upsampler(
+    layer: nn.ConvTranspose1d, slope: float, rows: int, dtype: torch.dtype
+) -> Callable[[Tensor, int], Tensor]:
+    """Gives `rows` rows of the layer's output from a start, as a plain convolution with a channel for each phase."""
+    (size,), (rate,), crop = layer.kernel_size, layer.stride, int(layer.padding[0])
+    taps, count = math.ceil(size / rate), rows // rate + 2
+    phases = functional.pad(layer.weight, (0, taps * rate - size)).unflatten(2, (taps, rate)).flip(2)
+    assert layer.bias is not None
+    weight = phases.permute(3, 1, 0, 2).flatten(0, 1)
+    convolve = packed_convolution(weight.to(dtype), layer.bias.repeat(rate).to(dtype), count + taps - 1)
+
+    def upsample(signal: Tensor, start: int) -> Tensor:
+        first, skipped = divmod(start + crop, rate)
+        heard = functional.leaky_relu(_rows_between(signal, first - taps + 1, first + count).to(dtype), slope)
+        return convolve(heard.contiguous()).reshape(-1, layer.out_channels)[skipped : skipped + rows]
+
+    return upsample
+
+
+def _from_source(layer: nn.Conv1d, source: Tensor, start: int, rows: int) -> Tensor:
+    (size,), (stride,) = layer.kernel_size, layer.stride
+    first = start * stride - int(layer.padding[0])
+    windows = _rows_between(source, first, first + (rows - 1) * stride + size)[:, 0].unfold(0, size, stride)
+    return functional.linear(windows, layer.weight[:, 0], layer.bias)
 
 
 def suits(signal: Tensor, stacks: Sequence[Sequence[nn.Conv1d]]) -> bool:
-    is_inference = signal.device.type == "cpu" and not torch.is_grad_enabled()
+    is_inference = has_onednn(signal) and not torch.is_grad_enabled() and inference_dtype() is not None
     return is_inference and all(layer.kernel_size[0] % 2 for stack in stacks for layer in stack)
 
 
-def mean_of_stacks(signal: Tensor, stacks: Sequence[Sequence[nn.Conv1d]], slope: float) -> Tensor:
-    """[batch, channels, time], unchanged in shape. In each stack, every pair of layers f, g does
-    x ← x + g(leaky(f(leaky(x))))."""
-    _, channels, length = signal.shape
-    # In bf16 the transform's rounding would be heard, and the direct way is fast anyway.
-    may_transform = not torch.is_autocast_enabled("cpu") and length >= _MIN_TRANSFORMED_LENGTH
+def run_stage(
+    signal: Tensor,
+    source: Tensor | None,
+    upsample: nn.ConvTranspose1d,
+    from_source: nn.Conv1d | None,
+    stacks: Sequence[Sequence[nn.Conv1d]],
+    slope: float,
+) -> Tensor:
+    """[batch, channels, time] is upsampled, joined by the source [batch, 1, samples], and given to each stack,
+    in which every pair of layers f, g does x ← x + g(leaky(f(leaky(x)))). The result is the stacks' mean."""
+    dtype, channels, length = inference_dtype(), upsample.out_channels, signal.shape[2] * upsample.stride[0]
+    assert dtype is not None
+    reach = max(sum(layer.kernel_size[0] // 2 * layer.dilation[0] for layer in stack) for stack in stacks)
+    chunks = tiles(range(length), max(_CHUNK_BYTES // dtype.itemsize // channels, _MIN_CHUNK), reach)
+    rows = chunks[0].stop
 
     def prepared(layer: nn.Conv1d) -> Convolve:
         taps = layer.kernel_size[0]
-        pays = may_transform and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
-        return (_transformed if pays else _direct)(layer, slope)
+        pays = rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
+        return (_transformed if pays else _direct)(layer, slope, rows, dtype)
 
-    chains = [list(map(prepared, stack)) for stack in stacks]
-    reach = max(sum(layer.kernel_size[0] // 2 * layer.dilation[0] for layer in stack) for stack in stacks)
-    result = signal.new_zeros(len(signal), length, channels)
-    for item, total in zip(signal, result, strict=True):
-        for tile in tiles(range(length), max(_CHUNK_VALUES // channels, _MIN_CHUNK), reach):
-            chunk = item[:, tile.start : tile.stop].T.contiguous()
+    with full_precision(signal.device):
+        upsampled, chains = _upsampler(upsample, slope, rows, dtype), [list(map(prepared, stack)) for stack in stacks]
+        result = torch.zeros(len(signal), length, channels, dtype=dtype)
+        for index, tile in product(range(len(signal)), chunks):
+            chunk = upsampled(signal[index].T, tile.start)
+            if from_source is not None and source is not None:
+                chunk += _from_source(from_source, source[index].T, tile.start, rows)
             for chain in chains:
                 hidden = chunk
                 for first, second in zip(chain[::2], chain[1::2], strict=True):
                     hidden = second(first(hidden)).add_(hidden)
-                total[tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(chains))
+                result[index, tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(chains))
     return result.mT

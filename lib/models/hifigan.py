@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 from torch.nn.utils.parametrizations import weight_norm
 
-from .cpu_convolutions import mean_of_stacks, suits
+from ..core.cpu_kernels import convolved
+from .cpu_convolutions import run_stage, suits
 from .excitation import running_phase
 from .frames import Noise
 
@@ -84,7 +85,7 @@ class _ResidualStack(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         for dilated, plain in zip(self.dilated, self.plain, strict=True):
-            signal = signal + plain(leaky_relu(dilated(leaky_relu(signal, _SLOPE)), _SLOPE))
+            signal = signal + convolved(plain, leaky_relu(convolved(dilated, leaky_relu(signal, _SLOPE)), _SLOPE))
         return signal
 
 
@@ -103,12 +104,12 @@ class _Stage(nn.Module):
         self.stacks = nn.ModuleList(_ResidualStack(channels, *shape) for shape in shapes)
 
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
-        signal = self.upsample(leaky_relu(signal, _SLOPE))
-        if self.from_source is not None:
-            signal = signal + self.from_source(source)
         layers = [cast(_ResidualStack, stack).layers() for stack in self.stacks]
         if suits(signal, layers):
-            return mean_of_stacks(signal, layers, _SLOPE)
+            return run_stage(signal, source, self.upsample, self.from_source, layers, _SLOPE)
+        signal = convolved(self.upsample, leaky_relu(signal, _SLOPE))
+        if self.from_source is not None:
+            signal = signal + self.from_source(source)
         first, *others = (stack(signal) for stack in self.stacks)
         return sum(others, first) / len(self.stacks)
 
@@ -134,5 +135,5 @@ class Decoder(nn.Module):
         signal = self.entry(latent[:, :, first:last]) + self.from_speaker(speaker)
         for stage in self.stages:
             signal = stage(signal, source)
-        audio = self.to_audio(leaky_relu(signal, 0.01)).float().tanh()[:, 0]
+        audio = convolved(self.to_audio, leaky_relu(signal, 0.01)).float().tanh()[:, 0]
         return audio[:, (wanted.start - first) * hop : (wanted.stop - first) * hop]

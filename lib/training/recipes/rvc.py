@@ -29,16 +29,18 @@ from .vits_recipe import LACKING_PARTS, LOSS_WEIGHTS, VitsRecipe
 @dataclass(frozen=True)
 class _Preset:
     window_frames: int
-    segment_frames: int
     batch_size: int
     learning_rate: float
     validation_windows: int
 
 
 _PRESETS = {
-    "small": _Preset(window_frames=100, segment_frames=24, batch_size=8, learning_rate=1e-3, validation_windows=16),
-    "full": _Preset(window_frames=300, segment_frames=36, batch_size=8, learning_rate=1e-4, validation_windows=4),
+    "small": _Preset(window_frames=100, batch_size=8, learning_rate=1e-3, validation_windows=16),
+    "full": _Preset(window_frames=300, batch_size=8, learning_rate=1e-4, validation_windows=4),
 }
+# At full size, those that RVC's bases were trained with.
+_SEGMENT_FRAMES = {32_000: 40, 40_000: 32, 48_000: 36}
+_SMALL_SEGMENT_FRAMES = 24
 SMALL_CRITICS = CriticsConfig((2, 3, 5, 7, 11), (8, 32, 64, 128, 128), (16, 32, 64, 128, 128, 128))
 # From nothing, critics have little to teach until the spectrum is roughly right, and they cost most of a step.
 _CRITICS_FROM = {"small": 0.8, "full": 0.1}
@@ -130,8 +132,8 @@ class RvcRecipe(VitsRecipe):
         self._critics = Critics(CriticsConfig(**model["critics"]))
         self.assemble(self.generator, self._critics, [spectrum])
         preset = _PRESETS[self.settings.preset]
-        self.window_frames, self.segment_frames = preset.window_frames, preset.segment_frames
-        self.validation_windows = preset.validation_windows
+        self.window_frames, self.validation_windows = preset.window_frames, preset.validation_windows
+        self.segment_frames = _SEGMENT_FRAMES[self.rate] if self.settings.preset == "full" else _SMALL_SEGMENT_FRAMES
 
     def load_base(self) -> None:
         base = self._read_base(self.settings.base, self.settings.base_discriminator)

@@ -1,6 +1,7 @@
 """The part of a step that every recipe with a waveform shares: spectral terms, and critics."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,16 @@ from ..step import Step
 # Moving the bands reads the losses back and rebuilds the filters.
 _ADAPT_EVERY = 8
 _EDGE_NAMES = [(f"band/{count}/low", f"band/{count}/high") for count in MEL_COUNTS]
+
+
+@contextmanager
+def _frozen(critics: nn.Module) -> Iterator[None]:
+    """No gradients for their weights, and no new estimate of a spectral norm."""
+    critics.eval().requires_grad_(False)
+    try:
+        yield
+    finally:
+        critics.train().requires_grad_(True)
 
 
 class WaveformLosses:
@@ -39,13 +50,13 @@ class WaveformLosses:
         settings, critics = self._settings, self._critics
         terms = {"mel": self.mel(real, generated), **own_terms, **self._extras(real, generated)}
         if critics is not None and settings.uses_critics and step.share >= settings.critics_from:
-            critic_terms = {"critic": critic_loss(critics(real), critics(generated.detach()))}
+            scores = [verdict[-1].chunk(2) for verdict in critics(torch.cat([real, generated.detach()]))]
+            critic_terms = {"critic": critic_loss([[pair[0]] for pair in scores], [[pair[1]] for pair in scores])}
             if settings.penalty:
                 critic_terms["penalty"] = gradient_penalty(critics, real, generated, step.uniform())
             yield Objective(CRITICS, critic_terms)
-            with torch.no_grad():
-                on_real = critics(real)
-            on_generated = critics(generated)
+            with _frozen(critics):
+                on_real, on_generated = critics(real), critics(generated)
             terms |= {"adversarial": adversarial_loss(on_generated), "features": feature_loss(on_real, on_generated)}
         yield Objective(GENERATOR, terms, generated)
 

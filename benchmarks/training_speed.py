@@ -1,0 +1,111 @@
+"""How long a full-size rvc training step takes, in Menura and in RVC WebUI's own loop.
+
+usage: python benchmarks/training_speed.py DATASET [--webui CHECKOUT] [--rounds N] [--device D] [--precision P]...
+
+RVC v2 at 40 kHz with all nine discriminators, on batches of four 3 s windows of DATASET, from the tests' synthetic
+base. The peer gets the same weights and batch, and runs in fp32. Each program has a process of its own and
+takes a step to warm up; then they take turns. Prints each one's best round as JSON. Run it on a quiet machine.
+"""
+
+import argparse
+import importlib
+import itertools
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import peer_loaders
+import torch
+import turns
+
+import menura
+from menura.core.local_host import LocalHost
+from menura.models.prior import pitch_bins
+from menura.training.planning import make_plan
+from menura.training.recipes.rvc import RvcRecipe
+from menura.training.settings import TrainSettings
+from menura.training.stepper import Stepper
+from support import reference
+from support.standins import save
+
+BATCH = 4
+
+
+def lay_out(folder: Path) -> None:
+    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
+    save(folder / "bases/f0G40k.pth", {"model": reference.weights("generator_v2_40k_f0")})
+    save(folder / "bases/f0D40k.pth", {"model": reference.weights("discriminator_v2")})
+
+
+def ready_recipe(given: argparse.Namespace, precision: str) -> RvcRecipe:
+    host, dataset = LocalHost(given.device, given.folder), menura.Dataset.open(given.dataset)
+    settings = TrainSettings(recipe="rvc", base="f0G40k.pth", pitch="fcpe", batch_size=BATCH, precision=precision)
+    recipe = RvcRecipe(host, dataset, make_plan(host, dataset, settings))
+    recipe.load_base()
+    recipe.load_data(trial=True)
+    return recipe
+
+
+def ours(given: argparse.Namespace, precision: str) -> Callable[[], object]:
+    stepper, numbers = Stepper(ready_recipe(given, precision)), itertools.count()
+    return lambda: stepper.take(next(numbers), 0.5)
+
+
+class _OneBatch(list):
+    batch_sampler = SimpleNamespace(set_epoch=lambda epoch: None)
+
+
+def webui(given: argparse.Namespace) -> Callable[[], object]:
+    recipe = ready_recipe(given, "fp32")
+    batch = recipe.batch(recipe.training_tape, [0, 100, 200, 300], recipe.window_frames)
+    frames, lengths = batch.frames, torch.full((BATCH,), recipe.window_frames)
+    streams = (frames.content, lengths, pitch_bins(frames.f0), frames.f0, recipe.spectrogram(batch.audio), lengths)
+    loader = _OneBatch([(*streams, batch.audio[:, None], lengths * 400, frames.speaker)])
+    peer_loaders.enter(given.webui.resolve())
+    config = json.loads(Path("configs/v1/40k.json").read_text(encoding="utf-8"))
+    chosen = SimpleNamespace(gpus="0", version="v2", if_f0=1, if_cache_data_in_gpu=False, save_every_epoch=9)
+    vars(chosen).update({name: SimpleNamespace(**part) for name, part in config.items()}, total_epoch=9)
+    with mock.patch("train.utils.get_hparams", lambda: chosen):
+        loop = importlib.import_module("train.train")
+    loop.training_is_half = False
+    generator = loop.RVC_Model_f0(1025, recipe.segment_frames, **config["model"], is_half=False, sr="40k")
+    networks = (generator.to(given.device), loop.MultiPeriodDiscriminator(False).to(given.device))
+    for network, name in zip(networks, "GD", strict=True):
+        network.load_state_dict(torch.load(given.folder / f"bases/f0{name}40k.pth")["model"])
+    optimizers = [torch.optim.AdamW(network.parameters(), 1e-4, (0.8, 0.99), 1e-9) for network in networks]
+    scaler = torch.amp.GradScaler(enabled=False)
+    # Any rank but 0 leaves out the peer's logging and saving.
+    rest = (1, chosen, networks, optimizers, None, scaler, (loader, None), None, None, [])
+    return lambda: loop.train_and_evaluate(torch.device(given.device), *rest)
+
+
+def warmed_up(program: str, given: argparse.Namespace) -> Callable[[], object]:
+    step = webui(given) if program == "webui" else ours(given, program.split()[1])
+    step()
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--webui", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", action="append")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.serve:
+        return turns.serve(lambda: warmed_up(given.serve, given))
+    peers = ["webui"] if given.webui else []
+    programs = [f"menura {precision}" for precision in given.precision or ("fp32", "bf16")]
+    with tempfile.TemporaryDirectory() as folder:
+        lay_out(Path(folder))
+        return turns.report(turns.best_rounds(programs + peers, given.rounds, "--folder", folder), peers)
+
+
+if __name__ == "__main__":
+    main()

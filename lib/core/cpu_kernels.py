@@ -1,0 +1,71 @@
+"""Matrix products and convolutions through oneDNN, with the channels last.
+
+PyTorch gives float32 products to MKL, which runs at little over half of oneDNN's speed on AMD's processors.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def has_onednn(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu" and torch.backends.mkldnn.is_available()
+
+
+def inference_dtype() -> torch.dtype | None:
+    """What oneDNN should compute in under the present autocast, or None if this processor cannot."""
+    if not torch.is_autocast_enabled("cpu"):
+        return torch.float32
+    is_fast = torch.get_autocast_dtype("cpu") == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if is_fast else None
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As functional.linear, on any device."""
+    if has_onednn(rows) and not torch.is_grad_enabled() and inference_dtype() == rows.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, bias, "none", [], "")
+    return functional.linear(rows, weight, bias)
+
+
+class _Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def use_fast_linear(network: nn.Module) -> None:
+    for layer in network.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = _Linear
+
+
+def packed_convolution(
+    weight: Tensor, bias: Tensor | None, rows: int, padding: int = 0, dilation: int = 1, groups: int = 1
+) -> Callable[[Tensor], Tensor]:
+    """A convolution of [time, channels] whose weight [out, in, taps] is rearranged once, for about `rows` rows."""
+    geometry = ([0, padding], [1, 1], [1, dilation], groups)
+    kernel = weight[:, :, None].contiguous()
+    packed = torch.ops.mkldnn._reorder_convolution_weight(kernel, *geometry, [1, weight.shape[1] * groups, 1, rows])
+
+    def convolve(signal: Tensor) -> Tensor:
+        image = signal[None, None].permute(0, 3, 1, 2)
+        return torch.ops.mkldnn._convolution_pointwise(image, packed, bias, *geometry, "none", [], "")[0, :, 0].T
+
+    return convolve
+
+
+def convolved(layer: Any, signal: Tensor) -> Tensor:
+    """A 1-D convolution's layer(signal) for [batch, channels, time], on any device and with gradients.
+
+    On a CPU the channels are last in memory, and stay so from layer to layer: that spares two copies in each.
+    """
+    if not has_onednn(signal):
+        return layer(signal)
+    image, kernel = (part[:, :, None].contiguous(memory_format=torch.channels_last) for part in (signal, layer.weight))
+    padding = layer.padding if layer.padding == "same" else (0, *layer.padding)
+    if layer.transposed:
+        return functional.conv_transpose2d(image, kernel, layer.bias, (1, *layer.stride), padding).squeeze(2)
+    geometry = ((1, *layer.stride), padding, (1, *layer.dilation), layer.groups)
+    return functional.conv2d(image, kernel, layer.bias, *geometry).squeeze(2)
