@@ -67,7 +67,7 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
 
 def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     """Both load HuBERT as Transformers' own model, so they are handed one."""
-    with mock.patch("menura.features.content.use_fast_linear"):
+    with mock.patch("menura.features.content.use_fast_layers"):
         hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
     peer_loaders.enter(checkout)

@@ -1,6 +1,7 @@
 """The functions of `import menura`. Keyword arguments are the settings that the nodes and flags have."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,20 @@ from torch import Tensor
 from .audio.sound import Samples, Sound
 from .core.errors import MenuraError
 from .core.local_host import LocalHost
+from .dataset.latents import encode_latents as store_latents
 from .dataset.prepare import prepare as prepare_dataset
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
 from .evaluation.sources import read_sources
 from .inference.convert import convert as convert_sound
-from .inference.settings import ConvertSettings
+from .inference.generate import sample_latents as draw_latents
+from .inference.settings import ConvertSettings, DrawSettings, SpeakSettings
+from .inference.speak import speak as speak_text
 from .training.settings import TrainSettings
 from .training.train import train as train_run
 from .voices.export import export_to
 from .voices.load import load_voice as read_voice
+from .voices.models import SpeechModel, VocoderModel, kind_of
 from .voices.settings import LoadSettings
 from .voices.voice import Voice
 
@@ -43,11 +48,38 @@ def train(
     device: str | None = None,
     sources: str | Path | None = None,
     **settings: Any,
-) -> Voice:
-    """Train in the folder `run`, resuming what is there. `sources` is a folder or file of other people's speech."""
+) -> Any:
+    """Train in the folder `run`, resuming what is there, and give the Voice, VocoderModel or SpeechModel.
+    `sources` is a folder or file of other people's speech."""
     sounds = read_sources(Path(sources)) if sources else []
-    opened = dataset if isinstance(dataset, Dataset) else Dataset.open(Path(dataset))
-    return load_voice(train_run(_host(device), opened, Path(run), TrainSettings.of(settings), sounds))
+    path = train_run(_host(device), _opened(dataset), Path(run), TrainSettings.of(settings), sounds)
+    return load_voice(path) if kind_of(path) == "voice" else load_model(path)
+
+
+def _opened(dataset: Dataset | str | Path) -> Dataset:
+    return dataset if isinstance(dataset, Dataset) else Dataset.open(Path(dataset))
+
+
+def load_model(path: str | Path) -> VocoderModel | SpeechModel:
+    return (VocoderModel if kind_of(Path(path)) == VocoderModel.kind else SpeechModel).load(Path(path))
+
+
+def speak(model: SpeechModel, text: str, *, device: str | None = None, **settings: Any) -> tuple[Samples, int]:
+    """Float32 [samples], and its sample rate."""
+    sound = speak_text(_host(device), model, text, SpeakSettings.of(settings))
+    return sound.samples[0], sound.rate
+
+
+def encode_latents(
+    dataset: Dataset | str | Path, name: str, encoder: Callable[[Tensor], Tensor], sample_rate: int, scale: float = 1.0
+) -> None:
+    """Store each clip as `encoder` gives it, [samples] to [frames, channels], for the recipe flow's `latents`."""
+    store_latents(_host("cpu"), _opened(dataset), name, encoder, sample_rate, scale)
+
+
+def sample_latents(voice: Voice, frames: int | Tensor, *, device: str | None = None, **settings: Any) -> Tensor:
+    """So many new frames, or the given [frames, channels] with those that hold NaN filled in."""
+    return draw_latents(_host(device), voice, frames, DrawSettings.of(settings))
 
 
 def load_voice(path: str | Path, **settings: Any) -> Voice:

@@ -2,37 +2,26 @@
 
 import argparse
 import io
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-from .audio.sound import Sound
+from . import commands
 from .core.errors import Cancelled, MenuraError
 from .core.paths import unquoted
 from .core.settings import AUTO, Settings
-from .dataset.prepare import prepare
 from .dataset.settings import PrepareSettings
-from .dataset.store import Dataset
-from .evaluation.report import score_voice
 from .evaluation.settings import ScoreSettings
-from .evaluation.sources import read_sources
-from .inference.folders import convert_file, convert_folder
-from .inference.settings import ConvertSettings
-from .inspection import inspect
+from .features.pitch import TRACKERS
+from .features.pitch_edits import PitchEdits
+from .inference.settings import BatchSettings, ConvertSettings, DrawSettings, SpeakSettings
 from .losses.settings import TERMS
 from .terminal import TerminalHost
-from .training.ranking import rank_checkpoints
 from .training.settings import TrainSettings
-from .training.team import launched_device, launched_team
-from .training.train import train
-from .voices.export import export_to
-from .voices.load import shared_voice
+from .training.team import launched_device
 from .voices.settings import LoadSettings
-
-Chosen = TypeVar("Chosen", bound=Settings)
 
 _CANCELLED_STATUS = 130
 
@@ -77,73 +66,19 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **speci
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options | special.get(name, {}))
 
 
-def _settings(kind: type[Chosen], given: dict[str, Any]) -> Chosen:
-    return kind.of({name: value for name, value in given.items() if name in kind.specs()})
-
-
-def _prepare(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    return [prepare(host, given["recordings"], (), given["dataset"], _settings(PrepareSettings, given)).folder]
-
-
-def _train(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    if len(files := given.pop("base", [])) > 2:
-        raise MenuraError("--base takes a run, a voice, a G file and its D file, or 'none'.")
-    given |= dict(zip(("base", "base_discriminator"), map(unquoted, files), strict=False))
-    settings = _settings(TrainSettings, given | dict(given["loss"]))
-    with launched_team(host.device) as team:
-        host.is_muted = not team.leads
-        result = train(host, Dataset.open(given["dataset"]), given["run"], settings, _sources(given), team)
-    return [result] if team.leads else []
-
-
-def _sources(given: dict[str, Any]) -> list[Sound]:
-    return read_sources(given["sources"]) if given["sources"] else []
-
-
-def _score(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    voice = shared_voice(host, given["voice"], _settings(LoadSettings, given))
-    dataset = given["dataset"] and Dataset.open(given["dataset"])
-    return [json.dumps(score_voice(host, voice, dataset, _sources(given), _settings(ScoreSettings, given)), indent=1)]
-
-
-def _rank(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    dataset, settings = Dataset.open(given["dataset"]), _settings(ScoreSettings, given)
-    return [rank_checkpoints(host, dataset, given["run"], _sources(given), settings).winner]
-
-
-def _convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    if given.get("shift") == AUTO:
-        del given["shift"]
-    elif "shift" in given:
-        given.setdefault("auto_shift", "off")
-    settings = _settings(ConvertSettings, given)
-    voice = shared_voice(host, given["voice"], _settings(LoadSettings, given))
-    job = convert_folder if given["input"].is_dir() else convert_file
-    job(host, voice, given["input"], given["output"], settings)
-    return [given["output"]]
-
-
-def _export(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    if given["output"].resolve() == given["voice"].resolve():
-        raise MenuraError(f"The export would replace {given['voice']}. Give it another name.")
-    return export_to(host, shared_voice(host, given["voice"], _settings(LoadSettings, given)), given["output"])
-
-
-def _inspect(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    return [json.dumps(inspect(given["file"]), indent=1)]
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="menura", description="Turn recordings into a voice, and any audio into that voice.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Any, summary: str, *, on_device: bool = False, **paths: str) -> argparse.ArgumentParser:
-        name = action.__name__.lstrip("_")
+        name = action.__name__.removeprefix("run_")
         # Without abbreviations, a flag that is added later cannot break a script.
-        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.set_defaults(action=action, device=None if on_device else "cpu")
         for path, meaning in paths.items():
-            added.add_argument(path, type=_path, metavar=path.upper(), help=meaning)
+            added.add_argument(
+                path, type=str if path in ("text", "spans") else _path, metavar=path.upper(), help=meaning
+            )
         if on_device:
             added.add_argument("--device", help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
         return added
@@ -154,15 +89,15 @@ def _parser() -> argparse.ArgumentParser:
     }
     voice = "a Menura voice, an RVC .pth or a zip"
     added = command(
-        _prepare,
+        commands.run_prepare,
         "Make a dataset from recordings.",
         recordings="a folder, zip or file",
         dataset="the folder to make",
     )
     _add_settings(added, PrepareSettings)
     added = command(
-        _train,
-        "Train a voice, or resume.",
+        commands.run_train,
+        "Train a voice or another model, or resume.",
         on_device=True,
         dataset="a prepared dataset",
         run="the run's folder",
@@ -171,30 +106,72 @@ def _parser() -> argparse.ArgumentParser:
     loss_help = f"A loss's weight, with 0 for off; may be repeated. The losses are {', '.join(TERMS)}."
     added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
     added.add_argument("--sources", **sources)
-    added = command(_score, "Print a voice's scores on other people's speech, as JSON.", on_device=True, voice=voice)
+    added = command(
+        commands.run_score, "Print a voice's scores on other people's speech, as JSON.", on_device=True, voice=voice
+    )
     added.add_argument("--dataset", type=_path, help="The speaker's recordings, to score likeness.")
     added.add_argument("--sources", **sources)
     _add_settings(added, ScoreSettings)
     _add_settings(added, LoadSettings)
     added = command(
-        _rank, "Pick a run's best checkpoint.", on_device=True, dataset="the run's dataset", run="the run's folder"
+        commands.run_rank,
+        "Pick a run's best checkpoint.",
+        on_device=True,
+        dataset="the run's dataset",
+        run="the run's folder",
     )
     added.add_argument("--sources", **sources)
     _add_settings(added, ScoreSettings)
     added = command(
-        _convert,
+        commands.run_convert,
         "Put audio into a voice.",
         on_device=True,
         voice=voice,
-        input="a file or a folder",
-        output="likewise",
+        input="a file, a folder, or a CSV file with the columns file, voice and shift",
+        output="a file, or else a folder",
     )
     shift_help = "Semitones, or 'auto' to move the pitch into the voice's range. Default: 'auto'."
     _add_settings(added, ConvertSettings, shift={"type": _shift, "metavar": "N|auto", "help": shift_help})
     _add_settings(added, LoadSettings)
-    added = command(_export, "Write a voice for sharing.", voice=voice, output="a .zip, .pth or .safetensors")
+    _add_settings(added, BatchSettings)
+    vocoder: dict[str, Any] = {"type": _path, "help": "A vocoder to use in place of the model's own."}
+    added.add_argument("--vocoder", **vocoder)
+    added.add_argument("--draft", type=_path, help="For a flow voice: a quick voice to start from, in place of noise.")
+    added.add_argument("--pitch-file", type=_path, help="A CSV file of seconds and hz, to use in place of the tracker.")
+    audio = {"input": "an audio file", "output": "a .wav, .flac, .ogg or .mp3"}
+    text = "what to say, or - to read standard input"
+    added = command(
+        commands.run_speak, "Say a text.", on_device=True, model="a speech model", text=text, output=audio["output"]
+    )
+    _add_settings(added, SpeakSettings)
+    added.add_argument("--vocoder", **vocoder)
+    command(commands.run_resynthesize, "Pass audio through a vocoder.", on_device=True, vocoder="a vocoder", **audio)
+    spans = "seconds, such as 1.20-1.30,2.5-2.6"
+    added = command(
+        commands.run_repair,
+        "Regenerate spans of a recording.",
+        on_device=True,
+        voice="a flow voice",
+        spans=spans,
+        **audio,
+    )
+    _add_settings(added, DrawSettings)
+    added = command(
+        commands.run_pitch, "Track, mend and tune pitch.", on_device=True, input=audio["input"], output="a .csv"
+    )
+    added.add_argument("--tracker", choices=TRACKERS, default="fcpe", help="Default: fcpe.")
+    _add_settings(added, PitchEdits)
+    added = command(
+        commands.run_blend, "Blend two voices.", on_device=True, first=voice, second="another", output="as for export"
+    )
+    added.add_argument("--amount", type=float, default=0.5, metavar="N", help="The second's share. Default: 0.5.")
+    added = command(
+        commands.run_export, "Write a voice for sharing.", voice=voice, output="a .zip, .pth or .safetensors"
+    )
     _add_settings(added, LoadSettings)
-    command(_inspect, "Print what a file is, as JSON.", file="a voice, index, recording, dataset or run")
+    command(
+        commands.run_inspect, "Print what a file is, as JSON.", file="a voice, model, index, recording, dataset or run"
+    )
     return parser
 
 

@@ -11,6 +11,7 @@ from .dataset.store import Dataset
 from .training.run import Run
 from .voices.describe import describe
 from .voices.load import load_voice
+from .voices.models import SpeechModel, VocoderModel, kind_of
 from .voices.pairing import INDEX_SUFFIX, MODEL_SUFFIXES
 from .voices.rvc_index import decode_index
 from .voices.settings import LoadSettings
@@ -35,6 +36,8 @@ def inspect(path: Path) -> dict[str, Any]:
     if suffix == INDEX_SUFFIX:
         rows, width = decode_index(path.read_bytes(), None, path.name).shape
         return {"kind": "index", "rows": rows, "width": width}
+    if kind := next((kind for kind in (VocoderModel, SpeechModel) if kind.kind == kind_of(path)), None):
+        return kind.load(path).describe()
     if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt"):
         return describe(load_voice(path, LoadSettings()))
     sound = read_sound(path)

@@ -2,18 +2,24 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .conversion import MenuraConvert
+from .conversion import MenuraConvert, MenuraConvertFolder
 from .datasets import MenuraPrepareDataset
 from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
+from .flow import MenuraRepairAudio, MenuraSampleAudio
 from .host import register_folders
 from .losses import MenuraBalancer, MenuraLosses
-from .training import MenuraTrainingOptions, MenuraTrainVoice
-from .voices import MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
+from .models import MenuraLoadSpeech, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
+from .pitch import MenuraEditPitch, MenuraExtractPitch, MenuraLoadPitch, MenuraSavePitch
+from .routes import register_routes
+from .songs import MenuraMix, MenuraSeparate
+from .training import MenuraFlowOptions, MenuraTrainingOptions, MenuraTrainSpeech, MenuraTrainVocoder, MenuraTrainVoice
+from .voices import MenuraBlendVoices, MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
 
 
 class MenuraExtension(ComfyExtension):
     async def on_load(self) -> None:
         register_folders()
+        register_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
@@ -28,4 +34,21 @@ class MenuraExtension(ComfyExtension):
             MenuraVoiceInfo,
             MenuraScoreVoice,
             MenuraRankCheckpoints,
+            MenuraSeparate,
+            MenuraMix,
+            MenuraConvertFolder,
+            MenuraExtractPitch,
+            MenuraEditPitch,
+            MenuraLoadPitch,
+            MenuraSavePitch,
+            MenuraBlendVoices,
+            MenuraTrainVocoder,
+            MenuraLoadVocoder,
+            MenuraResynthesize,
+            MenuraFlowOptions,
+            MenuraRepairAudio,
+            MenuraSampleAudio,
+            MenuraTrainSpeech,
+            MenuraLoadSpeech,
+            MenuraSpeak,
         ]

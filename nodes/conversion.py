@@ -1,14 +1,39 @@
 """Nodes that put audio into a voice."""
 
+import json
+from dataclasses import asdict
 from typing import Any
 
 from comfy_api.latest import io
 
-from ..lib.inference.convert import convert
-from ..lib.inference.settings import ConvertSettings
+from ..lib.audio.sound import Sound
+from ..lib.core.errors import MenuraError
+from ..lib.features.pitch_track import PitchTrack
+from ..lib.inference.batch import convert_batch
+from ..lib.inference.batch_records import REPORT_NAME, report_rows
+from ..lib.inference.convert import Conversion, Guides, convert
+from ..lib.inference.settings import BatchSettings, ConvertSettings
+from ..lib.voices.load import shared_voice
+from ..lib.voices.models import VocoderModel
+from ..lib.voices.refit import with_vocoder
+from ..lib.voices.settings import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
-from .schema import CATEGORY, VoiceSocket, audio_from, sounds_from, widgets, with_notices
+from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
+from .previews import preview
+from .schema import CATEGORY, PitchSocket, VocoderSocket, VoiceSocket, audio_from, sounds_from, widgets, with_notices
+
+
+def _shown(source: Sound, result: Conversion) -> dict[str, Any]:
+    return {
+        "shift": result.shift,
+        "remark": result.remark,
+        "voice_range": result.voice_range and asdict(result.voice_range),
+        "source_pitch": result.pitch.plotted(),
+        "output_pitch": PitchTrack(result.pitch.f0 * 2 ** (result.shift / 12)).plotted(),
+        "source": preview(source),
+        "output": preview(result.sound),
+    }
 
 
 class MenuraConvert(io.ComfyNode):
@@ -23,16 +48,80 @@ class MenuraConvert(io.ComfyNode):
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
                 io.Audio.Input("audio", tooltip="One person speaking or singing, without music."),
                 *widgets(ConvertSettings),
+                PitchSocket.Input(
+                    "pitch_track", optional=True, tooltip="This audio's pitch, in place of the tracker's."
+                ),
+                VoiceSocket.Input("draft", optional=True, tooltip="For a flow voice: a quick voice to start from."),
+                VocoderSocket.Input("vocoder", optional=True, tooltip="For a flow voice: in place of its own."),
             ],
-            outputs=[io.Audio.Output("audio", tooltip="With the input's batch size, channels and duration.")],
+            outputs=[
+                io.Audio.Output("audio", tooltip="With the input's batch size, channels and duration."),
+                io.Float.Output("shift", tooltip="The semitones applied, to a batch's first item. Connect it to Mix."),
+            ],
             hidden=[io.Hidden.unique_id],
         )
 
     @classmethod
-    def execute(cls, voice: Voice, audio: dict[str, Any], **settings: Any) -> io.NodeOutput:
-        chosen = ConvertSettings.of(settings)
+    def execute(
+        cls,
+        voice: Voice,
+        audio: dict[str, Any],
+        pitch_track: PitchTrack | None = None,
+        draft: Voice | None = None,
+        vocoder: VocoderModel | None = None,
+        **settings: Any,
+    ) -> io.NodeOutput:
+        chosen, sounds, guides = ConvertSettings.of(settings), sounds_from(audio), Guides(pitch_track, draft)
+        if pitch_track and sounds[1:]:
+            raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
         with hosted(cls.hidden.unique_id) as host:
-            results = [convert(host, voice, sound, chosen) for sound in sounds_from(audio)]
+            voice = with_vocoder(voice, vocoder)
+            results = [convert(host, voice, sound, chosen, guides=guides) for sound in sounds]
             for result in results:
                 host.notify(result.remark)
-        return with_notices(host.notices, audio_from([result.sound for result in results]))
+        converted = audio_from([result.sound for result in results])
+        return with_notices(host.notices, converted, results[0].shift, conversion=[_shown(sounds[0], results[0])])
+
+
+class MenuraConvertFolder(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraConvertFolder",
+            display_name="Convert Folder (Menura)",
+            category=CATEGORY,
+            description="Converts every file of a folder or a CSV. Running it again converts only what has changed.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="For every line that names no voice of its own."),
+                io.String.Input(
+                    "files",
+                    default="",
+                    tooltip="In ComfyUI's input folder: a folder, or a CSV with the columns file, voice and shift.",
+                ),
+                io.String.Input("name", default="lines", tooltip="The results' folder in output/menura/converted."),
+                *widgets(BatchSettings),
+                *widgets(ConvertSettings),
+            ],
+            outputs=[io.String.Output("report", tooltip="A row for each line, with the doubtful ones first, as JSON.")],
+            hidden=[io.Hidden.unique_id],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, **inputs: Any) -> object:
+        return float("nan")  # The job itself finds what has changed.
+
+    @classmethod
+    def execute(cls, voice: Voice, files: str, name: str, **settings: Any) -> io.NodeOutput:
+        if not files.strip():
+            raise MenuraError("No files were given. Type the name of a folder or CSV file in 'files'.")
+        batch = BatchSettings.of({key: settings.pop(key) for key in BatchSettings.specs() if key in settings})
+        folder, chosen = batch_folder(name), ConvertSettings.of(settings)
+        with hosted(cls.hidden.unique_id) as host:
+
+            def voices(named: str) -> Voice:
+                return shared_voice(host, find_voice_file(named), LoadSettings()) if named else voice
+
+            rows = report_rows(convert_batch(host, voices, find_recordings(files), folder, chosen, batch, find_listed))
+        written = [] if batch.dry_run else [viewable(folder / REPORT_NAME)]
+        return with_notices(host.notices, json.dumps(rows, indent=1), lines=rows, files=written)

@@ -16,6 +16,7 @@ from ..lib.voices.settings import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
 from .places import find_recordings, recordings_stamp
+from .previews import preview
 from .schema import (
     CATEGORY,
     DatasetSocket,
@@ -107,4 +108,11 @@ class MenuraRankCheckpoints(_JudgingNode):
             ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(sources, audio), chosen)
             voice = shared_voice(host, ranking.winner, LoadSettings())
         samples = audio_from(ranking.samples)
-        return with_notices(host.notices, voice, samples, json.dumps(ranking.table, indent=1), ranking=[ranking.table])
+        return with_notices(
+            host.notices,
+            voice,
+            samples,
+            json.dumps(ranking.table, indent=1),
+            ranking=[ranking.table],
+            samples=list(map(preview, ranking.samples)),
+        )

@@ -2,9 +2,10 @@
 
 import html
 import logging
+import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -31,6 +32,12 @@ RECORDINGS_KEY = "menura_recordings"
 _WORKING_BYTES = 2**30
 _BAR_STEPS = 1000
 _TEXT_SECONDS = 0.25
+_EVENT_SECONDS = 1
+TRAINING_EVENT = "menura.training"
+
+# By name within output/menura/runs: the status of what is training now, and what has been told to finish.
+live_runs: dict[str, dict[str, float]] = {}
+finishing_runs: set[str] = set()
 
 log = logging.getLogger("menura")
 
@@ -58,6 +65,14 @@ def recording_roots() -> list[Path]:
 
 def output_root() -> Path:
     return Path(folder_paths.get_output_directory()) / "menura"
+
+
+def temporary_root() -> Path:
+    return Path(folder_paths.get_temp_directory()) / "menura"
+
+
+def add_route(method: str, path: str, handler: Callable[..., Any]) -> None:
+    PromptServer.instance.routes.route(method, path)(handler)
 
 
 def voice_roots() -> list[Path]:
@@ -98,7 +113,7 @@ class ComfyHost:
         self._node_id = node_id
         self._bar = ProgressBar(_BAR_STEPS, node_id)
         self._share = 0.0
-        self._text_shown_at = 0.0
+        self._text_shown_at = self._watched_at = 0.0
 
     def report(self, text: str, share: float) -> None:
         if share < self._share:
@@ -114,6 +129,23 @@ class ComfyHost:
         log.info("Menura: %s", text)
         self.notices.append(text)
         self.show_text()
+
+    def watch(self, run: Path, status: Mapping[str, float]) -> bool:
+        name = run.relative_to(output_root().absolute() / "runs").as_posix()
+        if live_runs.keys() - {name} or time.monotonic() - self._watched_at >= _EVENT_SECONDS:
+            self._watched_at = time.monotonic()
+            live_runs.clear()
+            live_runs[name] = {key: float(value) for key, value in status.items() if math.isfinite(value)}
+            PromptServer.instance.send_sync(
+                TRAINING_EVENT, {"node": str(self._node_id), "run": name, **live_runs[name]}
+            )
+        return name in finishing_runs
+
+    def stop_watching(self) -> None:
+        for name in list(live_runs):
+            del live_runs[name]
+            PromptServer.instance.send_sync(TRAINING_EVENT, {"node": str(self._node_id), "run": name, "ended": True})
+        finishing_runs.clear()
 
     def show_text(self, *progress: str) -> None:
         self._text_shown_at = time.monotonic()
@@ -178,4 +210,5 @@ def hosted(node_id: str) -> Iterator[ComfyHost]:
     except Cancelled as cancelled:
         raise management.InterruptProcessingException from cancelled
     finally:
+        host.stop_watching()
         host.show_text()

@@ -1,7 +1,8 @@
 """Where things are in a ComfyUI. Every path from a prompt is resolved here, inside known folders."""
 
+import os
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import get_args
 
 from ..lib.core.errors import MenuraError
@@ -9,9 +10,19 @@ from ..lib.core.files import file_stamp, short_digest
 from ..lib.core.host import ModelKind
 from ..lib.core.paths import checked_name, files_under, find_inside
 from ..lib.voices.load import VOICE_SUFFIXES
-from .host import MODELS_KEY, RECORDINGS_KEY, log, model_roots, output_root, recording_roots, voice_roots
+from ..lib.voices.models import SpeechModel, VocoderModel, kind_of
+from .host import (
+    MODELS_KEY,
+    RECORDINGS_KEY,
+    log,
+    model_roots,
+    output_root,
+    recording_roots,
+    temporary_root,
+    voice_roots,
+)
 
-_WITHOUT_VOICES = {*get_args(ModelKind), "voices", "datasets"}
+_WITHOUT_VOICES = {*get_args(ModelKind), "voices", "datasets", "converted"}
 
 
 def dataset_folder(name: str) -> Path:
@@ -24,6 +35,34 @@ def run_folder(name: str) -> Path:
 
 def export_folder() -> Path:
     return output_root() / "exports"
+
+
+def batch_folder(name: str) -> Path:
+    return output_root() / "converted" / checked_name(name)
+
+
+def pitch_folder() -> Path:
+    return output_root() / "pitch"
+
+
+def viewable(path: Path) -> dict[str, str]:
+    """The query for ComfyUI's /view, of a file in our output or temporary folder."""
+    kind, root = ("temp", temporary_root()) if path.is_relative_to(temporary_root()) else ("output", output_root())
+    return {"filename": path.name, "subfolder": path.parent.relative_to(root.parent).as_posix(), "type": kind}
+
+
+def find_pitch_file(text: str) -> Path:
+    cure = f"Put it in {recording_roots()[0]}."
+    found = find_inside([*recording_roots(), pitch_folder()], text, cure)
+    if found is None or not found.is_file():
+        raise MenuraError(f"There is no pitch file {text[:200]!r}. {cure}")
+    return found
+
+
+def find_listed(table_folder: Path, name: str) -> Path:
+    """A file that a table names: beside the table, or anywhere among the recordings."""
+    whole = name if PureWindowsPath(name).is_absolute() else os.path.normpath(table_folder / name)
+    return find_inside(recording_roots(), whole, "Keep the lines in ComfyUI's input folder.") or Path(whole)
 
 
 def find_recordings(text: str) -> Path:
@@ -43,7 +82,7 @@ def recordings_stamp(text: str) -> str:
     return short_digest([file_stamp(file) for file in files if file.is_file()])
 
 
-def _listed(roots: Iterable[Path], suffixes: tuple[str, ...]) -> list[str]:
+def _listed(roots: Iterable[Path], suffixes: tuple[str, ...], kind: str | None = None) -> list[str]:
     """With forward slashes, so that a workflow names a file the same way on every system."""
     names = {
         file.relative_to(root).as_posix()
@@ -52,9 +91,18 @@ def _listed(roots: Iterable[Path], suffixes: tuple[str, ...]) -> list[str]:
         for file in files_under(
             root, _holds_no_voice, on_error=lambda error: log.warning("Menura: not listed: %s", error)
         )
-        if file.suffix.lower() in suffixes
+        if file.suffix.lower() in suffixes and _model_kind(file) == kind
     }
     return sorted(names, key=str.casefold)
+
+
+def _model_kind(path: Path) -> str | None:
+    kind = kind_of(path) if os.access(path, os.R_OK) else None
+    return kind if kind in (VocoderModel.kind, SpeechModel.kind) else None
+
+
+def list_models(kind: str) -> list[str]:
+    return _listed(voice_roots(), (".safetensors",), kind)
 
 
 def _holds_no_voice(path: Path) -> bool:
@@ -70,8 +118,8 @@ def list_voice_files(*suffixes: str) -> list[str]:
 def find_voice_file(name: str) -> Path:
     roots = voice_roots()
     cure = f"Put it in {roots[0]}, or add its folder to extra_model_paths.yaml as '{MODELS_KEY}'."
-    found = find_inside(roots, name, cure)
-    if found is None or not found.is_file():
+    places = (find_inside(roots, name + suffix, cure) for suffix in ("", *VOICE_SUFFIXES))
+    if not (found := next((place for place in places if place and place.is_file()), None)):
         raise MenuraError(f"There is no file {name[:200]!r} among the voices. {cure}")
     return found
 

@@ -1,5 +1,6 @@
 """What the nodes' schemas share: socket types, and inputs made from the engine's settings."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,10 @@ VoiceSocket = io.Custom("MENURA_VOICE")
 RunSocket = io.Custom("MENURA_RUN")
 LossesSocket = io.Custom("MENURA_LOSSES")
 BalancerSocket = io.Custom("MENURA_BALANCER")
+VocoderSocket = io.Custom("MENURA_VOCODER")
+SpeechSocket = io.Custom("MENURA_SPEECH_MODEL")
+PitchSocket = io.Custom("MENURA_PITCH")
+FlowSocket = io.Custom("MENURA_FLOW_OPTIONS")
 OptionsSocket = io.Custom("MENURA_TRAINING_OPTIONS")
 
 
@@ -63,10 +68,19 @@ def sounds_from(audio: dict[str, Any]) -> list[Sound]:
     return [Sound(item.detach().float().cpu().numpy(), int(audio["sample_rate"])) for item in waveform]
 
 
+def paired(audio: dict[str, Any] | None, count: int) -> Sequence[Sound | None]:
+    """One sound for each item of another batch."""
+    sounds: Sequence[Sound | None] = [None] if audio is None else sounds_from(audio)
+    if len(sounds) not in (1, count):
+        raise MenuraError(f"A batch of {len(sounds)} sounds cannot go with one of {count}. Give one, or as many.")
+    return [*sounds] * (count // len(sounds))
+
+
 def audio_from(sounds: Sequence[Sound]) -> dict[str, Any]:
     return {"waveform": torch.from_numpy(np.stack([sound.samples for sound in sounds])), "sample_rate": sounds[0].rate}
 
 
 def with_notices(notices: list[str], *outputs: object, **details: list[Any]) -> Any:
     """The notices and any details also go into the node's `ui` output, where API clients find them."""
-    return io.NodeOutput(*outputs, ui={"text": list(notices), **details})
+    # One NaN would make ComfyUI's whole history invalid JSON.
+    return io.NodeOutput(*outputs, ui=json.loads(json.dumps({"text": notices, **details}, allow_nan=False)))

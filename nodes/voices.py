@@ -1,4 +1,4 @@
-"""Nodes that read, describe and write voices."""
+"""Nodes that read, describe, blend and write voices."""
 
 import json
 from dataclasses import replace
@@ -9,6 +9,8 @@ from comfy_api.latest import io
 from ..lib.core.errors import MenuraError
 from ..lib.core.paths import checked_name
 from ..lib.core.settings import AUTO
+from ..lib.inference.blending import blend_voices
+from ..lib.inference.settings import ConvertSettings
 from ..lib.voices.describe import card, describe
 from ..lib.voices.export import FORMATS, export_into
 from ..lib.voices.load import VOICE_SUFFIXES, shared_voice, voice_stamp
@@ -16,8 +18,8 @@ from ..lib.voices.pairing import INDEX_SUFFIX
 from ..lib.voices.settings import NO_INDEX, LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
-from .places import export_folder, find_voice_file, list_voice_files
-from .schema import CATEGORY, VoiceSocket, widgets, with_notices
+from .places import export_folder, find_voice_file, list_voice_files, viewable
+from .schema import CATEGORY, VoiceSocket, widget, widgets, with_notices
 
 
 def _load_settings(given: dict[str, Any]) -> LoadSettings:
@@ -68,7 +70,7 @@ class MenuraLoadVoice(io.ComfyNode):
     def execute(cls, voice: str, **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
             loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings))
-        return with_notices(host.notices, loaded)
+        return with_notices(host.notices, loaded, voice=[describe(loaded)])
 
 
 class MenuraExportVoice(io.ComfyNode):
@@ -104,8 +106,7 @@ class MenuraExportVoice(io.ComfyNode):
         with hosted(cls.hidden.unique_id) as host:
             paths = export_into(host, voice, export_folder(), checked_name(name), format)
             host.notify(f"Wrote {' and '.join(path.name for path in paths)} in output/menura/exports.")
-        files = [{"filename": path.name, "subfolder": "menura/exports", "type": "output"} for path in paths]
-        return io.NodeOutput(ui={"text": host.notices, "files": files})
+        return with_notices(host.notices, files=list(map(viewable, paths)))
 
 
 class MenuraVoiceInfo(io.ComfyNode):
@@ -127,3 +128,41 @@ class MenuraVoiceInfo(io.ComfyNode):
         with hosted(cls.hidden.unique_id) as host:
             host.notify(card(voice))
         return with_notices(host.notices, json.dumps(describe(voice), indent=1))
+
+
+class MenuraBlendVoices(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        speakers = [
+            widget(f"{which}_speaker", ConvertSettings.specs()["speaker"], folded=True) for which in ("first", "second")
+        ]
+        return io.Schema(
+            node_id="MenuraBlendVoices",
+            display_name="Blend Voices (Menura)",
+            category=CATEGORY,
+            description="Makes a voice between two that grew from the same base.",
+            inputs=[
+                VoiceSocket.Input("first", tooltip="From Train Voice or Load Voice."),
+                VoiceSocket.Input("second", tooltip="Of the same kind, sample rate and encoder."),
+                io.Float.Input(
+                    "amount",
+                    default=0.5,
+                    min=0,
+                    max=1,
+                    step=0.05,
+                    optional=True,
+                    tooltip="The second voice's share, from 0 to 1.",
+                ),
+                *speakers,
+            ],
+            outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(
+        cls, first: Voice, second: Voice, amount: float = 0.5, first_speaker: str = "0", second_speaker: str = "0"
+    ) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            blend = blend_voices(host, first, second, amount, (first_speaker, second_speaker))
+        return with_notices(host.notices, blend, voice=[describe(blend)])

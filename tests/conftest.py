@@ -7,8 +7,10 @@ from menura import MenuraError
 from menura.core.local_host import LocalHost
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.evaluation.words import Transcriber
+from menura.features.encoder_files import locate_encoder
+from menura.features.phones import check_installed
 from menura.features.speaker import speaker_weights
+from menura.features.words import Transcriber
 from menura.inference.analysis import remembered
 from menura.training.settings import TrainSettings
 from menura.training.train import train
@@ -89,3 +91,42 @@ def dataset(tmp_path_factory, models):
 def quick_voice_path(tmp_path_factory, models, dataset):
     chosen = TrainSettings(recipe="quick", encoder=TINY_ENCODER, steps=40, batch_size=4)
     return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "quick", chosen)
+
+
+@pytest.fixture(scope="session")
+def vocoder_path(tmp_path_factory, models, dataset):
+    chosen = TrainSettings(recipe="vocoder", sample_rate="16000", steps=20, batch_size=2)
+    return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "vocoder", chosen)
+
+
+@pytest.fixture(scope="session")
+def flow_voice_path(tmp_path_factory, models, dataset, vocoder_path):
+    chosen = TrainSettings(recipe="flow", encoder=TINY_ENCODER, vocoder=str(vocoder_path), steps=30, batch_size=4)
+    return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "flow", chosen)
+
+
+@pytest.fixture(scope="session")
+def espeak():
+    try:
+        check_installed()
+    except MenuraError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def aligner(models, espeak):
+    """The real wav2vec 2.0, downloaded once into the user's cache."""
+    cache, name = LocalHost("cpu"), "facebook--wav2vec2-base-960h"
+    try:
+        weights = locate_encoder(cache, "wav2vec2").weights
+    except MenuraError as error:
+        pytest.skip(str(error))
+    shutil.copytree(weights.parent, models / "encoders" / name)
+
+
+@pytest.fixture(scope="session")
+def spoken_dataset(tmp_path_factory, models, aligner):
+    folder = tmp_path_factory.mktemp("spoken")
+    recordings = sounds.copy_sample(folder / "recordings", range(1, 5))
+    sounds.write_sidecars(recordings)
+    return prepare(RecordingHost(models), recordings, (), folder / "prepared", PrepareSettings(held_out=0.25))

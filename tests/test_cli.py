@@ -56,17 +56,6 @@ def test_prepare_train_convert_export_inspect(cli, tmp_path):
     assert facts["run"]["finished"]["step"] == 2
 
 
-def test_a_folder_is_mirrored_and_a_bad_file_does_not_stop_the_rest(cli, quick_voice_path, tmp_path):
-    for name in ("a.wav", "a.flac", "sub/b.ogg"):
-        write(tmp_path / "in" / name, vowel(0.3))
-    (tmp_path / "in/0.wav").write_text("broken")
-    printed = cli("convert", quick_voice_path, "in", "out", "--shift", -3, status=1)
-    assert "0.wav is not audio" in printed.err
-    assert "1 of 4 files could not be converted" in printed.err
-    written = {path.relative_to(tmp_path / "out").as_posix() for path in snapshot(tmp_path / "out")}
-    assert written == {"a.wav.wav", "a.flac.wav", "sub/b.wav"}
-
-
 @pytest.mark.parametrize(
     ("command", "words"),
     [

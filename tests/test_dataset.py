@@ -94,7 +94,7 @@ def test_every_file_is_used_or_reported_and_clutter_is_passed_over(make, host, t
         "again.ogg": "a copy of 01.ogg",
         "silent.wav": "is silent",
         "blip.wav": "shorter than",
-        "notes.txt": "not audio",
+        "notes.txt": "belongs to no recording",
         "broken.zip": "not a whole zip",
         "transcripts.csv": "no header row",
     }

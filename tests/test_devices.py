@@ -11,12 +11,13 @@ from menura.features.content import ContentEncoder
 from menura.features.encoder_files import default_stream
 from menura.features.pitch import PitchTracker
 from menura.inference.retrieval import retrieve
+from menura.models.flow_field import Sampling
 from menura.training.planning import make_plan
 from menura.training.recipes import build_recipe
 from menura.training.settings import TrainSettings
 from menura.training.step import Step
 from menura.training.stepper import Stepper
-from support.runs import EVERY_LOSS, TINY
+from support.runs import EVERY_LOSS, TINY, ready_recipe
 from support.standins import TINY_ENCODER, RecordingHost
 
 META = torch.device("meta")
@@ -59,7 +60,7 @@ class Unmoved(torch.optim.SGD):
 
 @pytest.fixture
 def on_meta(host, dataset):
-    def make(**chosen):
+    def make(dataset=dataset, **chosen):
         settings = TrainSettings(**TINY | EVERY_LOSS | {"critics_from": 0, "precision": "fp32", "ema": 0.9} | chosen)
         plan = make_plan(host, dataset, settings)
         build_recipe(host, dataset, plan).load_data(trial=True)
@@ -91,6 +92,39 @@ def test_a_step_and_the_voice_stay_on_the_device(chosen, on_meta):
             frames = recipe.draw_batch(step).frames
             assert retrieve(frames.content[0], frames.content[1].half(), recipe.search).is_meta
             assert recipe.synthesizer(frames, step.noise).is_meta
+
+
+NEIGHBOURS = {
+    "hifigan": {"recipe": "vocoder", "encoder": "auto", "decoder": "hifigan"},
+    "source-filter": {"recipe": "vocoder", "encoder": "auto", "balancer": "share"},
+    "flow": {"recipe": "flow", "inpainting": 3, "padding_mask": 0.5} | dict.fromkeys(EVERY_LOSS, 0),
+    "tts": {"recipe": "tts", "encoder": "auto"} | dict.fromkeys(EVERY_LOSS, 0),
+}
+
+
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_the_recipes_around_a_vocoder_stay_on_the_device(name, on_meta, request):
+    own = {"dataset": request.getfixturevalue("spoken_dataset")} if name == "tts" else {}
+    recipe, stepper = on_meta(**own, **NEIGHBOURS[name])
+    step = Step.fixed(0, 2, META)
+    with StrictDevice():
+        stepper.take(0, 0.5)
+        if name == "flow":
+            assert recipe.synthesizer(recipe.draw_batch(step).frames, step.noise, None, Sampling(2, 2.0)).is_meta
+
+
+@pytest.mark.parametrize("name", ["quick", "rvc", "vits-svc", *NEIGHBOURS])
+def test_a_step_in_bf16_has_the_losses_of_fp32(name, host, dataset, request):
+    dataset = request.getfixturevalue("spoken_dataset") if name == "tts" else dataset
+    found = []
+    for precision in ("fp32", "bf16"):
+        stepper = Stepper(ready_recipe(host, dataset, precision=precision, **NEIGHBOURS.get(name, {"recipe": name})))
+        stepper.take(0, 1.0)
+        found.append(
+            {key: value for key, value in stepper.drain_metrics().items() if key.startswith(("loss/", "skipped/"))}
+        )
+    assert found[1] != found[0]
+    assert found[1] == pytest.approx(found[0], rel=0.05)
 
 
 def test_the_check_catches_a_stray_weight_and_a_read_back(on_meta):

@@ -18,7 +18,7 @@ from menura.evaluation.report import score_voice
 from menura.evaluation.scores import Scorer, pause_noise, pitch_error
 from menura.evaluation.settings import ScoreSettings
 from menura.evaluation.sources import source_clips
-from menura.evaluation.words import Transcriber, word_errors, words_of
+from menura.features.words import Transcriber, word_errors, words_of
 from menura.inference.convert import Conversion
 from menura.inference.source import listenable
 from menura.training.ranking import rank_checkpoints
@@ -79,10 +79,10 @@ def test_each_score_notices_its_own_fault(judges, host, dataset, monkeypatch):
     target = read_sound(SAMPLE_RECORDINGS / "20.ogg")
     hiss = 0.02 * np.random.default_rng(0).standard_normal(target.samples.shape).astype(np.float32)
     results = {
-        "perfect": Conversion(target, 0, ""),
-        "stranger": Conversion(CLIPS[0], 0, ""),
-        "off key": Conversion(target, 1, ""),
-        "noisy": Conversion(Sound(target.samples + hiss, target.rate), 0, ""),
+        "perfect": Conversion(target, None, 0, "", None),
+        "stranger": Conversion(CLIPS[0], None, 0, "", None),
+        "off key": Conversion(target, None, 1, "", None),
+        "noisy": Conversion(Sound(target.samples + hiss, target.rate), None, 0, "", None),
     }
     monkeypatch.setattr("menura.evaluation.scores.convert", lambda host, name, *_: results[name])
     scorer = Scorer(host, [target], dataset)

@@ -117,7 +117,7 @@ def test_an_earlier_export_is_never_overwritten_or_duplicated(form, voice, host,
     ("change", "words"),
     [
         ({"format": 2}, "newer Menura"),
-        ({"architecture": "flow"}, "Update Menura"),
+        ({"architecture": "from-the-future"}, "Update Menura"),
         ({"kind": "checkpoint"}, "is a training checkpoint"),
         ({"inputs": None}, "is damaged"),
         ({"speakers": list("abcde")}, "is damaged"),

@@ -15,4 +15,10 @@ def test_the_model_folders_are_made_but_only_in_a_comfyui(tmp_path):
     assert not list(tmp_path.iterdir())
     (tmp_path / "models").mkdir()
     assert install(tmp_path).returncode == 0
-    assert sorted(path.name for path in tmp_path.glob("models/menura/*")) == ["bases", "encoders", "pitch", "voices"]
+    assert sorted(path.name for path in tmp_path.glob("models/menura/*")) == [
+        "bases",
+        "encoders",
+        "pitch",
+        "separators",
+        "voices",
+    ]

@@ -21,7 +21,7 @@ from menura.core.tiling import tiles
 from menura.features.content import ContentEncoder
 from menura.features.pitch import PitchTracker
 from menura.inference.convert import convert
-from menura.inference.folders import convert_file
+from menura.inference.files import convert_file
 from menura.inference.scratch import IN_MEMORY
 from menura.inference.settings import ConvertSettings
 from menura.inference.source import Source
@@ -39,7 +39,7 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr("menura.inference.analysis._TILE_FRAMES", 300)
     monkeypatch.setattr("menura.inference.synthesis._TILE_FRAMES", 200)
     monkeypatch.setattr("menura.inference.source._TILE", 40_000)
-    monkeypatch.setattr("menura.inference.folders._LONGEST_IN_MEMORY_SECONDS", 5)
+    monkeypatch.setattr("menura.inference.files._LONGEST_IN_MEMORY_SECONDS", 5)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from menura.audio.sound import Sound
 from menura.audio.stream import SoundStream
 from menura.core.progress import ignore_progress
 from menura.features.streams import fill_unvoiced
+from menura.inference.analysis import Hearing
 from menura.inference.convert import render
 from menura.inference.retrieval import blend, nearest_rows, retrieve
 from menura.inference.scratch import IN_MEMORY
@@ -65,7 +66,8 @@ def test_whole_pipeline(stand_in_models, tmp_path, monkeypatch):
     monkeypatch.setattr("menura.inference.synthesis.gaussian_noise", lambda _: torch.zeros_like)
     chosen = ConvertSettings(shift=case["semitones"], retrieval=case["index_rate"], protect=1 - case["protect"])
     source = Source(SoundStream.of(Sound(case["audio_16k"].numpy()[None], 16_000)), IN_MEMORY, ignore_progress)
-    rendering, _, _ = render(RecordingHost(stand_in_models), voice, source, chosen, IN_MEMORY)
+    host = RecordingHost(stand_in_models)
+    rendering, *_ = render(host, voice, Hearing(host, voice, source, IN_MEMORY, chosen), chosen)
     audio = np.concatenate(list(rendering.blocks()))
     assert len(audio) == round(source.length * 2.5)
     # Upstream drops the last 11 ms before it follows the loudness.

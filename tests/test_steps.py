@@ -38,7 +38,7 @@ def first_gradients(recipe):
 @pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
 def test_accumulated_batches_give_the_gradient_of_the_joined_one(recipe, make):
     # In one pass the generator meets updated critics, so they are held still here.
-    chosen = CRITICS | {"recipe": recipe, "penalty": 1, "learning_rate": 1e-12}
+    chosen = CRITICS | {"recipe": recipe, "penalty": 1, "learning_rate": 1e-12, "precision": "fp32"}
     joined, whole = first_gradients(make(batch_size=4, **chosen))
     accumulated, in_parts = first_gradients(make(batch_size=2, accumulation=2, **chosen))
     assert all(relative_error(accumulated[name], joined[name]) < 2e-3 for name in ("generator", "critics"))
@@ -66,8 +66,8 @@ def test_a_step_is_taken_again_after_running_out_of_memory_in_its_update(make, m
 
 
 def test_running_out_of_memory_halves_the_batch_and_keeps_the_gradient(make, host):
-    wanted, _ = first_gradients(make(batch_size=8))
-    recipe = make(batch_size=8)
+    wanted, _ = first_gradients(make(batch_size=8, precision="fp32"))
+    recipe = make(batch_size=8, precision="fp32")
     sizes, objectives = [], recipe.objectives
 
     def within_two(batch, step):
@@ -97,7 +97,7 @@ def test_critics_are_not_updated_twice_when_the_generator_runs_out_of_memory(mak
 @pytest.mark.parametrize(("free", "freed", "fitting"), [(100, 0, 1), (750, 0, 4), (750, 5000, 8)])
 def test_the_batch_is_sized_from_the_memory_that_the_host_can_free(free, freed, fitting, make, host, monkeypatch):
     """Other models hold 1,000 bytes, and a pass takes 200 and 100 for each example."""
-    recipe = make(batch_size=8)
+    recipe = make(batch_size=8, precision="fp32")
     draw, sizes, asked = recipe.draw_batch, [], []
     recipe.draw_batch = lambda step: (batch := draw(step), sizes.append(len(batch.audio)))[0]
     host.make_room = asked.append

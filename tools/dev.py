@@ -38,9 +38,10 @@ def main() -> int:
     demo.add_argument("--source", type=Path, help="the audio to convert")
     commands.add_parser("test", help="run the tests; further arguments go to pytest")
     commands.add_parser("lint", help="run ruff and mypy")
+    commands.add_parser("templates", help="lay out the workflow templates again; needs Chromium")
     commands.add_parser("python", help="run the environment's Python with the further arguments")
     given, further = parser.parse_known_args()
-    if further and given.command in ("demo", "lint"):
+    if further and given.command in ("demo", "lint", "templates"):
         parser.error(f"unrecognized arguments: {' '.join(further)}")
     try:
         comfyui = ready_comfyui()
@@ -55,6 +56,8 @@ def main() -> int:
         return subprocess.call([python, "-P", "-m", "pytest", *further], cwd=PLUGIN)
     if given.command == "python":
         return subprocess.call([python, *further])
+    if given.command == "templates":
+        return subprocess.call([python, "-m", "devkit.templates"], cwd=PLUGIN / "tools")
     sample = PLUGIN / "tools" / "sample"
     inputs = [given.recordings or sample / "synthetic-target", given.source or sample / "synthetic-source.ogg"]
     return subprocess.call([python, "-m", "devkit.demo", *(path.absolute() for path in inputs)], cwd=PLUGIN / "tools")

@@ -1,5 +1,7 @@
 """Resampling and rumble removal, for mono [length] arrays."""
 
+import functools
+
 import numpy as np
 
 from ..core.errors import require
@@ -22,10 +24,15 @@ def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
     return fit_length(resampled, round(len(samples) * new_rate / rate))
 
 
+@functools.lru_cache(maxsize=16)
+def _rumble_filter(rate: int) -> np.ndarray:
+    return require("scipy.signal").butter(5, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
+
+
 def high_pass(samples: Samples, rate: int) -> Samples:
     """Remove DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
     signal = require("scipy.signal")
-    sections = signal.butter(5, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
+    sections = _rumble_filter(rate)
     filtered = np.empty(len(samples), np.float32)
     # In tiles, because SciPy works on several float64 copies. The filter forgets far sooner than a second.
     for tile in tiles(range(len(samples)), _TILE_SECONDS * rate, context=rate):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -47,6 +48,13 @@ class SoundStream:
     @property
     def channels(self) -> int:
         return len(self.weights)
+
+    def beginning(self, seconds: int) -> "SoundStream":
+        """Its first `seconds`, or a block more."""
+        if self.length <= seconds * self.rate:
+            return self
+        count = seconds * self.rate // BLOCK + 1
+        return SoundStream.survey(lambda advance: islice(self.replay(advance), count), lambda share: None)
 
     def centred_mono(self, advance: Advance) -> Iterator[Samples]:
         return (self.weights @ block.samples - np.float32(self.offset) for block in self.replay(advance))

@@ -35,10 +35,18 @@ class _Linear(nn.Linear):
         return linear(rows, self.weight, self.bias)
 
 
-def use_fast_linear(network: nn.Module) -> None:
+class _Convolution(nn.Conv1d):
+    def forward(self, signal: Tensor) -> Tensor:
+        return convolved(self, signal) if has_onednn(signal) else super().forward(signal)
+
+
+def use_fast_layers(network: nn.Module) -> None:
+    """For another library's network."""
     for layer in network.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = _Linear
+        elif type(layer) is nn.Conv1d and layer.padding_mode == "zeros":
+            layer.__class__ = _Convolution
 
 
 def packed_convolution(

@@ -1,4 +1,4 @@
-"""Finding a pretrained model, and fetching it from the Hugging Face Hub on first use."""
+"""Finding a pretrained model, and fetching it on first use."""
 
 import hashlib
 import os
@@ -35,6 +35,16 @@ class HubFile:
         return hub.hf_hub_url(self.repo, self.path, revision=self.revision, endpoint=endpoint)
 
 
+@dataclass(frozen=True)
+class WebFile:
+    """As HubFile, for a model that its makers publish elsewhere."""
+
+    kind: ModelKind
+    name: str
+    url: str
+    sha256: str | None = None
+
+
 class NotPublished(MenuraError):
     """The Hub has no such file."""
 
@@ -49,13 +59,14 @@ def rvc_file(kind: ModelKind, path: str, sha256: str) -> HubFile:
     return HubFile(kind, path.rpartition("/")[2], "lj1995/VoiceConversionWebUI", path, revision, sha256)
 
 
-def obtain(host: Host, file: HubFile) -> Path:
+def obtain(host: Host, file: HubFile | WebFile) -> Path:
     """The host's copy, or the one in the Hub's own cache, or a fresh download."""
     if found := host.find_model(file.kind, file.name):
         return found
-    cached = require("huggingface_hub").try_to_load_from_cache(file.repo, file.path, revision=file.revision)
-    if isinstance(cached, str):
-        return Path(cached)
+    if isinstance(file, HubFile):
+        cached = require("huggingface_hub").try_to_load_from_cache(file.repo, file.path, revision=file.revision)
+        if isinstance(cached, str):
+            return Path(cached)
     target = host.model_folder(file.kind) / file.name
     try:
         _download(host, file, target)
@@ -73,7 +84,7 @@ def mention_if_unpinned(host: Host, file: HubFile, path: Path) -> None:
         host.notify(f"{path.name} differs from the published {file.path}. Its shapes fit, so it is used.")
 
 
-def _download(host: Host, file: HubFile, target: Path) -> None:
+def _download(host: Host, file: HubFile | WebFile, target: Path) -> None:
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in {"1", "ON", "YES", "TRUE"}:
         raise _DownloadFailed("HF_HUB_OFFLINE switches downloads off")
     requests = require("requests")

@@ -18,6 +18,10 @@ def one_line(error: BaseException, limit: int = 200) -> str:
     return lines[0][:limit].rstrip(".") if lines else type(error).__name__
 
 
+def is_missing_package(error: BaseException) -> bool:
+    return isinstance(error.__cause__, ImportError)
+
+
 def require(module: str, package: str | None = None) -> Any:
     """Import a heavy or fragile library on first use, so that a broken one never hides the nodes."""
     try:

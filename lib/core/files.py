@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -56,6 +57,18 @@ def remove_drafts(folder: Path) -> None:
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as stream:
         stream.write(data)
+
+
+def numbered_names(path: Path) -> Iterator[Path]:
+    """a.csv, a-2.csv, a-3.csv and so on."""
+    return chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+
+
+def write_unless_taken(path: Path, data: bytes) -> Path:
+    """A different file of that name stays, and this one gets a number."""
+    free = next(place for place in numbered_names(path) if not place.exists() or place.read_bytes() == data)
+    write_bytes(free, data)
+    return free
 
 
 def write_json(path: Path, value: object) -> None:

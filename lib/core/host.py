@@ -1,13 +1,13 @@
 """The one protocol through which the engine reaches its surroundings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 import torch
 from torch import nn
 
-ModelKind = Literal["encoders", "pitch", "bases"]
+ModelKind = Literal["encoders", "pitch", "bases", "separators"]
 Network = TypeVar("Network", bound=nn.Module)
 
 # More than a conversion needs at once (encoder, tracker, voice), few enough to keep memory flat.
@@ -24,6 +24,9 @@ class Host(Protocol):
 
     def notify(self, text: str) -> None:
         """Tell the user something that should outlast the progress text."""
+
+    def watch(self, run: Path, status: Mapping[str, float]) -> bool:
+        """Told before each training step how its run stands. Whether the user has asked that run to finish now."""
 
     def check_cancelled(self) -> None:
         """Raise Cancelled if the user has asked to stop."""
@@ -54,6 +57,7 @@ class Quiet:
         self.device, self.notify, self.check_cancelled = host.device, host.notify, host.check_cancelled
         self.resident, self.release, self.make_room = host.resident, host.release, host.make_room
         self.find_model, self.model_folder = host.find_model, host.model_folder
+        self.watch = host.watch
 
     def report(self, text: str, share: float) -> None:
         pass

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -52,6 +52,9 @@ class LocalHost:
 
     def notify(self, text: str) -> None:
         log.warning(text)
+
+    def watch(self, run: Path, status: Mapping[str, float]) -> bool:
+        return False
 
     def check_cancelled(self) -> None:
         if self.cancel_requested:

@@ -14,13 +14,13 @@ _CLUTTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx"}
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 
 
-def checked_name(name: str) -> str:
+def checked_name(name: str, longest: int = MAX_NAME_LENGTH) -> str:
     """A name that is safe as one file or folder on every system."""
     name = name.strip()
     if not name:
         reason = "is empty"
-    elif len(name) > MAX_NAME_LENGTH:
-        reason = f"is longer than {MAX_NAME_LENGTH} characters"
+    elif len(name) > longest:
+        reason = f"is longer than {longest} characters"
     elif found := _FORBIDDEN.search(name):
         reason = f"contains {found.group()!r}"
     elif name.startswith(".") or name.endswith("."):

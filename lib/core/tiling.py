@@ -1,7 +1,11 @@
-"""Cutting long work into bounded pieces that overlap."""
+"""Cutting long work into bounded pieces that overlap, and gathering short work into batches."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,13 @@ def tiles(span: range, size: int, context: int) -> list[Tile]:
         Tile(*(span.start + frame for frame in (start, start + length, first, last)))
         for start, (first, last) in zip(starts, pairwise(edges), strict=False)
     ]
+
+
+def batches_by_length(items: Sequence[Item], length: Callable[[Item], int], room: int) -> list[list[Item]]:
+    """Groups that hold at most `room` when padded to their longest. An item over that is alone."""
+    groups: list[list[Item]] = []
+    for item in sorted(items, key=length):
+        if not groups or (len(groups[-1]) + 1) * length(item) > room:
+            groups.append([])
+        groups[-1].append(item)
+    return groups

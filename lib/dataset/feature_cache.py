@@ -1,20 +1,19 @@
 """Features of clips, computed once and kept in the dataset under the clip's own content hash."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ..audio.sound import FRAME_RATE
-from ..core.errors import MenuraError
+from ..audio.sound import FRAME_RATE, Samples
 from ..core.host import Host
-from ..core.progress import Progress
-from ..core.tensor_files import read_rows, write_tensors
-from ..features.content import ContentEncoder
+from ..core.tiling import batches_by_length
+from ..features.content import BATCH_FRAMES, ContentEncoder
 from ..features.pitch import PitchTracker
 from ..features.streams import ANALYSIS_RATE, CONTENT_STRIDE, Extractor, Inputs, frame_energy
+from .clip_files import ClipFiles
 from .store import Clip, Dataset
 
 # An hour at 48 kHz. Of the other clips, each step reads only its own windows from disk.
@@ -50,41 +49,30 @@ class FeatureCache:
 
         Processes that begin at different shares, `first`, of the clips divide the work among them.
         """
-        start = int(first * len(clips))
-        clips = [*clips[start:], *clips[:start]]
-        if self._tracker:
-            self._compute("Tracking pitch", self._tracker, clips, torch.float32)
+        batches = batches_by_length(clips, lambda clip: clip.frames, BATCH_FRAMES)
+        start = int(first * len(batches))
+        batches = [*batches[start:], *batches[:start]]
+        if tracker := self._tracker:
+            ordered = [clip for batch in batches for clip in batch]
+            self._files(tracker).fill(self._host, "Tracking pitch", ordered, lambda clip: tracker(self._heard(clip)))
         for encoder in self._encoders:
-            self._compute("Encoding content", encoder, clips, torch.float16)
+            self._files(encoder).fill_batches(
+                self._host, "Encoding content", batches, functools.partial(self._encode, encoder)
+            )
 
-    def _compute(self, title: str, extractor: Extractor, clips: Sequence[Clip], dtype: torch.dtype) -> None:
-        missing = [clip for clip in clips if not self._path(extractor.cache_name, clip).is_file()]
-        progress = Progress(self._host, title)
-        done, total = 0, sum(clip.frames for clip in missing)
-        for number, clip in enumerate(missing, 1):
-            progress.update(done / total, f"clip {number} of {len(missing)}")
-            done += clip.frames
-            if self._path(extractor.cache_name, clip).is_file():
-                continue
-            values = extractor(self._dataset.read(clip, ANALYSIS_RATE)).to(dtype)
-            if not values.isfinite().all():
-                raise MenuraError(f"{title} gave NaN or infinite values. Choose another encoder or tracker.")
-            write_tensors(self._path(extractor.cache_name, clip), {"values": values})
+    def _heard(self, clip: Clip) -> Samples:
+        return self._dataset.read(clip, ANALYSIS_RATE)
 
-    def _path(self, name: str, clip: Clip) -> Path:
-        return self._dataset.folder / "features" / name / f"{clip.id}.safetensors"
+    def _encode(self, encoder: ContentEncoder, clips: Sequence[Clip]) -> list[Tensor]:
+        return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
 
-    def _read(self, name: str, clip: Clip, rows: slice) -> dict[str, Tensor]:
-        path = self._path(name, clip)
-        try:
-            return read_rows(path, rows)
-        except MenuraError as error:
-            raise MenuraError(f"The cached file {path} is damaged. Delete it, and it will be made again.") from error
+    def _files(self, extractor: Extractor) -> ClipFiles:
+        return ClipFiles(self._dataset, extractor.cache_name)
 
     def pitch(self, clip: Clip, frames: slice = slice(None)) -> Tensor:
         if self._tracker is None:
             return torch.zeros(clip.frames)[frames]
-        return self._read(self._tracker.cache_name, clip, frames)["values"]
+        return self._files(self._tracker).values(clip, frames)
 
     def load(self, clip: Clip, first: int = 0, last: int | None = None) -> ClipFeatures:
         """Frames [first, last), both even. Clips stay in memory until it is full; none is ever put out,
@@ -96,18 +84,19 @@ class FeatureCache:
             self.bytes_held += size
         if held := self._in_memory.get(clip.id):
             return held.between(first, last)
-        name = f"sound-{self._rate}"
-        if not self._path(name, clip).is_file():
-            write_tensors(self._path(name, clip), self._sound(clip))
-        return self._assemble(clip, first, last, self._read(name, clip, slice(first, last)))
+        sounds = ClipFiles(self._dataset, f"sound-{self._rate}")
+        if not sounds.path(clip).is_file():
+            sounds.write(clip, self._sound(clip))
+        return self._assemble(clip, first, last, sounds.read(clip, slice(first, last)))
 
     def _sound(self, clip: Clip) -> dict[str, Tensor]:
         return {
-            "energy": frame_energy(self._dataset.read(clip, ANALYSIS_RATE)),
+            "energy": frame_energy(self._heard(clip)),
             "audio": torch.from_numpy(self._dataset.read(clip, self._rate)).view(clip.frames, -1),
         }
 
     def _assemble(self, clip: Clip, first: int, last: int, sound: dict[str, Tensor]) -> ClipFeatures:
         rows = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE)
-        content = torch.cat([self._read(encoder.cache_name, clip, rows)["values"] for encoder in self._encoders], 1)
+        streams = [self._files(encoder).values(clip, rows) for encoder in self._encoders]
+        content = torch.cat(streams, 1) if streams else torch.zeros(rows.stop - rows.start, 0)
         return ClipFeatures(content, self.pitch(clip, slice(first, last)), **sound)

@@ -14,7 +14,7 @@ from .cutting import Health, UnusableRecording, cut_recording
 from .settings import PrepareSettings
 from .sources import Source
 from .store import Recording
-from .transcripts import is_transcripts, read_transcripts
+from .transcripts import is_transcripts, names_of, read_transcripts, text_of
 
 
 @dataclass
@@ -53,12 +53,16 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
     entries, progress = [Entry(source) for source in sources], Progress(host, "Preparing recordings")
     texts: dict[str, str] = {}
     first_with: dict[str, str] = {}
+    recorded = {name for source in sources if not is_transcripts(source.path) for name in names_of(source.path)}
 
     def read(entry: Entry, advance: Advance) -> None:
         source = entry.source
         try:
             if is_transcripts(source.path):
-                texts.update(read_transcripts(source.path, source.data()))
+                found = read_transcripts(source.path, source.data())
+                if recorded.isdisjoint(found):
+                    raise MenuraError(f"{source.path} is text that belongs to no recording. Check the names.")
+                texts.update(found)
                 return
             entry.digest = source.digest()
         except MenuraError as error:
@@ -80,19 +84,23 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
         except UnusableRecording as error:
             entry.leave_out(error.kind, str(error))
     for take in takes_in_use(entries):
-        take.entry.recording = replace(take.recording, text=texts.get(take.recording.path))
+        take.entry.recording = replace(take.recording, text=text_of(take.recording.path, texts))
     if settings.speakers:
         _name_speakers(takes_in_use(entries))
     return entries
 
 
 def named(host: Host, entries: Sequence[Entry], names: str, setting: str) -> list[Entry]:
-    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [."""
-    found = []
+    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [.
+    One that starts with / is a whole path, letter for letter."""
+    found, by_path = [], {f"/{entry.source.path}": entry for entry in entries}
     for name in filter(None, map(unquoted, re.split(r"[|\r\n]", names))):
+        if name in by_path:
+            found.append(by_path[name])
+            continue
         pattern = name.replace("\\", "/").replace("[", "[[]").casefold()
-        paths = ((entry, entry.source.path.casefold()) for entry in entries)
-        matches = [entry for entry, path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")]
+        pattern = pattern if pattern.startswith("/") else f"*/{pattern}"
+        matches = [entry for path, entry in by_path.items() if fnmatchcase(path.casefold(), pattern)]
         if not matches:
             host.notify(f"'{setting}' names {name[:200]!r}, but no file has that name. Check it against the report.")
         found += matches

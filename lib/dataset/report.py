@@ -23,11 +23,15 @@ _QUOTED_PROBLEMS = 3
 def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], unchecked: list[str]) -> dict[str, Any]:
     takes = sorted(takes_in_use(entries), key=lambda take: take.health.noise_floor)
     elapsed = np.cumsum([take.recording.seconds for take in takes])
+    f0 = _voiced_pitch(host, dataset)
     return {
         "usable_minutes": round(elapsed[-1] / 60, 2),
         "training_seconds": dataset.seconds(held_out=False),
         "held_out_seconds": dataset.seconds(held_out=True),
-        "pitch_hz": _pitch_range(host, dataset),
+        "pitch_hz": None
+        if f0 is None
+        else dict(zip(("low", "median", "high"), np.percentile(f0, (5, 50, 95)).tolist(), strict=True)),
+        "pitch_histogram": None if f0 is None else _histogram(f0),
         "bandwidth_hz": dataset.bandwidth,
         "recommended_rate": lowest_rate_for(dataset.bandwidth, VOICE_RATES),
         "noise_floor_db": takes[int(np.searchsorted(elapsed, elapsed[-1] / 2))].health.noise_floor,
@@ -48,13 +52,24 @@ def _file_report(entry: Entry) -> dict[str, Any]:
         report |= {
             "seconds": entry.recording.seconds,
             "speaker": entry.recording.speaker,
+            "first_clip": entry.recording.clips[0].id,
             "bandwidth_hz": entry.recording.bandwidth,
             "noise_floor_db": entry.health.noise_floor,
         }
     return report
 
 
-def _pitch_range(host: Host, dataset: Dataset) -> dict[str, float] | None:
+def _histogram(f0: np.ndarray) -> list[list[float]]:
+    """[Hz, share of the frames] for each semitone."""
+    notes = np.rint(12 * np.log2(f0 / 440))
+    low, high = np.percentile(notes, (0.5, 99.5))
+    return [
+        [round(440 * 2 ** (note / 12), 1), round(float((notes == note).mean()), 4)]
+        for note in range(int(low) - 2, int(high) + 3)
+    ]
+
+
+def _voiced_pitch(host: Host, dataset: Dataset) -> np.ndarray | None:
     """From evenly chosen clips, since tracking them all would take longer than the rest of preparing."""
     clips = dataset.clips(held_out=False)
     clips = clips[:: sum(clip.frames for clip in clips) // (_PITCH_SECONDS * FRAME_RATE) + 1]
@@ -65,9 +80,7 @@ def _pitch_range(host: Host, dataset: Dataset) -> dict[str, float] | None:
         host.notify(f"The pitch range was not measured. {error}")
         return None
     f0 = torch.cat(list(map(features.pitch, clips))).numpy()
-    if not f0.any():
-        return None
-    return dict(zip(("low", "median", "high"), np.percentile(f0[f0 > 0], (5, 50, 95)).tolist(), strict=True))
+    return f0[f0 > 0] if f0.any() else None
 
 
 def quote_some(problems: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from ..core.archives import Archive
 from ..core.errors import MenuraError
 from ..core.files import file_sha256, short_digest
 from ..core.paths import files_under
-from ..core.progress import Advance
+from ..core.progress import Advance, ignore_progress
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Source:
     data: Callable[[], bytes]
 
 
-def sources_at(location: Path, open_files: ExitStack, ignore: Path) -> list[Source]:
+def sources_at(location: Path, open_files: ExitStack, ignore: Path | None = None) -> list[Source]:
     """Everything at `location`, zips opened, except the folder `ignore`. Paths are relative to it."""
     if location.is_file():
         if _is_zip(location):
@@ -37,7 +37,7 @@ def sources_at(location: Path, open_files: ExitStack, ignore: Path) -> list[Sour
     if not location.is_dir():
         raise MenuraError(f"There is no folder, zip or file {location}. Check the path.")
     sources: list[Source] = []
-    ignored = ignore.resolve()
+    ignored = ignore and ignore.resolve()
     try:
         files = list(files_under(location, skip=lambda path: path.is_dir() and path.resolve() == ignored))
     except OSError as error:
@@ -54,6 +54,16 @@ def sources_at(location: Path, open_files: ExitStack, ignore: Path) -> list[Sour
         except MenuraError as error:
             sources.append(_failed(name, error))
     return sources
+
+
+def listen_to(location: Path, path: str, seconds: int) -> Sound:
+    """The start of the recording that a report calls `path`."""
+    with ExitStack() as open_files:
+        found = next((source for source in sources_at(location, open_files) if source.path == path), None)
+        if found is None:
+            raise MenuraError(f"{path[:200]} is no longer among the recordings. Prepare the dataset again.")
+        sound = found.sound(ignore_progress)
+    return Sound(sound.mono()[None, : seconds * sound.rate], sound.rate)
 
 
 def sources_from(sounds: Sequence[Sound]) -> list[Source]:

@@ -6,6 +6,7 @@ versions/ID.json    one version's recordings and clips
 clips/ID.wav        mono, cleaned, at the recording's own rate
 cuts/KEY.json       the clips of one input file, so that it is read only once
 features/NAME/      one file per clip for each extractor
+alignments/ID.json  one version's phones and durations, and the clips that align badly
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from ..core.files import check_format, read_json, short_digest, write_bytes, wri
 from ..core.paths import is_clutter
 
 FORMAT = 1
-_ENTRIES = {"dataset.json", "report.json", "versions", "clips", "cuts", "features"}
+_ENTRIES = {"dataset.json", "report.json", "versions", "clips", "cuts", "features", "alignments"}
 
 
 @dataclass(frozen=True)

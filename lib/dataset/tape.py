@@ -18,13 +18,15 @@ from .store import Clip
 
 @dataclass(frozen=True)
 class Windows:
-    """As ClipFeatures with a leading batch axis, except that audio is [batch, samples]. `speaker` is [batch]."""
+    """As ClipFeatures with a leading batch axis, except that audio is [batch, samples]. `speaker` is [batch],
+    and so is `unbroken`: how many of a window's frames come before its first clip ends."""
 
     content: Tensor
     f0: Tensor
     energy: Tensor
     audio: Tensor
     speaker: Tensor
+    unbroken: Tensor
 
 
 class Tape:
@@ -45,20 +47,26 @@ class Tape:
         return [self.frames * index // count // 2 * 2 for index in range(count)]
 
     def windows(self, starts: Sequence[int], length: int) -> Windows:
-        pieces = [piece for start in starts for piece in self._pieces(start, length)]
+        cut = [self._pieces(start, length) for start in starts]
+        pieces, unbroken = [piece for window in cut for piece in window], [len(window[0].f0) for window in cut]
 
         def joined(stream: str) -> Tensor:
             return torch.cat([getattr(piece, stream) for piece in pieces]).unflatten(0, (len(starts), -1))
 
-        speakers = torch.tensor([self.clips[self._index_at(start)].speaker for start in starts])
+        speakers = torch.tensor([self.clips[self.index_at(start)].speaker for start in starts])
         content, audio = joined("content"), joined("audio").flatten(1)
-        return Windows(content, joined("f0"), joined("energy"), audio, speakers)
+        return Windows(content, joined("f0"), joined("energy"), audio, speakers, torch.tensor(unbroken))
 
-    def _index_at(self, position: int) -> int:
+    def index_at(self, position: int) -> int:
         return bisect.bisect_right(self._starts, position) - 1
 
+    def place_of(self, position: int) -> tuple[Clip, int]:
+        """A clip, and the frame within it."""
+        index = self.index_at(position)
+        return self.clips[index], position - self._starts[index]
+
     def _pieces(self, position: int, length: int) -> list[ClipFeatures]:
-        index = self._index_at(position)
+        index = self.index_at(position)
         pieces, first, speaker = [], position - self._starts[index], self.clips[index].speaker
         while length:
             taken = min(length, self.clips[index].frames - first)

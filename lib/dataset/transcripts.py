@@ -1,39 +1,48 @@
-"""A transcripts.csv among the recordings, as spreadsheets save it."""
+"""What is said in the recordings: a transcripts.csv, LJSpeech's metadata.csv, or a .txt beside each."""
 
-import codecs
-import csv
-import io
 import posixpath
+import unicodedata
+from collections.abc import Mapping
 
 from ..core.errors import MenuraError
+from ..core.tables import decode_text, read_table
 
-TRANSCRIPTS_NAME = "transcripts.csv"
+_TABLES = ("transcripts.csv", "metadata.csv")
 
 
 def is_transcripts(path: str) -> bool:
-    return posixpath.basename(path).lower() == TRANSCRIPTS_NAME
+    name = posixpath.basename(path).lower()
+    return name in _TABLES or name.endswith(".txt")
 
 
 def read_transcripts(path: str, data: bytes) -> dict[str, str]:
-    """Texts by recording. The table's file names are relative to its own folder."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Texts by the names that `text_of` looks up. A table's names are relative to its own folder."""
+    label, folder = posixpath.basename(path), posixpath.dirname(path)
+    if label.lower().endswith(".txt"):
+        return {_key(path[: -len(".txt")]): " ".join(decode_text(data, label).split())}
     try:
-        table = data.decode("utf-16" if wide else "utf-8-sig")
-        for delimiter in ",;\t|":
-            rows = csv.reader(io.StringIO(table, newline=""), delimiter=delimiter)
-            for row in rows:
-                header = [cell.strip().lower() for cell in row]
-                if "file" in header and "text" in header:
-                    file, text = header.index("file"), header.index("text")
-                    return {
-                        _beside(path, line[file]): line[text].strip()
-                        for line in rows
-                        if len(line) > max(file, text) and line[file].strip()
-                    }
-    except (UnicodeError, csv.Error) as error:
-        raise MenuraError(f"{TRANSCRIPTS_NAME} is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
-    raise MenuraError(f"{TRANSCRIPTS_NAME} has no header row. Name its columns 'file' and 'text'.")
+        rows = read_table(data, label, ("file", "text"))
+    except MenuraError:
+        # LJSpeech's has no header and no quoting. Its last column has the numbers written out.
+        lines = [line.split("|") for line in decode_text(data, label).splitlines() if line.strip()]
+        if not lines or not all(len(cells) > 1 for cells in lines):
+            raise
+        pairs = [(cells[0], cells[-1].strip() or cells[1]) for cells in lines]
+        pairs += [(f"wavs/{name}", text) for name, text in pairs]
+    else:
+        # A comma in a text that was not quoted has cut it into further cells.
+        pairs = [(row.cells["file"], f"{row.delimiter} ".join([row.cells["text"], *row.extra])) for row in rows]
+    return {_key(posixpath.join(folder, name.strip().replace("\\", "/"))): text.strip() for name, text in pairs}
 
 
-def _beside(table: str, name: str) -> str:
-    return posixpath.normpath(posixpath.join(posixpath.dirname(table), name.strip().replace("\\", "/")))
+def names_of(path: str) -> tuple[str, str]:
+    """A transcript may name a recording with or without its extension, in any case."""
+    return _key(path), _key(posixpath.splitext(path)[0])
+
+
+def text_of(path: str, texts: Mapping[str, str]) -> str | None:
+    return next(filter(None, map(texts.get, names_of(path))), None)
+
+
+def _key(path: str) -> str:
+    return unicodedata.normalize("NFC", posixpath.normpath(path)).casefold()

@@ -17,12 +17,12 @@ from ..dataset.store import Dataset
 from ..features.pitch import PitchTracker
 from ..features.speaker import SpeakerEncoder, speaker_weights
 from ..features.streams import ANALYSIS_RATE
+from ..features.words import Transcriber, Transcript, word_errors
 from ..inference.convert import convert
 from ..inference.settings import ConvertSettings
 from ..inference.source import listenable
 from ..voices.voice import Voice
 from .sources import source_clips
-from .words import Transcriber, Transcript, word_errors
 
 _TARGET_CLIPS = 24
 _WORST_CENTS = 200

@@ -1,13 +1,14 @@
 """Content encoders: what is said, with as little as possible of who says it."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..audio.sound import Samples
-from ..core.cpu_kernels import use_fast_linear
+from ..core.cpu_kernels import use_fast_layers
 from ..core.downloads import mention_if_unpinned
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
@@ -18,6 +19,8 @@ from .cpu_front_end import ChunkedFrontEnd
 from .encoder_files import EncoderFiles, locate_encoder
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream
 
+# What a batch of short clips holds: as much as one tile of a long one.
+BATCH_FRAMES = 2_400
 _TRANSFORMERS_CLASSES = {"hubert": "Hubert", "wav2vec2": "Wav2Vec2", "wavlm": "WavLM", "whisper": "Whisper"}
 # Only a network's shape is taken from config.json: other keys can make Transformers fetch and run code.
 _SHAPE_KEYS = re.compile(
@@ -60,6 +63,20 @@ class WaveformEncoder(nn.Module):
         if self.standardises:
             audio = nn.functional.layer_norm(audio, audio.shape[1:], eps=1e-7)
         return self.final_proj(self.body(audio).last_hidden_state)
+
+    def each_of(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """What `forward` gives each of several [samples]. Only the transformer takes them together, since the
+        norms before it would hear the padding."""
+        body, rows = self.body, []
+        for audio in clips:
+            heard = nn.functional.layer_norm(audio, audio.shape, eps=1e-7) if self.standardises else audio
+            rows.append(body.feature_extractor(heard[None])[0].T)
+        lengths = [len(one) for one in rows]
+        projected = body.feature_projection(nn.utils.rnn.pad_sequence(rows, batch_first=True))
+        hidden = projected[0] if isinstance(projected, tuple) else projected
+        valid = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(hidden.device)
+        result = self.final_proj(body.encoder(hidden, attention_mask=valid)[0])
+        return [one[:length] for one, length in zip(result, lengths, strict=True)]
 
 
 class WhisperEncoder(nn.Module):
@@ -107,12 +124,20 @@ class ContentEncoder:
         self.cache_name = f"content-{identity[:12]}"
 
     def __call__(self, audio: Samples) -> Tensor:
+        return self.each_of([audio])[0]
+
+    def each_of(self, clips: Sequence[Samples]) -> list[Tensor]:
+        """Short clips of like length are far quicker together, and each one's result is as it would be alone."""
         network = self._host.resident(self.cache_name, f"the encoder {self._stream.encoder}", self._build)
+        given = [torch.tensor(audio, device=self._host.device) for audio in clips]
         with torch.no_grad():
-            content = network(torch.tensor(audio[None], device=self._host.device))[0].float().cpu()
+            if isinstance(network, WaveformEncoder) and given[1:]:
+                found = network.each_of(given)
+            else:
+                found = [network(audio[None])[0] for audio in given]
         # The convolutions are unpadded, so the last row may be missing.
-        rows = torch.arange(len(audio) // (CONTENT_STRIDE * ANALYSIS_HOP))
-        return content[rows.clamp_max(len(content) - 1)]
+        rows = (torch.arange(len(audio) // (CONTENT_STRIDE * ANALYSIS_HOP)) for audio in clips)
+        return [one.float().cpu()[wanted.clamp_max(len(one) - 1)] for one, wanted in zip(found, rows, strict=True)]
 
     def _build(self) -> nn.Module:
         files, stream = self._files, self._stream
@@ -121,7 +146,7 @@ class ContentEncoder:
         network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
         if isinstance(network, WaveformEncoder) and network.body.config.feat_extract_norm == "group":
             network.body.feature_extractor = ChunkedFrontEnd(network.body.feature_extractor)
-        use_fast_linear(network)
+        use_fast_layers(network)
         if files.published:
             mention_if_unpinned(self._host, files.published, files.weights)
         return network

@@ -1,4 +1,4 @@
-"""Pitch trackers. Both score 360 pitches in each frame, and share one way of reading the scores."""
+"""Pitch trackers. RMVPE and FCPE both score 360 pitches in each frame, and share one way of reading the scores."""
 
 import importlib.util
 import os
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..audio.sound import Samples
 from ..audio.spectra import LogMel, MelConfig
-from ..core.cpu_kernels import use_fast_linear
+from ..core.cpu_kernels import use_fast_layers
 from ..core.downloads import mention_if_unpinned, obtain, rvc_file
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
@@ -19,11 +19,14 @@ from ..core.precision import full_precision
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, private_randomness, restored, tensors_in
 from ..models.rmvpe import Rmvpe
+from .high_notes import with_high_notes
+from .other_trackers import check_swift_f0, pyin, swift_f0
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE
 
 # A frame is voiced if its best score is above this. FCPE's own 0.006 gives breaths and room noise a pitch.
 THRESHOLDS = {"rmvpe": 0.03, "fcpe": 0.1}
-TRACKERS = tuple(THRESHOLDS)
+_OTHERS = {"pyin": pyin, "swiftf0": swift_f0}
+TRACKERS = (*THRESHOLDS, *_OTHERS)
 
 RMVPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, low_hz=30, htk=True, centred=True, power_floor=0)
 RMVPE_CENTS = 1997.3794084376191 + 20 * torch.arange(360.0)
@@ -98,7 +101,7 @@ def _build_fcpe(host: Host, path: Path) -> SalienceTracker:
     with private_randomness():
         network = models.CFNaiveMelPE(128, 360, use_fa_norm=True, conv_only=True)
     network.load_state_dict(read_checkpoint(path)["model"])
-    use_fast_linear(network)
+    use_fast_layers(network)
     return SalienceTracker(_FCPE_MEL, network.eval().requires_grad_(False), network.cent_table, THRESHOLDS["fcpe"])
 
 
@@ -108,6 +111,11 @@ class PitchTracker:
     def __init__(self, host: Host, name: str) -> None:
         self._host, self._name = host, name
         self._build: Callable[[Host, Path], SalienceTracker]
+        if name == "swiftf0":
+            check_swift_f0()
+        if name in _OTHERS:
+            self.cache_name = name
+            return
         if name == "rmvpe":
             self._weights, self._build = obtain(host, _RMVPE_FILE), _build_rmvpe
         elif name == "fcpe":
@@ -117,6 +125,10 @@ class PitchTracker:
         self.cache_name = f"{name}-{short_digest(file_sha256(self._weights), THRESHOLDS[name])[:12]}"
 
     def __call__(self, audio: Samples) -> Tensor:
+        f0 = torch.from_numpy(_OTHERS[self._name](audio)).float() if self._name in _OTHERS else self._decoded(audio)
+        return with_high_notes(f0, audio)
+
+    def _decoded(self, audio: Samples) -> Tensor:
         host = self._host
         label = f"the pitch tracker {self._name}"
         tracker = host.resident(self.cache_name, label, lambda: self._build(host, self._weights))

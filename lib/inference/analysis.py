@@ -1,23 +1,27 @@
 """Hearing a recording of any length the way a voice was trained to."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..audio.filters import fit_length
 from ..audio.level import SILENT_PEAK, SPEECH_RMS, active_rms, frame_power
-from ..audio.sound import FRAME_RATE
-from ..core.errors import require
+from ..audio.sound import FRAME_RATE, Samples
+from ..core.errors import MenuraError, require
 from ..core.files import short_digest
 from ..core.host import Host
 from ..core.memo import Memo
+from ..core.precision import computing_in, fastest_precision
 from ..core.progress import tracked
-from ..core.tiling import Tile, tiles
-from ..features.content import ContentEncoder
+from ..core.settings import AUTO
+from ..core.tiling import Tile, batches_by_length, tiles
+from ..features.content import BATCH_FRAMES, ContentEncoder
 from ..features.pitch import PitchTracker
+from ..features.pitch_track import PitchTrack
 from ..features.streams import (
     ANALYSIS_HOP,
     ANALYSIS_RATE,
@@ -30,6 +34,7 @@ from ..features.streams import (
 )
 from ..voices.voice import Voice
 from .scratch import Load, Scratch, Track
+from .settings import ConvertSettings
 from .source import Source
 
 _TILE_FRAMES = 20 * FRAME_RATE
@@ -39,6 +44,7 @@ _RVC_MARGIN_FRAMES, _MARGIN_FRAMES = FRAME_RATE, 40
 _KEPT_SILENCE_FRAMES = FRAME_RATE // 2
 # The voice's own statistics count as this many rows (half a second), which steadies those of a short clip.
 _PRIOR_ROWS = 25
+_LENGTH_LEEWAY_SECONDS = 0.25
 
 # About 25 minutes of one encoder's output, so that trying other settings or voices repeats only the synthesis.
 remembered: Memo[np.ndarray] = Memo(256 * 2**20)
@@ -47,10 +53,12 @@ remembered: Memo[np.ndarray] = Memo(256 * 2**20)
 @dataclass(frozen=True)
 class Analysis:
     """Frames count from `margin` frames before the source's start. Only the `passages` have content and pitch;
-    between them is digital silence. The source was heard at `gain`. f0 (0 where unvoiced) and energy are [frames]."""
+    between them is digital silence. The source was heard at `gain`. f0 (0 where unvoiced) and energy are [frames].
+    The content was computed in `precision`."""
 
     margin: int
     gain: float
+    precision: str
     passages: list[range]
     f0: Tensor
     energy: Tensor
@@ -69,44 +77,95 @@ def _joined(tracks: list[Track], start: int, stop: int) -> Tensor:
     )
 
 
-def analyse(
-    host: Host, voice: Voice, source: Source, scratch: Scratch, tracker: str | None, precision: str
-) -> Analysis:
-    """Every model is located first, so that a missing one shows before any work."""
-    inputs = voice.info.inputs
-    encoders = [ContentEncoder(host, stream) for stream in inputs.content]
-    pitch = PitchTracker(host, tracker) if tracker else None
-    margin = _MARGIN_FRAMES if inputs.standardised else _RVC_MARGIN_FRAMES
-    power = np.concatenate([frame_power(block, ANALYSIS_RATE) for block in source.blocks(margin * ANALYSIS_HOP)])
-    frames = len(power) // CONTENT_STRIDE * CONTENT_STRIDE
-    passages = _sounding_passages(power[:frames])
-    gain = SPEECH_RMS / max(active_rms(power[margin:-margin]), SILENT_PEAK) if inputs.energy else 1.0
-    energy = energy_of(power * gain**2)[:frames]
-    laid = [tile for passage in passages for tile in tiles(passage, _TILE_FRAMES, _CONTEXT_FRAMES)]
+class Hearing:
+    """How one source is laid out in tiles for a voice."""
 
-    def extract(extractor: Extractor, tile: Tile, stride: int, precision: str) -> np.ndarray:
-        start, stop = ((frame - margin) * ANALYSIS_HOP for frame in (tile.start, tile.stop))
-        audio = source.read(start, stop if tile.stop < frames else source.length + margin * ANALYSIS_HOP)
-        audio *= np.float32(gain)
+    def __init__(self, host: Host, voice: Voice, source: Source, scratch: Scratch, settings: ConvertSettings) -> None:
+        inputs = voice.info.inputs
+        self._host, self._voice, self.source, self.scratch = host, voice, source, scratch
+        self._precision = _content_precision(host, voice, settings.precision)
+        self._encoders = [ContentEncoder(host, stream) for stream in inputs.content]
+        self._tracker = inputs.tracker and (inputs.tracker if settings.pitch == AUTO else settings.pitch)
+        margin = self._margin = _MARGIN_FRAMES if inputs.standardised else _RVC_MARGIN_FRAMES
+        power = np.concatenate([frame_power(block, ANALYSIS_RATE) for block in source.blocks(margin * ANALYSIS_HOP)])
+        self._frames = len(power) // CONTENT_STRIDE * CONTENT_STRIDE
+        self._passages = _sounding_passages(power[: self._frames])
+        self._gain = SPEECH_RMS / max(active_rms(power[margin:-margin]), SILENT_PEAK) if inputs.energy else 1.0
+        self._energy = energy_of(power * self._gain**2)[: self._frames]
+        self._tiles = [tile for passage in self._passages for tile in tiles(passage, _TILE_FRAMES, _CONTEXT_FRAMES)]
+
+    def _audio(self, tile: Tile) -> Samples:
+        start, stop = ((frame - self._margin) * ANALYSIS_HOP for frame in (tile.start, tile.stop))
+        stop = stop if tile.stop < self._frames else self.source.length + self._margin * ANALYSIS_HOP
+        return self.source.read(start, stop) * np.float32(self._gain)
+
+    def _extract(self, extractor: Extractor, tile: Tile, stride: int, precision: str) -> np.ndarray:
+        audio = self._audio(tile)
 
         def compute() -> np.ndarray:
-            return extractor(audio).numpy()
+            with computing_in(precision, self._host.device):
+                return extractor(audio).numpy()
 
-        key = (extractor.cache_name, precision, short_digest(audio.tobytes()))
-        return (compute() if scratch.folder else remembered.get(key, compute))[tile.kept(stride)]
+        found = compute() if self.scratch.folder else remembered.get(_key(extractor, precision, audio), compute)
+        return found[tile.kept(stride)]
 
-    def in_tiles(title: str, extractor: Extractor, stride: int, precision: str) -> Iterator[tuple[Tile, Load]]:
-        for tile in tracked(host, title, laid):
-            compute = functools.partial(extract, extractor, tile, stride, precision)
-            yield tile, scratch.keep(f"{extractor.cache_name}-{tile.keep_start}", compute)
+    def _in_tiles(self, title: str, extractor: Extractor, stride: int, precision: str) -> Iterator[tuple[Tile, Load]]:
+        for tile in tracked(self._host, title, self._tiles):
+            compute = functools.partial(self._extract, extractor, tile, stride, precision)
+            yield tile, self.scratch.keep(f"{extractor.cache_name}-{tile.keep_start}", compute)
 
-    f0, contents = torch.zeros(frames), [Track() for _ in encoders]
-    for tile, load in in_tiles("Tracking pitch", pitch, 1, "fp32") if pitch else ():
-        f0[tile.keep_start : tile.keep_stop] = torch.from_numpy(load())
-    for encoder, track in zip(encoders, contents, strict=True):
-        for tile, load in in_tiles("Encoding content", encoder, CONTENT_STRIDE, precision):
-            track.add(tile.keep_start // CONTENT_STRIDE, load)
-    return Analysis(margin, gain, passages, f0, energy, contents, _mean_moments(voice, contents, laid, energy))
+    def pitch(self) -> Tensor:
+        """[frames], with the margins."""
+        f0 = torch.zeros(self._frames)
+        if self._tracker:
+            for tile, load in self._in_tiles("Tracking pitch", PitchTracker(self._host, self._tracker), 1, "fp32"):
+                f0[tile.keep_start : tile.keep_stop] = torch.from_numpy(load())
+        return f0
+
+    def track(self, f0: Tensor) -> PitchTrack:
+        return PitchTrack(f0[self._margin : -self._margin].numpy())
+
+    def _laid_over(self, given: PitchTrack) -> Tensor:
+        seconds = self.source.length / ANALYSIS_RATE
+        if abs(given.seconds - seconds) > _LENGTH_LEEWAY_SECONDS:
+            raise MenuraError(
+                f"The pitch track lasts {given.seconds:.2f} s and the audio {seconds:.2f} s. Give the audio's own."
+            )
+        f0 = fit_length(given.f0, self._frames - 2 * self._margin)
+        return torch.from_numpy(np.pad(f0, self._margin, "symmetric")).float()
+
+    def analyse(self, given: PitchTrack | None = None) -> Analysis:
+        f0, contents = self._laid_over(given) if given else self.pitch(), [Track() for _ in self._encoders]
+        for encoder, track in zip(self._encoders, contents, strict=True):
+            for tile, load in self._in_tiles("Encoding content", encoder, CONTENT_STRIDE, self._precision):
+                track.add(tile.keep_start // CONTENT_STRIDE, load)
+        moments = _mean_moments(self._voice, contents, self._tiles, self._energy)
+        return Analysis(self._margin, self._gain, self._precision, self._passages, f0, self._energy, contents, moments)
+
+    @staticmethod
+    def encode_together(hearings: Sequence["Hearing"]) -> None:
+        """Remember the content of several short sources of one voice, computed in batches."""
+        clips, first = [hearing._audio(tile) for hearing in hearings for tile in hearing._tiles], hearings[0]
+        for encoder in first._encoders:
+            for batch in batches_by_length(clips, len, BATCH_FRAMES * ANALYSIS_HOP):
+                first._host.check_cancelled()
+                with computing_in(first._precision, first._host.device):
+                    contents = encoder.each_of(batch)
+                for audio, content in zip(batch, contents, strict=True):
+                    remembered.get(_key(encoder, first._precision, audio), content.numpy)
+
+
+def _content_precision(host: Host, voice: Voice, asked: str) -> str:
+    """Left to us, it is reduced only where a trained voice's scores were seen not to move (docs/benchmarks.md)."""
+    inputs = voice.info.inputs
+    is_proven = inputs.standardised and all(stream.encoder == "wav2vec2" for stream in inputs.content)
+    if asked != AUTO:
+        return asked
+    return fastest_precision(host.device) if is_proven and host.device.type == "cpu" else "fp32"
+
+
+def _key(extractor: Extractor, precision: str, audio: Samples) -> tuple[str, str, str]:
+    return extractor.cache_name, precision, short_digest(audio.tobytes())
 
 
 def _sounding_passages(power: np.ndarray) -> list[range]:

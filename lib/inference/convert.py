@@ -1,12 +1,11 @@
 """Any sound, in a voice."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..audio.envelope import Envelope, follow_loudness
 from ..audio.level import peak
@@ -14,28 +13,42 @@ from ..audio.sound import Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..core.errors import MenuraError
 from ..core.host import Host
-from ..core.precision import computing_in
 from ..core.progress import Progress
 from ..core.settings import AUTO
+from ..features.pitch_track import PitchTrack
 from ..features.streams import ANALYSIS_RATE
-from ..voices.voice import Voice
-from .analysis import analyse
+from ..voices.voice import PitchRange, Voice
+from .analysis import Hearing
+from .blending import with_speaker
+from .pitch import choose_shift
 from .scratch import IN_MEMORY, Scratch
 from .settings import ConvertSettings
-from .source import Source
+from .source import Source, check_convertible
 from .synthesis import Rendering, synthesize
 
-_MIN_SECONDS = 0.05
 _PEAK = 0.99
 
 
 @dataclass(frozen=True)
+class Guides:
+    """`pitch` replaces the tracker's. `draft` is a voice whose result a flow voice starts from, in place of noise."""
+
+    pitch: PitchTrack | None = None
+    draft: Voice | None = None
+
+
+UNGUIDED = Guides()
+
+
+@dataclass(frozen=True)
 class Conversion:
-    """`shift` is in semitones; `remark` says how it was chosen."""
+    """`pitch` is the source's; `shift` is in semitones, and `remark` says how it was chosen."""
 
     sound: Sound
+    pitch: PitchTrack
     shift: float
     remark: str
+    voice_range: PitchRange | None
 
 
 @dataclass(frozen=True)
@@ -45,39 +58,84 @@ class StreamedConversion:
     blocks: Callable[[], Iterator[Samples]]
     rate: int
     length: int
+    pitch: PitchTrack
     shift: float
     remark: str
+    is_silent: bool
 
 
-def convert(host: Host, voice: Voice, sound: Sound, settings: ConvertSettings, label: str = "The audio") -> Conversion:
+def convert(
+    host: Host,
+    voice: Voice,
+    sound: Sound,
+    settings: ConvertSettings,
+    label: str = "The audio",
+    guides: Guides = UNGUIDED,
+) -> Conversion:
     """The result has the input's duration and channel count, with the same voice in every channel."""
     sound.check(label)
-    result = convert_stream(host, voice, SoundStream.of(sound), settings, IN_MEMORY, label)
+    voice, settings = made_ready(host, voice, settings, guides)
+    hearing = listen(host, voice, SoundStream.of(sound), settings, IN_MEMORY, label)
+    result = convert_heard(host, voice, hearing, settings, label, guides)
     samples = np.tile(np.concatenate(list(result.blocks())), (len(sound.samples), 1))
-    return Conversion(Sound(samples, result.rate), result.shift, result.remark)
+    usual = voice.pitch_range_of(voice.speaker_index(settings.speaker))
+    return Conversion(Sound(samples, result.rate), result.pitch, result.shift, result.remark, usual)
 
 
-def check_convertible(stream: SoundStream, label: str) -> None:
-    if stream.length < _MIN_SECONDS * stream.rate:
+def made_ready(host: Host, voice: Voice, settings: ConvertSettings, guides: Guides) -> tuple[Voice, ConvertSettings]:
+    """Refuse what the voice cannot do, and give a mix of speakers a voice of its own."""
+    name, inputs = voice.info.name, voice.info.inputs
+    if not inputs.content:
+        voice.flow_for("convert")
+    if (settings.shift or guides.pitch) and inputs.tracker is None:
         raise MenuraError(
-            f"{label} is only {stream.length} samples long, too short to hold a sound of speech. "
-            f"Give at least {_MIN_SECONDS} s."
+            f"The voice '{name}' was trained without pitch. Set 'shift' to 0, and give it no pitch track."
         )
+    if draft := guides.draft:
+        voice.flow_for("convert")
+        if (draft.sample_rate, replace(draft.info.inputs, tracker=inputs.tracker)) != (voice.sample_rate, inputs):
+            raise MenuraError(
+                f"The draft '{draft.info.name}' and '{name}' differ in sample rate or encoder. "
+                "Train a quick voice on the same dataset with the same ones."
+            )
+    voice, speaker = with_speaker(host, voice, settings.speaker)
+    return voice, replace(settings, speaker=speaker)
 
 
-def convert_stream(
+@contextmanager
+def inferring() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def listen(
     host: Host, voice: Voice, stream: SoundStream, settings: ConvertSettings, scratch: Scratch, label: str
-) -> StreamedConversion:
+) -> Hearing:
     check_convertible(stream, label)
-    voice.speaker_index(settings.speaker)
-    if settings.shift and voice.info.inputs.tracker is None:
-        raise MenuraError(f"The voice '{voice.info.name}' was trained without pitch. Set 'shift' to 0.")
+    reading = Progress(host, "Reading")
+    return Hearing(host, voice, Source(stream, scratch, lambda share: reading.update(share, label)), scratch, settings)
+
+
+def render(
+    host: Host, voice: Voice, hearing: Hearing, settings: ConvertSettings, guides: Guides = UNGUIDED
+) -> tuple[Rendering, PitchTrack, float, str]:
+    """The networks' part of a conversion: audio at the voice's rate, the source's pitch, the shift, and why that."""
+    with inferring():
+        analysis = hearing.analyse(guides.pitch)
+        track = guides.pitch or hearing.track(analysis.f0)
+        shift, remark = choose_shift(voice, track, settings)
+        pieces = synthesize(host, voice, analysis, shift, settings, hearing.scratch, guides.draft)
+    return Rendering(pieces, round(hearing.source.length * voice.sample_rate / ANALYSIS_RATE)), track, shift, remark
+
+
+def convert_heard(
+    host: Host, voice: Voice, hearing: Hearing, settings: ConvertSettings, label: str, guides: Guides = UNGUIDED
+) -> StreamedConversion:
+    source, stream = hearing.source, hearing.source.stream
     rates = {AUTO: max(stream.rate, voice.sample_rate), "input": stream.rate, "voice": voice.sample_rate}
     rate = rates[settings.output_rate]
     length = round(stream.length * rate / stream.rate)
-    reading = Progress(host, "Reading")
-    source = Source(stream, scratch, lambda share: reading.update(share, label))
-    rendering, shift, remark = render(host, voice, source, settings, scratch)
+    rendering, track, shift, remark = render(host, voice, hearing, settings, guides)
     own, wanted = Envelope.of(rendering.blocks(), voice.sample_rate), Envelope.of(source.blocks(), ANALYSIS_RATE)
 
     def blocks(gain: float) -> Iterator[Samples]:
@@ -88,40 +146,6 @@ def convert_stream(
 
     # The whole result is turned down by one gain, so its peak has to be known first.
     gain = _PEAK / max(_PEAK, *map(peak, blocks(1)))
-    remark = remark if rendering.pieces else f"{label} is silent, and so is the result."
-    return StreamedConversion(lambda: blocks(gain), rate, length, shift if rendering.pieces else 0.0, remark)
-
-
-def render(
-    host: Host, voice: Voice, source: Source, settings: ConvertSettings, scratch: Scratch
-) -> tuple[Rendering, float, str]:
-    """The networks' part of a conversion: audio at the voice's rate, the shift, and why that shift."""
-    inputs = voice.info.inputs
-    tracker = inputs.tracker and (inputs.tracker if settings.pitch == AUTO else settings.pitch)
-    precision = "fp32" if settings.precision == AUTO else settings.precision
-    with torch.inference_mode(False), torch.no_grad(), computing_in(precision, host.device):
-        analysis = analyse(host, voice, source, scratch, tracker, precision)
-        shift, remark = _choose_shift(voice, analysis.f0[analysis.margin : -analysis.margin], settings)
-        pieces = synthesize(host, voice, analysis, shift, settings, scratch)
-    return Rendering(pieces, round(source.length * voice.sample_rate / ANALYSIS_RATE)), shift, remark
-
-
-def _choose_shift(voice: Voice, f0: Tensor, settings: ConvertSettings) -> tuple[float, str]:
-    if settings.shift:
-        return settings.shift, f"Pitch shifted by {settings.shift:+g} semitones."
-    if voice.info.inputs.tracker is None:
-        return 0.0, "This voice takes no pitch."
-    if settings.auto_shift == "off":
-        return 0.0, "Pitch kept."
-    usual = voice.pitch_range_of(voice.speaker_index(settings.speaker))
-    if usual is None:
-        return (
-            0.0,
-            "Pitch kept: this voice does not record its range. If it sounds too low or high, set 'shift'.",
-        )
-    if not f0.any():
-        return 0.0, "Pitch kept: none was found in the audio."
-    median = float(f0[f0 > 0].median())
-    octaves = math.log2(usual.median / median)
-    shift = 12.0 * (round(octaves) if settings.auto_shift == "song" else octaves)
-    return shift, f"Pitch shifted by {shift:+.1f} semitones, from {median:.0f} Hz into the voice's range."
+    if not rendering.pieces:
+        shift, remark = 0.0, f"{label} is silent, and so is the result."
+    return StreamedConversion(lambda: blocks(gain), rate, length, track, shift, remark, not rendering.pieces)

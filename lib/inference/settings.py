@@ -1,9 +1,11 @@
-"""What a user can choose when converting."""
+"""What a user can choose when converting, speaking and drawing."""
 
 from dataclasses import dataclass
 
 from ..core.settings import AUTO, MAX_SEED, Settings, setting
+from ..features.phones import ENGLISH
 from ..features.pitch import TRACKERS
+from ..models.flow_field import Sampling
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,10 @@ class ConvertSettings(Settings):
         step=0.5,
     )
     auto_shift: str = setting(
-        "speech",
+        AUTO,
         "Used while shift is 0. 'speech' moves the pitch to the voice's own. 'song' moves it by whole octaves, "
-        "which keeps the key. 'off' keeps it.",
-        choices=("speech", "song", "off"),
+        "which keeps the key. 'auto' is song if it hears held notes, and otherwise speech. 'off' keeps the pitch.",
+        choices=(AUTO, "speech", "song", "off"),
     )
     retrieval: float = setting(
         0.5,
@@ -54,7 +56,11 @@ class ConvertSettings(Settings):
         choices=(AUTO, *TRACKERS),
         advanced=True,
     )
-    speaker: str = setting("0", "For a voice with several speakers: a number from 0, or a name.", advanced=True)
+    speaker: str = setting(
+        "0",
+        "For a voice with several speakers: a number from 0, a name, or a mix such as 'ann:2, bob:1'.",
+        advanced=True,
+    )
     output_rate: str = setting(
         AUTO,
         "Sample rate of the result: the input's, the voice's, or with 'auto' the higher of the two.",
@@ -63,7 +69,64 @@ class ConvertSettings(Settings):
     )
     precision: str = setting(
         AUTO,
-        "Number format of the networks. bf16 and fp16 are faster on hardware that has them; 'auto' is fp32.",
+        "Number format of the networks. bf16 and fp16 are faster on hardware that has them. 'auto' is fp32, but "
+        "bf16 for wav2vec 2.0's content on such a CPU.",
         choices=(AUTO, "fp32", "bf16", "fp16"),
         advanced=True,
     )
+    flow_steps: int = setting(
+        Sampling.steps, "For a flow voice: steps from noise to sound. More is slower.", limits=(1, 250), advanced=True
+    )
+    guidance: float = setting(
+        Sampling.guidance,
+        "For a flow voice: how hard it is pushed to follow the input. 1 is no push; any other value halves the speed.",
+        limits=(0, 10),
+        step=0.1,
+        advanced=True,
+    )
+    draft_noise: float = setting(
+        Sampling.start,
+        "For a flow voice with a draft: how much of the draft is replaced by noise first, from 0.05 to 1.",
+        limits=(0.05, 1),
+        step=0.05,
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class SpeakSettings(Settings):
+    speed: float = setting(1.0, "2 is twice as fast as the recordings, at the same pitch.", limits=(0.25, 4), step=0.05)
+    speaker: str = setting("0", "For a model with several speakers: a number from 0, or a name.", advanced=True)
+    language: str = setting(ENGLISH, "The text's language. Only English, 'en', works.", advanced=True)
+    seed: int = setting(0, "Chooses the breath noise.", limits=(0, MAX_SEED), advanced=True)
+
+
+@dataclass(frozen=True)
+class DrawSettings(Settings):
+    seed: int = setting(0, "Chooses the noise. Another seed gives another take.", limits=(0, MAX_SEED))
+    flow_steps: int = setting(
+        Sampling.steps, "Steps from noise to sound. More is slower.", limits=(1, 250), advanced=True
+    )
+    temperature: float = setting(
+        Sampling.temperature,
+        "Strength of the noise. Less is safer and duller; 1 is as in training.",
+        limits=(0, 1.5),
+        step=0.05,
+        advanced=True,
+    )
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.flow_steps, temperature=self.temperature)
+
+
+@dataclass(frozen=True)
+class BatchSettings(Settings):
+    format: str = setting("wav", "The results' file type.", choices=("wav", "flac", "ogg", "mp3"))
+    shift_per: str = setting(
+        "job",
+        "The automatic shift is one for all of a voice's lines, or with 'folder' one for each folder of them. Use "
+        "that when each source speaker has a folder.",
+        choices=("job", "folder"),
+    )
+    dry_run: bool = setting(False, "Only check the files, and list the problems and what would be converted.")

@@ -8,6 +8,7 @@ from ..audio.filters import high_pass
 from ..audio.level import peak
 from ..audio.sound import Samples, Sound
 from ..audio.stream import SoundStream, regrouped, resampled
+from ..core.errors import MenuraError
 from ..core.progress import Advance, ignore_progress
 from ..features.streams import ANALYSIS_RATE
 from .scratch import IN_MEMORY, Scratch, Track
@@ -16,10 +17,20 @@ _PEAK = 0.95
 _TILE = 30 * ANALYSIS_RATE
 # The high-pass forgets far sooner.
 _FILTER_CONTEXT = ANALYSIS_RATE
+_MIN_SECONDS = 0.05
+
+
+def check_convertible(stream: SoundStream, label: str) -> None:
+    if stream.length < _MIN_SECONDS * stream.rate:
+        raise MenuraError(
+            f"{label} is only {stream.length} samples long, too short to hold a sound of speech. "
+            f"Give at least {_MIN_SECONDS} s."
+        )
 
 
 class Source:
     def __init__(self, stream: SoundStream, scratch: Scratch, advance: Advance) -> None:
+        self.stream = stream
         self.length = round(stream.length * ANALYSIS_RATE / stream.rate)
         self._track, highest = Track(), _PEAK
         # Centred first, because resampling would turn an offset into a click at each end.

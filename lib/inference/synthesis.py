@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,15 @@ from torch import Tensor
 from ..audio.sound import BLOCK, FRAME_RATE, Samples
 from ..core.errors import MenuraError
 from ..core.host import Host
-from ..core.precision import full_precision
+from ..core.precision import computing_in, full_precision
 from ..core.progress import tracked
+from ..core.settings import AUTO
 from ..core.tiling import Tile, tiles
 from ..features.streams import CONTENT_STRIDE, fill_unvoiced
-from ..models.frames import Frames, gaussian_noise
+from ..models.excitation import starting_phases
+from ..models.flow import FlowSynthesizer
+from ..models.flow_field import Sampling
+from ..models.frames import Frames, Noise, gaussian_noise
 from ..voices.voice import Voice
 from .analysis import Analysis
 from .retrieval import blend, retrieve
@@ -50,7 +55,13 @@ class Rendering:
 
 
 def synthesize(
-    host: Host, voice: Voice, analysis: Analysis, shift: float, settings: ConvertSettings, scratch: Scratch
+    host: Host,
+    voice: Voice,
+    analysis: Analysis,
+    shift: float,
+    settings: ConvertSettings,
+    scratch: Scratch,
+    draft: Voice | None = None,
 ) -> list[tuple[int, Load]]:
     """The pieces of a Rendering, at the source's own level."""
     speaker = voice.speaker_index(settings.speaker)
@@ -61,14 +72,14 @@ def synthesize(
         f0 = fill_unvoiced(f0, usual.median if usual else _UNPITCHED_HZ)
     # RVC protects the frames whose pitch is 0, so none in a voice that takes no pitch.
     protect = settings.protect if voice.info.inputs.tracker else 0.0
-    # Each tile's excitation starts where all the earlier frames would have left it.
-    phases = ((f0.double().cumsum(0) - f0) / FRAME_RATE % 1).float()
+    phases = starting_phases(f0)
 
     def render(tile: Tile, heard: range) -> Samples:
-        placed = host.resident(voice.key, f"the voice {voice.info.name}", lambda: voice)
+        placed = voice.placed(host)
         span = slice(tile.start, tile.stop)
         rows = analysis.content(tile.start, tile.stop).to(host.device)
-        content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
+        with computing_in(analysis.precision, host.device):
+            content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
         frames = Frames(
             content=content[None],
             f0=f0[None, span],
@@ -79,7 +90,10 @@ def synthesize(
         )
         noise = gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * tile.keep_start))
         wanted = range(heard.start - tile.start, heard.stop - tile.start)
-        audio = placed.synthesizer(frames.to(host.device), noise, wanted)[0].float().cpu().numpy()
+        with computing_in("fp32" if settings.precision == AUTO else settings.precision, host.device):
+            audio = (
+                _voiced(host, placed, draft, frames.to(host.device), noise, wanted, settings)[0].float().cpu().numpy()
+            )
         if not np.isfinite(audio).all():
             cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
             raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
@@ -102,13 +116,30 @@ def synthesize(
     return pieces
 
 
+def _voiced(
+    host: Host,
+    voice: Voice,
+    draft: Voice | None,
+    frames: Frames,
+    noise: Noise,
+    wanted: range,
+    settings: ConvertSettings,
+) -> Tensor:
+    if not isinstance(voice.synthesizer, FlowSynthesizer):
+        return voice.synthesizer(frames, noise, wanted)
+    start = draft and draft.placed(host).synthesizer(frames, noise)
+    sampling = Sampling(settings.flow_steps, settings.guidance, start=settings.draft_noise)
+    return voice.placed(host).synthesizer(frames, noise, wanted, sampling, start)
+
+
 def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
     """[frames / 2, width] to [frames, width], with retrieval."""
     content = rows.repeat_interleave(CONTENT_STRIDE, dim=0)
     bank = voice.bank_of(speaker)
     if bank is None or amount == 0:
         return content
-    with full_precision(rows.device):
+    # Distances are small differences of large numbers, but cosines can bear reduced precision.
+    with full_precision(rows.device) if voice.info.search == "distance" else nullcontext():
         retrieved = retrieve(rows, bank, voice.info.search)
     return blend(content, retrieved.repeat_interleave(CONTENT_STRIDE, dim=0), voiced, amount, protect)
 

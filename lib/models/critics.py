@@ -1,13 +1,13 @@
-"""Discriminators: RVC's, which hear the waveform whole and by periods, and light ones that see its spectrum."""
+"""Discriminators: RVC's and HiFi-GAN's, which hear the waveform, and light ones that see its spectrum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.parametrizations import weight_norm
+from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
 from ..audio.spectra import scaled_log_magnitudes
 
@@ -23,10 +23,10 @@ class CriticsConfig:
 
 
 class _Critic(nn.Module):
-    def __init__(self, layers: Sequence[nn.Module], score: nn.Module) -> None:
+    def __init__(self, layers: Sequence[nn.Module], score: nn.Module, normed: Callable = weight_norm) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(map(weight_norm, layers))
-        self.score = weight_norm(score)
+        self.layers = nn.ModuleList(map(normed, layers))
+        self.score = normed(score)
 
     def judge(self, signal: Tensor) -> Verdict:
         outputs = [signal]
@@ -71,6 +71,36 @@ class Critics(nn.Module):
         super().__init__()
         periodic = [PeriodCritic(period, config.period_channels) for period in config.periods]
         self.members = nn.ModuleList([ScaleCritic(config.scale_channels), *periodic])
+
+    def forward(self, audio: Tensor) -> list[Verdict]:
+        """`audio` is [batch, samples]."""
+        return [member(audio) for member in self.members]
+
+
+class PooledCritic(_Critic):
+    """HiFi-GAN's scale critic, on the signal halved in rate `halvings` times. Its widest layer has 8 · `width`."""
+
+    def __init__(self, halvings: int, width: int) -> None:
+        channels = pairwise([1, *(width * times for times in (1, 1, 2, 4, 8, 8, 8))])
+        shapes = zip(
+            channels, (15, 41, 41, 41, 41, 41, 5), (1, 2, 2, 4, 4, 1, 1), (1, 4, 16, 16, 16, 16, 1), strict=True
+        )
+        layers = [nn.Conv1d(*sizes, taps, stride, taps // 2, groups=groups) for sizes, taps, stride, groups in shapes]
+        super().__init__(layers, nn.Conv1d(8 * width, 1, 3, padding=1), weight_norm if halvings else spectral_norm)
+        self.halvings = halvings
+
+    def forward(self, audio: Tensor) -> Verdict:
+        signal = audio[:, None]
+        for _ in range(self.halvings):
+            signal = functional.avg_pool1d(signal, 4, 2, padding=2)
+        return self.judge(signal)
+
+
+class VocoderCritics(nn.Module):
+    def __init__(self, period_channels: Sequence[int], scale_width: int) -> None:
+        super().__init__()
+        periodic = [PeriodCritic(period, period_channels) for period in (2, 3, 5, 7, 11)]
+        self.members = nn.ModuleList([*periodic, *(PooledCritic(halvings, scale_width) for halvings in range(3))])
 
     def forward(self, audio: Tensor) -> list[Verdict]:
         """`audio` is [batch, samples]."""

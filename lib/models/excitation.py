@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from ..audio.sound import FRAME_RATE
+
 _CYCLE = 2**40
 
 
@@ -30,3 +32,8 @@ def pulse_train(f0: Tensor, rate: int, start: Tensor) -> Tensor:
     whole = room.floor()
     harmonics = torch.sin((whole + 0.5) * angle) / (2 * torch.sin(angle / 2)) - 0.5
     return (harmonics + (room - whole) * torch.cos((whole + 1) * angle)) * 2 * (f0 / rate).sqrt()
+
+
+def starting_phases(f0: Tensor) -> Tensor:
+    """For [frames] of Hz on the CPU, where all the earlier frames leave the phase, so a tile may start anywhere."""
+    return ((f0.double().cumsum(0) - f0) / FRAME_RATE % 1).float()

@@ -15,8 +15,8 @@ from .cpu_convolutions import run_stage, suits
 from .excitation import running_phase
 from .frames import Noise
 
-_SLOPE = 0.1
-_EDGE_KERNEL = 7
+SLOPE = 0.1
+EDGE_KERNEL = 7
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class DecoderConfig:
         """How many frames away a latent can still be heard."""
         shapes = zip(self.block_kernels, self.block_dilations, strict=True)
         in_stacks = max(kernel // 2 * (sum(dilations) + len(dilations)) for kernel, dilations in shapes)
-        frames = _EDGE_KERNEL // 2 * (1 + 1 / self.hop)
+        frames = EDGE_KERNEL // 2 * (1 + 1 / self.hop)
         for index, kernel in enumerate(self.upsample_kernels):
             frames += (kernel / 2 + in_stacks) / math.prod(self.upsample_rates[: index + 1])
         return math.ceil(frames)
@@ -85,7 +85,7 @@ class _ResidualStack(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         for dilated, plain in zip(self.dilated, self.plain, strict=True):
-            signal = signal + convolved(plain, leaky_relu(convolved(dilated, leaky_relu(signal, _SLOPE)), _SLOPE))
+            signal = signal + convolved(plain, leaky_relu(convolved(dilated, leaky_relu(signal, SLOPE)), SLOPE))
         return signal
 
 
@@ -106,8 +106,8 @@ class _Stage(nn.Module):
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
         layers = [cast(_ResidualStack, stack).layers() for stack in self.stacks]
         if suits(signal, layers):
-            return run_stage(signal, source, self.upsample, self.from_source, layers, _SLOPE)
-        signal = convolved(self.upsample, leaky_relu(signal, _SLOPE))
+            return run_stage(signal, source, self.upsample, self.from_source, layers, SLOPE)
+        signal = convolved(self.upsample, leaky_relu(signal, SLOPE))
         if self.from_source is not None:
             signal = signal + self.from_source(source)
         first, *others = (stack(signal) for stack in self.stacks)
@@ -120,10 +120,10 @@ class Decoder(nn.Module):
         count = len(config.upsample_rates)
         self._hop, self._reach = config.hop, config.reach
         self.source = SineSource(rate, config.hop) if pitched else None
-        self.entry = nn.Conv1d(latent, config.channels, _EDGE_KERNEL, padding="same")
+        self.entry = nn.Conv1d(latent, config.channels, EDGE_KERNEL, padding="same")
         self.from_speaker = nn.Conv1d(speaker_width, config.channels, 1)
         self.stages = nn.ModuleList(_Stage(config, index, pitched) for index in range(count))
-        self.to_audio = nn.Conv1d(config.channels >> count, 1, _EDGE_KERNEL, padding="same", bias=False)
+        self.to_audio = nn.Conv1d(config.channels >> count, 1, EDGE_KERNEL, padding="same", bias=False)
 
     def forward(
         self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise, wanted: range | None = None

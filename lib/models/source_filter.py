@@ -16,7 +16,7 @@ from .excitation import pulse_train
 from .frames import Frames, Noise
 
 _WINDOW_FRAMES = 4
-_REFERENCE_HZ = 200.0
+REFERENCE_HZ = 200.0
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,15 @@ class SourceFilter(nn.Module):
         self.register_buffer("magnitude", magnitude, persistent=False)
         self.register_buffer("phase", phase, persistent=False)
 
-    def forward(self, periodic: Tensor, aperiodic: Tensor, frames: Frames, noise: Noise) -> Tensor:
-        """Log envelopes [batch, frames, bands] to [batch, frames · hop]."""
-        with full_precision(frames.f0.device):
-            controls = torch.stack([frames.f0, frames.voiced], dim=1)
+    def forward(self, envelopes: Tensor, f0: Tensor, voiced: Tensor, phase: Tensor, noise: Noise) -> Tensor:
+        """The two log envelopes [batch, frames, 2 · bands] to [batch, frames · hop]. The others are as in Frames."""
+        with full_precision(f0.device):
+            controls = torch.stack([f0, voiced], dim=1)
             f0, voiced = functional.interpolate(controls, controls.shape[2] * self.hop, mode="linear").unbind(1)
             # Without the gate, a whisper or a creak would come out as a note at the interpolated pitch.
-            pulses = pulse_train(f0, self.rate, frames.phase) * voiced
-            periodic, aperiodic = periodic.float(), aperiodic.float()
+            pulses = pulse_train(f0, self.rate, phase) * voiced
+            periodic, aperiodic = envelopes.float().clamp_max(8).chunk(2, dim=-1)
+            periodic, aperiodic = periodic - 3.5, aperiodic - 5
             gain, turn = (periodic @ self.magnitude).exp(), periodic @ self.phase
             tone = self._analyse(pulses) * torch.complex(gain * turn.cos(), gain * turn.sin())
             breath = self._analyse(noise(pulses)) * (aperiodic @ self.magnitude).exp()
@@ -94,7 +95,7 @@ class SourceFilter(nn.Module):
         return sum(moved[1:], moved[0]).flatten(1)[:, margin : margin + frames * self.hop]
 
 
-class _ConvNextBlock(nn.Module):
+class ConvNextBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.in_time = nn.Conv1d(width, width, 7, padding=3, groups=width)
@@ -118,19 +119,21 @@ class SourceFilterSynthesizer(nn.Module):
         width = config.width
         self.from_content = nn.Linear(config.content_width, width)
         self.from_prosody = nn.Sequential(nn.Linear(3, width), nn.GELU(), nn.Linear(width, width))
-        self.body = nn.Sequential(*(_ConvNextBlock(width) for _ in range(config.blocks)), nn.LayerNorm(width))
+        self.body = nn.Sequential(*(ConvNextBlock(width) for _ in range(config.blocks)), nn.LayerNorm(width))
         self.to_envelopes = nn.Linear(width, 2 * config.bands)
         self.source_filter = SourceFilter(config.sample_rate, config.bands)
 
     def forward(self, frames: Frames, noise: Noise, wanted: range | None = None) -> Tensor:
         """[batch, frames · hop], or the `wanted` frames of that. `frames.f0` must have no zeros."""
-        octaves = torch.log2(frames.f0 / _REFERENCE_HZ)
+        octaves = torch.log2(frames.f0 / REFERENCE_HZ)
         prosody = torch.stack([2 * octaves, 2 * frames.voiced - 1, frames.energy / 2 + 0.5], dim=-1)
         hidden = self.body(self.from_content(frames.content).float() + self.from_prosody(prosody))
         with full_precision(hidden.device):
             # Envelopes are relative to the frame's energy, so an untrained voice is already about as loud
             # as it should be.
             envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
-        periodic, aperiodic = envelopes.clamp_max(8).chunk(2, dim=-1)
-        audio, hop = self.source_filter(periodic - 3.5, aperiodic - 5, frames, noise), self.source_filter.hop
+        audio, hop = (
+            self.source_filter(envelopes, frames.f0, frames.voiced, frames.phase, noise),
+            self.source_filter.hop,
+        )
         return audio[:, wanted.start * hop : wanted.stop * hop] if wanted else audio

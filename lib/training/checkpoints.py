@@ -74,7 +74,11 @@ class Checkpoints:
 
     def labels(self) -> dict[int, Label]:
         """By step, for the files whose header can be read."""
-        headers = (read_metadata(path) for path in self.paths())
+        headers = []
+        for path in self.paths():
+            # A reader may meet one that training is just removing.
+            with suppress(FileNotFoundError):
+                headers.append(read_metadata(path))
         return {header["step"]: Label(**header["label"]) for header in headers if "label" in header}
 
     def save(self, checkpoint: Checkpoint, label: Label, retention: Retention) -> None:

@@ -30,8 +30,9 @@ class Learner:
         self._optimizer = recipe.optimizer(network)
         self._balancer = Balancer(recipe.loss_weights[name], self._settings, device)
         self._scaler = torch.amp.GradScaler(device.type, _FIRST_LOSS_SCALE, enabled=self._settings.precision == "fp16")
+        self._average_decay = recipe.average_decay
         self._averages: dict[str, Tensor] = {}
-        if self._settings.ema and name != CRITICS:
+        if self._settings.ema > 0 and name != CRITICS:
             self._averages = {key: weight.detach().clone() for key, weight in self._parameters.items()}
         self.streak = torch.zeros((), device=device)
         self._terms: dict[str, Tensor] = {}
@@ -56,6 +57,8 @@ class Learner:
             total = self._balancer.weigh(objective.terms, objective.audio, step.number, portion)
         for name, value in objective.terms.items():
             self._terms[name] = self._terms.get(name, 0) + value.detach().float() * step.fraction
+        for name, value in objective.notes.items():
+            self._unlogged[name].append(value.detach())
         self._fraction += step.fraction
         self._backward(self._scaler.scale(total * (step.fraction * self._team.size)), is_last_pass)
 
@@ -71,8 +74,7 @@ class Learner:
             nn.utils.clip_grad_value_(parameters, ramp(1, 500, number))
         self._descend(learning_rate, is_sound)
         self._scaler.update()
-        # The average forgets quickly at first, or it would hold the untrained weights for long.
-        pull = is_sound * (1 - min(self._settings.ema, (1 + number) / (10 + number)))
+        pull = is_sound * (1 - self._average_decay(number))
         for key, average in self._averages.items():
             average.lerp_(self._parameters[key].detach(), pull)
         self.streak = (self.streak + 1) * ~is_sound
@@ -105,11 +107,11 @@ class Learner:
 
     def drain_metrics(self) -> dict[str, float]:
         """Means since the last call, each term's latest weight, and how many updates were skipped."""
-        if not self._unlogged:
+        if f"gradient/{self._name}" not in self._unlogged:
             return {}
         series = {name: torch.stack(values).cpu() for name, values in self._unlogged.items()}
         self._unlogged.clear()
-        row = {name: float(values.nanmean()) for name, values in series.items() if not values.isnan().all()}
+        row = {name: float(values.nanmean()) for name, values in series.items() if values.nanmean().isfinite()}
         applied = {name: weight for name, weight in self._balancer.applied_weights().items() if f"loss/{name}" in row}
         if applied:
             row |= {f"weight/{name}": weight for name, weight in applied.items()}

@@ -25,6 +25,10 @@ class MetricsLog:
                 f"Could not write {self._path} ({error.strerror}). Make room on the disk and train again to resume."
             ) from error
 
+    def rows(self) -> list[dict[str, float]]:
+        """Without a last line that is still being written."""
+        return list(map(json.loads, self._path.read_bytes().split(b"\n")[:-1])) if self._path.exists() else []
+
     def rewind(self, step: int) -> None:
         """Forget the steps after `step`, which are about to be taken again, and a line that a crash cut short."""
         if self._path.exists():

@@ -9,7 +9,7 @@ from ..core.settings import AUTO
 from ..dataset.store import Dataset
 from .origin import find_origin
 from .recipe import Plan
-from .recipes import RECIPES
+from .recipes import recipe_class_of
 from .recipes.choices import chosen
 from .run import Run, base_digest, next_place, runs_named
 from .settings import NO_BASE, TrainSettings
@@ -24,7 +24,7 @@ def make_plan(host: Host, dataset: Dataset, settings: TrainSettings, processes: 
     else:
         usual = "vits-svc" if dataset.speakers[1:] else "rvc" if host.device.type == "cuda" else "quick"
     settings = chosen(settings, recipe=usual)
-    return RECIPES[settings.recipe].plan(host, dataset, settings)
+    return recipe_class_of(settings).plan(host, dataset, settings)
 
 
 def find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings, processes: int) -> Run:

@@ -22,10 +22,12 @@ from ..evaluation.sources import source_clips
 from ..features.speaker import HOW_TO_INSTALL, speaker_weights
 from ..inference.convert import convert
 from ..inference.settings import ConvertSettings
+from ..voices.models import VocoderModel
 from .checkpoints import Checkpoint, DamagedCheckpoint
 from .recipes import build_recipe
 from .recipes.voice_recipe import VoiceRecipe
 from .run import Run
+from .vocoders import given_vocoder, own_vocoder_folder
 
 _SAMPLED = 3
 _PEAK = 0.99
@@ -59,7 +61,11 @@ def rank_checkpoints(
     run = Run.open(folder)
     with torch.inference_mode(False), torch.no_grad(), sole_writer(folder):
         recipe = build_recipe(host, dataset.at_version(run.dataset_version), run.plan, sources)
-        assert isinstance(recipe, VoiceRecipe)
+        if not (isinstance(recipe, VoiceRecipe) and recipe.inputs.content):
+            raise MenuraError(f"The run '{folder.name}' converts nothing, so it cannot be ranked. Give a voice's run.")
+        if recipe.needs_vocoder:
+            own = own_vocoder_folder(folder)
+            recipe.take_vocoder(given_vocoder(host, run.plan.settings) or VocoderModel.load(own))
         recipe.load_data(trial=False)
         recipe.networks.eval()
         recipe.synthesizer.to(host.device)

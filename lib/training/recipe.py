@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..dataset.store import Dataset
-from ..voices.voice import Voice
+from ..voices.models import VocoderModel
 from .budget import Budget
 from .settings import TrainSettings
 from .step import Step
@@ -37,15 +37,19 @@ class Objective:
     """Unweighted loss terms by name, and the one network that they should update.
 
     `audio` is what that network generated, if anything; the balancer measures the terms' gradients there.
+    `notes` are logged as they are named, and left out where they are NaN.
     """
 
     network: str
     terms: Mapping[str, Tensor]
     audio: Tensor | None = None
+    notes: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 class Recipe(ABC):
     result_name: ClassVar[str]
+    # If so, its plan names a rate and mel bands, and it is given a vocoder before its result is written.
+    needs_vocoder: ClassVar[bool] = False
     # Each network has its own optimizer.
     networks: nn.ModuleDict
     # For each network, the weight of every term that it may be given.
@@ -56,6 +60,13 @@ class Recipe(ABC):
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         """Build the networks, on the CPU."""
         self.host, self.dataset, self.settings = host, dataset, plan.settings
+
+    def take_vocoder(self, vocoder: VocoderModel) -> None:
+        raise NotImplementedError
+
+    def average_decay(self, number: int) -> float:
+        """For the weights' moving average. It forgets quickly at first, or it would long hold the untrained ones."""
+        return min(self.settings.ema, (1 + number) / (10 + number))
 
     @classmethod
     @abstractmethod
@@ -75,8 +86,8 @@ class Recipe(ABC):
         raise MenuraError(f"The base {self.settings.base!r} is gone. Put it back, or choose another.")
 
     @abstractmethod
-    def load_voice(self, voice: Voice) -> None:
-        """Take the weights of a voice that has the plan's shape."""
+    def load_result(self, result: Any) -> None:
+        """Take the weights of a finished voice or model that has the plan's shape."""
 
     @abstractmethod
     def load_data(self, trial: bool, first: float = 0.0) -> None:

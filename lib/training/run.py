@@ -4,7 +4,8 @@ run.json          what was asked for, the plan, the dataset's version and how fa
 metrics.jsonl     losses and held-out figures
 checkpoints/      those that the retention rules keep
 samples/          audio and spectrograms from each review
-voice.safetensors the result
+vocoder/          the run of its own vocoder, if it needed one
+voice.safetensors the result, or model.safetensors
 """
 
 import re
@@ -25,8 +26,8 @@ from .recipe import Plan
 from .settings import NO_BASE, TrainSettings
 
 FORMAT = 1
-# These say how long to train or how to label the result. Changing one keeps the run.
-FREE_SETTINGS = ("minutes", "steps", "patience", "save_every", "keep", "on_change", "note")
+# These say how long to train, or what to put in the result. Changing one keeps the run.
+FREE_SETTINGS = ("minutes", "steps", "patience", "save_every", "keep", "on_change", "note", "vocoder")
 
 
 def defining(settings: TrainSettings) -> dict[str, Any]:
@@ -44,7 +45,8 @@ def base_digest(host: Host, base: str) -> str | None:
 @dataclass(frozen=True)
 class Run:
     """The run of `number` 2 lives in NAME.2, and so on. `parent` is the sibling whose weights it started from.
-    `best_step` is the step that the result is from, if the run stopped early."""
+    `best_step` is the step that the result is from, if the run stopped early, and `vocoder_digest` names
+    the given vocoder that it holds. A run that was told to finish counts as done for the budget `cut_short_of`."""
 
     folder: Path
     requested: TrainSettings
@@ -55,6 +57,8 @@ class Run:
     parent: str | None = None
     finished: Position | None = None
     best_step: int | None = None
+    vocoder_digest: str | None = None
+    cut_short_of: Budget | None = None
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -78,6 +82,8 @@ class Run:
             parent=stored["parent"],
             finished=stored["finished"] and Position(**stored["finished"]),
             best_step=stored["best_step"],
+            vocoder_digest=stored["vocoder_digest"],
+            cut_short_of=stored["cut_short_of"] and Budget(**stored["cut_short_of"]),
         )
 
     def save(self) -> None:
@@ -94,7 +100,9 @@ class Run:
         before, now = self.requested, self.plan.settings
         if self.finished is None or before.note != now.note:
             return False
-        return 0 < now.patience <= before.patience if self.best_step else budget.share(self.finished) >= 1
+        if self.best_step:
+            return 0 < now.patience <= before.patience
+        return budget == self.cut_short_of or budget.share(self.finished) >= 1
 
     def answers(self, host: Host, dataset_version: str, settings: TrainSettings) -> bool:
         """Whether this very request made the run. A base file that has since been deleted is no change."""

@@ -3,23 +3,92 @@
 from dataclasses import dataclass
 
 from ..audio.bandwidth import VOICE_RATES
-from ..core.settings import AUTO, MAX_SEED, setting
+from ..core.settings import AUTO, MAX_SEED, Settings, setting
+from ..features.phones import ENGLISH
 from ..features.pitch import TRACKERS
 from ..losses.settings import UNSET, BalancerSettings, LossSettings
+from ..models.diffusion import OBJECTIVES
 
 NO_BASE = "none"
+TASKS = ("convert", "infill", "unconditional")
+VOICE_RECIPES = ("quick", "rvc", "vits-svc", "flow")
 
 
 @dataclass(frozen=True)
-class TrainSettings(BalancerSettings, LossSettings):
+class MelSettings(Settings):
+    """For the recipes vocoder, flow and tts."""
+
+    mel_bands: int = setting(
+        0, "Bands of the mel spectrogram. 0 is 80 at 16 kHz, rising to 120 at 48 kHz.", limits=(0, 160), advanced=True
+    )
+
+
+@dataclass(frozen=True)
+class VocoderSettings(Settings):
+    block_type: str = setting(
+        AUTO,
+        "For a HiFi-GAN vocoder: residual blocks of type 1 are finer, and of type 2 faster. 'auto' is 1 at full size.",
+        choices=(AUTO, "1", "2"),
+        advanced=True,
+    )
+    mels_from: str = setting(
+        "",
+        "For a vocoder: a flow voice or speech model whose predicted mels it should learn to voice, in place of the "
+        "recordings' own. Usually with that model's vocoder as the 'base'.",
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class FlowSettings(Settings):
+    task: str = setting(
+        "all",
+        "What a flow voice learns: to convert, to repair (infill), to sound like the speaker from noise "
+        "(unconditional), or all three.",
+        choices=("all", *TASKS),
+    )
+    objective: str = setting(
+        AUTO,
+        "What the network predicts. 'auto' is v for the task unconditional, and otherwise rectified-flow.",
+        choices=(AUTO, *OBJECTIVES),
+    )
+    timesteps: str = setting(
+        "sobol",
+        "Noise levels to train at: evenly spread (sobol), or mostly the middle ones (logit-normal).",
+        choices=("sobol", "logit-normal"),
+    )
+    condition_dropout: float = setting(
+        0.1, "How often each of content, pitch and loudness is withheld. Guidance needs it.", limits=(0, 0.9), step=0.05
+    )
+    infill_span: int = setting(
+        10, "Length of the holes for infill, in frames of 10 ms.", limits=(1, 100), advanced=True
+    )
+    inpainting: int = setting(
+        0,
+        "For convert: also show part of the target, hiding at most this many stretches of it. 0 shows none.",
+        limits=(0, 16),
+        advanced=True,
+    )
+    padding_mask: float = setting(
+        0.0,
+        "Share of the examples that are padded where their clip ends, instead of running on into the next.",
+        limits=(0, 1),
+        step=0.1,
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class TrainSettings(BalancerSettings, LossSettings, MelSettings, VocoderSettings, FlowSettings):
     """Wherever a setting is 'auto' or 0, the recipe chooses."""
 
     recipe: str = setting(
         AUTO,
         "'quick' trains a small voice from nothing in minutes, even without a GPU. 'rvc' fine-tunes a full "
-        "RVC v2 voice and wants a GPU. 'vits-svc' trains from nothing and can hold several speakers. 'auto' is "
-        "vits-svc for several speakers, else rvc on a CUDA GPU and quick otherwise.",
-        choices=(AUTO, "quick", "rvc", "vits-svc"),
+        "RVC v2 voice and wants a GPU. 'vits-svc' trains from nothing and can hold several speakers. 'flow' is a "
+        "diffusion voice, which can also repair audio. 'auto' is vits-svc for several speakers, else rvc on a CUDA "
+        "GPU and quick otherwise.",
+        choices=(AUTO, *VOICE_RECIPES, "vocoder", "tts"),
     )
     minutes: float = setting(
         0.0,
@@ -53,8 +122,9 @@ class TrainSettings(BalancerSettings, LossSettings):
     )
     decoder: str = setting(
         AUTO,
-        "For vits-svc: what makes the waveform. 'source-filter' learns in minutes; 'nsf' is HiFi-GAN driven by "
-        "the pitch, and 'hifigan' is without. 'auto' is nsf at full size and source-filter at small.",
+        "For vits-svc and vocoder: what makes the waveform. 'source-filter' learns in minutes; 'nsf' is HiFi-GAN "
+        "driven by the pitch, and 'hifigan' is without. 'auto' is source-filter at small size; at full size, nsf, "
+        "or hifigan for a vocoder.",
         choices=(AUTO, "source-filter", "nsf", "hifigan"),
         advanced=True,
     )
@@ -90,9 +160,10 @@ class TrainSettings(BalancerSettings, LossSettings):
         False, "Also limit each value of the gradient: to 69 at first, rising to 500 by step 10,000.", advanced=True
     )
     ema: float = setting(
-        0.0,
-        "The result is a moving average of the weights with this decay per step, such as 0.999. 0 is off.",
-        limits=(0, 0.99999),
+        UNSET,
+        "The result is a moving average of the weights with this decay per step, such as 0.999. 0 is off, and -1 is "
+        "the recipe's choice.",
+        limits=(UNSET, 0.99999),
         step=0.00001,
         advanced=True,
     )
@@ -131,6 +202,9 @@ class TrainSettings(BalancerSettings, LossSettings):
         advanced=True,
     )
     note: str = setting("", "Stored in the voice: its licence, or the speaker's consent.", advanced=True)
+    vocoder: str = setting(AUTO, "For flow and tts: a trained vocoder. 'auto' trains one first.", advanced=True)
+    language: str = setting(ENGLISH, "For tts: the recordings' language. Only English, 'en', works.", advanced=True)
+    latents: str = setting("", "For flow: train on these latents from menura.encode_latents.", advanced=True)
 
     @property
     def uses_critics(self) -> bool:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..core.devices import uploaded
+
 
 class Step:
     """One pass over some of a step's examples. `share` is how much of the budget is used; stages follow it.
@@ -23,6 +25,13 @@ class Step:
         """[batch], on the CPU."""
         return torch.randint(below, (self._examples,), generator=self._on_cpu)[self._rows]
 
+    def sobol(self) -> Tensor:
+        """[batch] in 0…1, on the device: scrambled Sobol points, which cover the range evenly within each step."""
+        engine = torch.quasirandom.SobolEngine(
+            1, scramble=True, seed=int(torch.randint(2**31, (), generator=self._on_cpu))
+        )
+        return uploaded(engine.draw(self._examples)[self._rows, 0], self._device)
+
     def uniform(self, *shape: int) -> Tensor:
         """[batch, *shape] in 0…1, on the device."""
         source = self._on_device if self._device.type == "cuda" else self._on_cpu
@@ -32,3 +41,8 @@ class Step:
         """Gaussian, shaped like its argument, whose first axis is the batch."""
         shape = (self._examples, *like.shape[1:])
         return torch.randn(shape, generator=self._on_device, device=self._on_device.device)[self._rows].to(self._device)
+
+    @classmethod
+    def fixed(cls, seed: int, examples: int, device: torch.device) -> "Step":
+        """For validation, which always draws the same."""
+        return cls(0, 1.0, seed, examples, slice(0, examples), device)

@@ -13,19 +13,22 @@ from ..core.errors import MenuraError
 from ..core.files import sole_writer
 from ..core.host import Host
 from ..core.progress import spoken_duration
+from ..core.settings import AUTO
 from ..dataset.store import Dataset
+from ..voices.models import VocoderModel
 from .budget import Budget, Position
 from .checkpoints import Checkpoint, DamagedCheckpoint
 from .origin import find_origin
 from .planning import find_run
 from .recipe import Recipe
-from .recipes import RECIPES, build_recipe
+from .recipes import build_recipe, recipe_class_of
 from .retention import Retention
 from .run import Run
 from .settings import NO_BASE, TrainSettings
 from .team import ALONE, Team
 from .trainer import Trainer
 from .trial import try_out
+from .vocoders import given_vocoder, own_vocoder_folder, own_vocoder_settings, vocoder_digest
 
 # Weights, gradients and two moments in float32, and as much again for activations.
 _BYTES_PER_PARAMETER = 64
@@ -49,12 +52,16 @@ def train(
         run = team.led(lambda: find_run(host, dataset, folder.absolute(), settings, team.size))
         if run.dataset_version != dataset.version:
             raise MenuraError(f"The dataset {dataset.folder} differs from the first machine's. Copy it from there.")
-        recipe_class = RECIPES[run.plan.settings.recipe]
+        recipe_class = recipe_class_of(run.plan.settings)
         result = run.folder / recipe_class.result_name
         budget = Budget(settings.steps, settings.minutes)
         if budget == Budget():
             budget = recipe_class.default_budget(dataset, run.plan.settings)
-        if run.finished and team.led(lambda: run.is_done(budget) and result.is_file()):
+        own_vocoder = None
+        if recipe_class.needs_vocoder and settings.vocoder == AUTO:
+            own_vocoder, budget = own_vocoder_settings(run.plan.settings, budget)
+        is_current = run.vocoder_digest == vocoder_digest(host, settings)
+        if run.finished and team.led(lambda: run.is_done(budget) and is_current and result.is_file()):
             early = "'patience'" if run.best_step else "'minutes' or 'steps'"
             host.notify(
                 f"Run '{run.folder.name}' ({run.plan.settings.recipe}) is already trained, to step "
@@ -62,7 +69,7 @@ def train(
             )
             return result
         try:
-            _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, team)
+            _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, team, own_vocoder)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -73,8 +80,10 @@ def train(
         return result
 
 
-def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team) -> None:
+def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team, own_vocoder: TrainSettings | None) -> None:
     host, settings = recipe.host, recipe.settings
+    if given := given_vocoder(host, settings):
+        recipe.take_vocoder(given)
     seen = run.checkpoints.paths()
     checkpoint = team.led(lambda: _newest_checkpoint(host, run))
     start = f"resuming from step {checkpoint.position.step}" if checkpoint else team.led(lambda: _begin(recipe, run))
@@ -98,6 +107,10 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team) -> None:
             run.save()
 
         team.led(take_over)
+        if own_vocoder:
+            host.notify("No vocoder was given, so one is trained first.")
+            path = train(host, recipe.dataset, own_vocoder_folder(run.folder), own_vocoder, team=team)
+            team.led(lambda: recipe.take_vocoder(VocoderModel.load(path)))
         recipe.load_data(trial=False, first=team.rank / team.size)
         host.make_room(max(room, trial.memory))  # Again, because the encoder and the tracker have been placed since.
         trainer = Trainer(run, recipe, budget, team, at_once)
@@ -105,7 +118,7 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team) -> None:
             trainer.resume(checkpoint)
             checkpoint = None
         trainer.fit()
-        team.led(lambda: _finish(recipe, run, trainer))
+        team.led(lambda: _finish(recipe, replace(run, cut_short_of=budget if trainer.was_cut_short else None), trainer))
 
 
 def _newest_checkpoint(host: Host, run: Run) -> Checkpoint | None:
@@ -149,6 +162,7 @@ def _finish(recipe: Recipe, run: Run, trainer: Trainer) -> None:
     with trainer.stepper.evaluating():
         recipe.write_result(run.folder / recipe.result_name, run.folder.name)
     requested = replace(run.requested, note=recipe.settings.note, patience=recipe.settings.patience)
-    replace(run, finished=position, best_step=best, requested=requested).save()
+    digest = vocoder_digest(recipe.host, recipe.settings)
+    replace(run, finished=position, best_step=best, requested=requested, vocoder_digest=digest).save()
     duration = spoken_duration(position.seconds)
     recipe.host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {duration}.")

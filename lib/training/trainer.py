@@ -51,6 +51,7 @@ class Trainer:
         self.position = self._saved = self._reviewed = Position()
         self._plateau: Plateau | None = None
         self._retried_from: int | None = None
+        self.was_cut_short = False
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.stepper.restore(checkpoint)
@@ -92,7 +93,8 @@ class Trainer:
     def _loop(self) -> None:
         first, stopwatch = self.position, _Stopwatch()
         while (share := self._budget.share(self.position)) < 1 and self.stopped_at_best is None:
-            self._report(first)
+            if self._report(first):
+                self._budget, self.was_cut_short = Budget(steps=self.position.step + 1), True
             self.stepper.take(self.position.step, share)
             (lap,) = self._team.largest(stopwatch.lap())
             self.position = Position(self.position.step + 1, self.position.seconds + lap)
@@ -159,14 +161,16 @@ class Trainer:
         self.stepper.reshuffles += 1
         self._retried_from = step
 
-    def _report(self, first: Position) -> None:
-        """A team stops together, whichever process was asked to."""
+    def _report(self, first: Position) -> bool:
+        """Whether the next step should be the last. A team stops together, whichever process was asked to."""
         now = self.position
+        status = {"step": now.step, "share": self._budget.share(now)}
         text = f"Training {self._settings.recipe}: step {now.step + 1}"
         text += f" of {self._budget.steps}" if self._budget.steps else ""
         if now.step > first.step:
             pace = (now.seconds - first.seconds) / (now.step - first.step)
-            text += f", {spoken_duration(self._budget.seconds_left(now, pace))} left"
+            status |= {"seconds_per_step": pace, "seconds_left": self._budget.seconds_left(now, pace)}
+            text += f", {spoken_duration(status['seconds_left'])} left"
         if self._journal.held_out_loss is not None:
             text += f", held-out error {self._journal.held_out_loss:.3f}"
         is_cancelled = False
@@ -175,5 +179,7 @@ class Trainer:
             self._host.report(text, self._budget.share(now))
         except Cancelled:
             is_cancelled = True
-        if any(self._team.largest(is_cancelled)):
+        cancel, finish = self._team.largest(is_cancelled, self._host.watch(self._run.folder, status))
+        if cancel:
             raise Cancelled
+        return bool(finish)

@@ -28,7 +28,7 @@ class Trial:
 def try_out(recipe: Recipe) -> Trial:
     """A step or two and one use of the result. The recipe is left as it was."""
     host, settings = recipe.host, recipe.settings
-    host.report("Trying one training step and one conversion", 0.0)
+    host.report("Trying one training step and the result", 0.0)
     weights = {name: value.clone() for name, value in recipe.networks.state_dict().items()}
     state = recipe.state()
     recipe.load_data(trial=True)

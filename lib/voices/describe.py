@@ -25,7 +25,7 @@ def describe(voice: Voice) -> dict[str, Any]:
 
 def card(voice: Voice) -> str:
     facts, info = describe(voice), voice.info
-    kinds = {"source-filter": "Menura quick voice", "vits-svc": "VITS-SVC"}
+    kinds = {"source-filter": "Menura quick voice", "vits-svc": "VITS-SVC", "flow": "Menura flow voice"}
     kind = kinds.get(voice.architecture) or f"RVC {facts['rvc_version'] or ''}".strip()
     pitch = f"tracked by {info.inputs.tracker}" if info.inputs.tracker else "none; it cannot sing or be shifted"
     if (span := info.pitch_range) and not info.profiles:

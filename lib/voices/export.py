@@ -32,6 +32,8 @@ def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, by
     """The contents of each file of an export, by suffix."""
     if form not in FORMATS:
         raise MenuraError(f"A voice cannot be exported as {form!r}. Choose one of: {', '.join(FORMATS)}.")
+    if not voice.info.inputs.content:
+        raise MenuraError(f"'{voice.info.name}' converts nothing, so it has no export. Share its voice.safetensors.")
     progress = Progress(host, "Exporting")
     progress.update(0.0, "rendering a test phrase")
     voice = _shareable(voice, name)
@@ -40,8 +42,7 @@ def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, by
     # The phrase is rendered from the bytes that will be shared, so that it also proves them.
     (data,) = files.values()
     phrase = _test_phrase((decode_rvc_voice if as_rvc else decode_voice)(data, name), voice.bank)
-    encoder = voice.info.inputs.content[0].encoder
-    if as_rvc and encoder != CONTENTVEC:
+    if as_rvc and (encoder := voice.info.inputs.content[0].encoder) != CONTENTVEC:
         host.notify(f"This voice needs the encoder {encoder}. With ContentVec, as in RVC WebUI, it will babble.")
     if as_rvc and voice.bank is not None:
         progress.update(0.3, "building the index")

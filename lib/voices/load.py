@@ -130,7 +130,7 @@ def _from_shelf(shelf: _Shelf, name: str, settings: LoadSettings) -> Voice:
 
 def _apply_choices(voice: Voice, settings: LoadSettings) -> None:
     inputs = voice.info.inputs
-    if settings.encoder != AUTO:
+    if settings.encoder != AUTO and inputs.content:
         first, *others = inputs.content
         inputs = replace(inputs, content=(replace(first, encoder=settings.encoder), *others))
     if settings.unvoiced_pitch != AUTO:

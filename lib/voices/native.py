@@ -8,9 +8,11 @@ from ..core.files import check_format
 from ..core.tensor_files import decode_tensors, encode_tensors
 from ..core.weights import restored, stored_form, with_reason
 from ..features.streams import MAX_STREAMS, Inputs
+from ..models.flow import FlowConfig
 from ..models.source_filter import SourceFilterConfig
 from ..models.svc import MAX_SPEAKERS, SvcConfig
 from ..models.vits import VitsConfig
+from .models import KINDS
 from .voice import ARCHITECTURES, PitchRange, Profile, Search, Voice, VoiceInfo
 
 FORMAT = 1
@@ -22,11 +24,10 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
     inputs = Inputs.from_json(stored["inputs"])
     streams = [(stream.encoder, stream.layer, stream.width, stream.projected) for stream in inputs.content]
     if not (
-        1 <= len(streams) <= MAX_STREAMS
-        and all(tuple(map(type, stream)) == (str, int, int, bool) for stream in streams)
+        len(streams) <= MAX_STREAMS and all(tuple(map(type, stream)) == (str, int, int, bool) for stream in streams)
     ):
         raise ValueError("its content streams make no sense")
-    if min(stream.layer for stream in inputs.content) < 1 or not isinstance(inputs.tracker, str | None):
+    if any(stream.layer < 1 for stream in inputs.content) or not isinstance(inputs.tracker, str | None):
         raise ValueError("its layer or pitch tracker makes no sense")
     if stored["search"] not in get_args(Search) or not stored["speakers"]:
         raise ValueError("its search method or speakers make no sense")
@@ -45,13 +46,17 @@ def _pitch_range(stored: dict[str, Any]) -> PitchRange | None:
     return stored["pitch_range"] and PitchRange(**stored["pitch_range"])
 
 
-def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig | SvcConfig) -> None:
+def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig | SvcConfig | FlowConfig) -> None:
     inputs = info.inputs
     if isinstance(config, VitsConfig):
         fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker) and not info.profiles
     else:
         most = MAX_SPEAKERS if isinstance(config, SvcConfig) else 1
         fits = len(info.speakers) <= most and len(info.profiles) in (0, len(info.speakers)) and inputs.pitch_filled
+    if isinstance(config, FlowConfig):
+        fits = (
+            fits and bool(config.scale) == bool(config.vocoder) and ("convert" in config.tasks) == bool(inputs.content)
+        )
     if not fits or config.content_width != inputs.width:
         raise ValueError("its description does not fit its network")
 
@@ -74,7 +79,8 @@ def decode_voice(data: bytes, label: str) -> Voice:
     if metadata.get("kind") == "checkpoint":
         raise MenuraError(f"{label} is a training checkpoint. Use the voice.safetensors of its run.")
     if metadata.get("kind") != "voice":
-        raise MenuraError(f"{label} is some other model, not a voice. Choose a Menura voice or an RVC .pth.")
+        found = KINDS.get(str(metadata.get("kind")), "some other model")
+        raise MenuraError(f"{label} is {found}, not a voice. Choose a Menura voice or an RVC .pth.")
     check_format(metadata, FORMAT, label)
     if str(metadata.get("architecture")) not in ARCHITECTURES:
         raise MenuraError(f"{label} has an architecture that this Menura does not know. Update Menura.")

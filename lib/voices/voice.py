@@ -1,7 +1,7 @@
 """A voice: its networks and retrieval bank, and all that conversion needs to know about them."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -9,19 +9,24 @@ from torch import Tensor, nn
 
 from ..audio.sound import FRAME_RATE
 from ..core.errors import MenuraError
+from ..core.files import short_digest
+from ..core.host import Host
 from ..features.streams import Inputs
+from ..models.flow import FlowConfig, FlowSynthesizer
 from ..models.frames import Frames, gaussian_noise
 from ..models.source_filter import SourceFilterConfig, SourceFilterSynthesizer
 from ..models.svc import SvcConfig, SvcSynthesizer
 from ..models.vits import LatentSynthesizer, VitsConfig, VitsSynthesizer
+from .speakers import speaker_index
 
-Synthesizer = SourceFilterSynthesizer | LatentSynthesizer
+Synthesizer = SourceFilterSynthesizer | LatentSynthesizer | FlowSynthesizer
 Search = Literal["distance", "cosine"]
 
 ARCHITECTURES: dict[str, tuple[type, Any]] = {
     "source-filter": (SourceFilterConfig, SourceFilterSynthesizer),
     "rvc": (VitsConfig, VitsSynthesizer),
     "vits-svc": (SvcConfig, SvcSynthesizer),
+    "flow": (FlowConfig, FlowSynthesizer),
 }
 
 
@@ -99,16 +104,30 @@ class Voice(nn.Module):
     def hop(self) -> int:
         return self.sample_rate // FRAME_RATE
 
-    def speaker_index(self, speaker: int | str) -> int:
-        names = self.info.speakers
-        if speaker in names:
-            return names.index(str(speaker))
-        if str(speaker).isdecimal() and int(speaker) < len(names):
-            return int(speaker)
-        named = f", or one of: {', '.join(names[:20])}" if self.info.profiles else ""
-        raise MenuraError(
-            f"The voice '{self.info.name}' has no speaker {speaker!r}. Give a number from 0 to {len(names) - 1}{named}."
+    def placed(self, host: Host) -> "Voice":
+        return host.resident(self.key, f"the voice {self.info.name}", lambda: self)
+
+    def digest(self) -> str:
+        """Changes whenever the voice could sound different."""
+        tensors = (
+            value.detach().cpu().contiguous().flatten().view(torch.uint8) for value in self.state_dict().values()
         )
+        described = asdict(replace(self.info, name="", note="", speakers=self.info.speakers[1:]))
+        return short_digest(described, *(short_digest(value.numpy().tobytes()) for value in tensors))
+
+    def speaker_index(self, speaker: int | str) -> int:
+        return speaker_index(speaker, self.info.speakers, f"The voice '{self.info.name}'")
+
+    def flow_for(self, task: str) -> FlowSynthesizer:
+        flow, name = self.synthesizer, self.info.name
+        if not isinstance(flow, FlowSynthesizer) or task not in flow.config.tasks:
+            raise MenuraError(
+                f"The voice '{name}' was not trained for the task '{task}'. Train one with the recipe flow, and "
+                f"'task' set to all or {task}."
+            )
+        if flow.config.scale is None:
+            raise MenuraError(f"'{name}' makes another encoder's latents, not audio. Use menura.sample_latents.")
+        return flow
 
     def pitch_range_of(self, speaker: int) -> PitchRange | None:
         return self.info.profiles[speaker].pitch_range if self.info.profiles else self.info.pitch_range

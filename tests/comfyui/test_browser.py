@@ -1,46 +1,76 @@
-"""The shipped workflow in a real browser."""
+"""The templates and panels in a real browser, under both of ComfyUI's node renderers."""
 
+import base64
 import json
+import re
 import shutil
+import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support.prompts import CONVERT, LOAD_AUDIO, TRAIN, main_job, saved_sounds
-from support.sounds import ROOT, vowel, write
-from support.standins import save, snapshot, tiny_rvc_voice
+from devkit.browser import CHROMIUM, PATIENCE, opened_page, wait_until_ready
+from menura.core.files import write_json
+from support.prompts import CONVERT, PREPARE, TRAIN, node, saved_sounds
+from support.sounds import ROOT, copy_sample, vowel, write
+from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
+expect.set_options(timeout=PATIENCE)
 
-PATIENCE = 180_000
+TEMPLATES = sorted((ROOT / "example_workflows").glob("*.json"))
+MARKUP = "<img src=x id=injected> & co"
+
+
+@pytest.fixture(scope="module", params=["canvas", "vue"])
+def renderer(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def page(comfy):
-    write(comfy.base / "input/speech.wav", vowel(1))
-    comfy.client.post("/api/settings", {"Comfy.TutorialCompleted": True})
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
-        page.set_default_timeout(PATIENCE)
-        page.goto(f"http://{comfy.client.address}")
-        page.wait_for_function("window.LiteGraph?.registered_node_types.MenuraConvert && window.app?.vueAppReady")
-        page.evaluate(
-            "app.api.addEventListener('execution_success', event => window.finished = event.detail.prompt_id)"
-        )
+def page(comfy, renderer):
+    for name in ("speech.wav", "singing.wav", "song.mp3"):
+        write(comfy.base / "input" / name, vowel(1))
+    comfy.client.post("/api/settings", {"Comfy.VueNodes.Enabled": renderer == "vue"})
+    with opened_page(comfy.client) as page:
         yield page
-        browser.close()
+
+
+@pytest.fixture(autouse=True)
+def no_console_error(page):
+    errors = []
+
+    def note(message):
+        if message.type == "error":
+            errors.append(f"{message.text} {message.location['url']}")
+
+    page.on("console", note)
+    page.on("pageerror", errors.append)
+    yield errors
+    page.remove_listener("console", note)
+    assert not errors
 
 
 def open_workflow(page, path):
     page.evaluate("window.earlier = app.graph.nodes[0]")
     page.locator("#comfy-file-input").set_input_files(path)
-    page.wait_for_function("app.graph.nodes[0] !== window.earlier && app.graph.getNodeById(5)?.type.includes('Audio')")
+    page.wait_for_function("app.graph.nodes[0] && app.graph.nodes[0] !== window.earlier && !app.configuringGraph")
+
+
+def open_prompt(page, prompt):
+    script = """async prompt => {
+      await app.refreshComboInNodes();
+      await app.loadApiJson(prompt, "prompt");
+      app.graph.nodes.forEach((node, index) => node.pos = [100 + 450 * index, 160]);
+      Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});
+      app.canvas.setDirty(true, true);
+    }"""
+    page.evaluate(script, prompt)
 
 
 def set_widgets(page, node, **values):
-    script = "([id, values]) => app.graph.getNodeById(id).widgets.forEach(w => w.value = values[w.name] ?? w.value)"
+    script = """([id, values]) => app.graph.getNodeById(id).widgets.filter(w => w.name in values)
+      .forEach(w => { w.value = values[w.name]; w.callback?.(w.value) })"""
     page.evaluate(script, [node, values])
 
 
@@ -48,53 +78,137 @@ def prompt_of(page):
     return page.evaluate("async () => (await app.graphToPrompt()).output")
 
 
+def panel(page, kind):
+    return page.locator(f".menura[data-panel=Menura{kind}]")
+
+
 def press_run(page):
-    page.evaluate("window.finished = null")
-    page.get_by_test_id("queue-button").click()
+    with page.expect_response("**/api/prompt") as answer:
+        page.get_by_test_id("queue-button").click()
+    return answer.value.json()["prompt_id"]
 
 
-def outputs_when_done(page, comfy):
-    prompt_id = page.wait_for_function("window.finished").json_value()
-    while not (history := comfy.client.get(f"/history/{prompt_id}")):
-        page.wait_for_timeout(50)
-    return history[prompt_id]["outputs"]
+def outputs_of(prompt_id, page, comfy):
+    for _ in range(PATIENCE // 200):
+        if history := comfy.client.get(f"/history/{prompt_id}"):
+            assert history[prompt_id]["status"]["status_str"] == "success", comfy.log()[-3000:]
+            return history[prompt_id]["outputs"]
+        page.wait_for_timeout(200)
+    raise TimeoutError
 
 
-def test_the_shipped_workflow_trains_converts_and_reopens_without_training_again(page, comfy, tmp_path):
-    open_workflow(page, ROOT / "example_workflows/train-and-convert.json")
-    graph, shipped = prompt_of(page), main_job("my-voice")
-    shipped[LOAD_AUDIO]["inputs"]["audio"] = "speech.wav"
-    assert graph.keys() == shipped.keys()
-    assert all(node["inputs"].items() <= graph[key]["inputs"].items() for key, node in shipped.items())
+def plays(button):
+    button.click()
+    expect(button).to_have_attribute("aria-pressed", "true")
 
-    set_widgets(page, TRAIN, steps=30)
-    queued = prompt_of(page)
-    press_run(page)
-    expect(page.get_by_text("Training quick: step")).to_be_visible(timeout=PATIENCE)
-    (result,) = saved_sounds(comfy, outputs_when_done(page, comfy))
+
+def test_every_template_is_listed_and_is_its_api_prompt(page, comfy):
+    for name in ("my-voice.zip", "other-voice.zip"):
+        save(comfy.base / "models/menura/voices" / name, {})
+    page.evaluate("app.refreshComboInNodes()")
+    (listed,) = comfy.client.get("/workflow_templates").values()
+    assert sorted(listed) == sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
+    for path in TEMPLATES:
+        open_workflow(page, path)
+        graph, shipped = prompt_of(page), json.loads((path.parent / "api" / path.name).read_text(encoding="utf-8"))
+        assert path.with_suffix(".jpg").is_file()
+        assert page.evaluate("app.graph.nodes.every(node => node.type in LiteGraph.registered_node_types)")
+        assert graph.keys() == shipped.keys()
+        assert all(item["inputs"].items() <= graph[key]["inputs"].items() for key, item in shipped.items()), path.name
+
+
+def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, renderer, tmp_path, no_console_error):
+    recordings, name = copy_sample(tmp_path / f"takes-{renderer}", [4, 5, 6]), f"voice-{renderer}"
+    open_workflow(page, ROOT / "example_workflows/train-a-quick-voice.json")
+    panel(page, "PrepareDataset").locator("input[webkitdirectory]").set_input_files(recordings)
+    expect(panel(page, "PrepareDataset")).to_contain_text("3 of 3 files arrived")
+    assert prompt_of(page)[PREPARE]["inputs"]["recordings"] == recordings.name
+    set_widgets(page, PREPARE, name=name)
+    set_widgets(page, TRAIN, name=name, minutes=30, encoder=TINY_ENCODER)
+    queued, prompt_id = prompt_of(page), press_run(page)
+
+    training = panel(page, "TrainVoice")
+    curve = training.locator("path[data-name=training]")
+    expect(curve).to_have_attribute("d", re.compile("M"))
+    expect(curve).to_have_attribute("d", re.compile("L"))
+    page.reload()
+    wait_until_ready(page)
+    expect(curve).to_have_attribute("d", re.compile("L"))
+    # ComfyUI's own requests while it starts are not ours to judge.
+    no_console_error[:] = [error for error in no_console_error if "menura" in str(error).lower()]
+    training.get_by_role("button", name="Finish now").click()
+    (result,) = saved_sounds(comfy, outputs_of(prompt_id, page, comfy))
     assert (result.rate, result.length) == (24_000, 24_000)
-    expect(page.get_by_text("Run 'my-voice' is trained: 30 steps")).to_be_visible()
-    assert prompt_of(page) == queued
+    expect(training).to_contain_text("finished")
+    expect(training.locator(".menura-mark")).to_be_visible()
+    training.get_by_role("button", name="Samples").click()
+    plays(training.get_by_role("button", name="held-out"))
+    assert training.locator("img").first.evaluate("image => image.naturalWidth") > 0
 
     run = snapshot(comfy.base / "output/menura/runs")
     (tmp_path / "saved.json").write_text(json.dumps(page.evaluate("app.graph.serialize()")))
     open_workflow(page, tmp_path / "saved.json")
     assert prompt_of(page) == queued
+    comfy.client.post("/free", {"free_memory": True})
     set_widgets(page, CONVERT, shift=2)
-    press_run(page)
-    assert outputs_when_done(page, comfy)[CONVERT]["text"] == ["Pitch shifted by +2 semitones."]
+    assert "already trained" in outputs_of(press_run(page), page, comfy)[TRAIN]["text"][0]
     assert snapshot(comfy.base / "output/menura/runs") == run
+    expect(panel(page, "Convert")).to_contain_text("+2 semitones")
+    plays(panel(page, "Convert").get_by_role("button", name="B output"))
 
 
-def test_a_strangers_text_stays_text(page, comfy):
-    note = "<b id='injected'>bold</b> & [[a link|http://127.0.0.1/]]"
-    save(comfy.base / "models/menura/voices/noted.pth", tiny_rvc_voice() | {"info": note})
-    prompt = {
-        "1": {"class_type": "MenuraLoadVoice", "inputs": {"voice": "noted.pth"}},
-        "2": {"class_type": "MenuraVoiceInfo", "inputs": {"voice": ["1", 0]}},
-    }
-    page.evaluate("async prompt => { await app.refreshComboInNodes(); await app.loadApiJson(prompt, 'info') }", prompt)
-    press_run(page)
-    outputs_when_done(page, comfy)
+def test_files_are_played_and_dropped_and_their_names_stay_text(page, comfy, renderer):
+    folder = copy_sample(comfy.base / f"input/marked-{renderer}", [1, 2, 3])
+    name = f"{MARKUP}.ogg" if sys.platform != "win32" else "&lt; co.ogg"
+    (folder / "03.ogg").rename(folder / name)
+    open_prompt(page, {PREPARE: node("MenuraPrepareDataset", name=folder.name, recordings=folder.name)})
+    outputs_of(press_run(page), page, comfy)
+    row = panel(page, "PrepareDataset").locator(".menura-row", has_text=name)
+    plays(row.get_by_role("button"))
+    assert page.locator("#injected").count() == 0
+    row.get_by_role("switch").uncheck()
+    assert f"/{name}" in page.evaluate("app.graph.serialize()")["nodes"][0]["widgets_values"]
+    (report,) = outputs_of(press_run(page), page, comfy)[PREPARE]["report"]
+    assert [file["path"] for file in report["files"] if not file["used"]] == [name]
+    expect(row).to_contain_text("excluded")
+    row.get_by_role("switch").check()
+    assert prompt_of(page)[PREPARE]["inputs"]["exclude"] == ""
+
+
+def test_thousands_of_files_and_a_long_run_draw_only_a_little(page, comfy, quick_voice_path):
+    files = [
+        {"path": f"{number}.wav", "used": True, "problems": [], "faults": [], "seconds": 2} for number in range(5000)
+    ]
+    write_json(comfy.base / "output/menura/datasets/huge/report.json", {"usable_minutes": 166, "files": files})
+    run = shutil.copytree(quick_voice_path.parent, comfy.base / "output/menura/runs/huge", dirs_exist_ok=True)
+    rows = ({"step": step, "seconds": step, "loss/mel": 1 + 1 / step} for step in range(25, 100_001, 25))
+    (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    open_prompt(
+        page, {PREPARE: node("MenuraPrepareDataset", name="huge"), TRAIN: node("MenuraTrainVoice", name="huge")}
+    )
+    listing = panel(page, "PrepareDataset").locator(".menura-list")
+    expect(listing).to_contain_text("0.wav")
+    listing.evaluate("list => list.scrollTop = list.scrollHeight")
+    expect(listing).to_contain_text("4999.wav")
+    assert listing.locator(".menura-row").count() < 30
+    expect(panel(page, "TrainVoice")).to_contain_text("100,000")
+    assert 200 < panel(page, "TrainVoice").locator("path[data-name=training]").get_attribute("d").count("L") <= 300
+
+
+def test_a_dropped_voice_is_chosen_at_once_and_its_strangers_text_stays_text(page, comfy, renderer, tmp_path):
+    note, name = f"{MARKUP} [[a link|http://127.0.0.1/]]", f"noted-{renderer}.pth"
+    data = save(tmp_path / name, tiny_rvc_voice() | {"info": note}).read_bytes()
+    open_prompt(page, {"1": node("MenuraLoadVoice"), "2": node("MenuraVoiceInfo", voice=["1", 0])})
+    script = """([name, text]) => {
+      const transfer = new DataTransfer();
+      transfer.items.add(new File([Uint8Array.from(atob(text), letter => letter.charCodeAt(0))], name));
+      return transfer;
+    }"""
+    transfer = page.evaluate_handle(script, [name, base64.b64encode(data).decode()])
+    panel(page, "LoadVoice").locator(".menura-panel").dispatch_event("drop", {"dataTransfer": transfer})
+    expect(panel(page, "LoadVoice")).to_contain_text("1 of 1 files arrived")
+    assert prompt_of(page)["1"]["inputs"]["voice"] == name
+    outputs_of(press_run(page), page, comfy)
+    expect(panel(page, "LoadVoice")).to_contain_text(note)
     expect(page.get_by_text("Kind: RVC v2")).to_contain_text(note)
     assert page.locator("#injected").count() == 0

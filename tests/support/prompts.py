@@ -15,7 +15,7 @@ def node(kind, **inputs):
 
 
 def main_job(name, options=None, **training):
-    prompt = json.loads((ROOT / "example_workflows/api/train-and-convert.json").read_text(encoding="utf-8"))
+    prompt = json.loads((ROOT / "example_workflows/api/train-a-quick-voice.json").read_text(encoding="utf-8"))
     prompt[LOAD_AUDIO]["inputs"]["audio"] = "speech.ogg"
     prompt[TRAIN]["inputs"].update(name=name, **training)
     if options:

@@ -1,5 +1,6 @@
 """Sounds for tests: made-up ones, the synthetic sample, and real speech where it is at hand."""
 
+import csv
 import shutil
 from pathlib import Path
 
@@ -40,3 +41,22 @@ def copy_sample(folder, numbers):
     for number in numbers:
         shutil.copy(SAMPLE_RECORDINGS / f"{number:02d}.ogg", folder)
     return folder
+
+
+def write_sidecars(folder):
+    """A .txt beside each of the sample's recordings."""
+    with (SAMPLE_RECORDINGS / "transcripts.csv").open(encoding="utf-8") as table:
+        for row in csv.DictReader(table):
+            if (folder / row["file"]).is_file():
+                (folder / row["file"]).with_suffix(".txt").write_text(row["text"], encoding="utf-8")
+
+
+def sung(f0, rate=16_000):
+    """A buzz that follows `f0`, which is in Hz for each 10 ms."""
+    hertz = np.interp(np.arange(len(f0) * rate // 100), (np.arange(len(f0)) + 0.5) * rate / 100, f0)
+    phase = 2 * np.pi * np.cumsum(hertz) / rate
+    return (0.15 * sum(np.sin(k * phase) / k * (k * hertz < 0.45 * rate) for k in range(1, 12))).astype(np.float32)
+
+
+def decibels_apart(found, wanted):
+    return 20 * np.log10(rms(wanted) / (rms(found - wanted) + 1e-20))

@@ -42,7 +42,7 @@ def main(recordings: Path, source: Path) -> None:
     server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), cache_folder() / "demo", paths, flags)
     shutil.copyfile(source, server.base / "input" / f"source{source.suffix}")
 
-    prompt = json.loads((PLUGIN / "example_workflows/api/train-and-convert.json").read_text(encoding="utf-8"))
+    prompt = json.loads((PLUGIN / "example_workflows/api/train-a-quick-voice.json").read_text(encoding="utf-8"))
     nodes = {node["class_type"]: key for key, node in prompt.items()}
     # Named after the recordings, so that the same ones resume and another person's start afresh.
     name = f"demo-{short_digest(str(recordings))[:6]}"

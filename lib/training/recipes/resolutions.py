@@ -1,8 +1,9 @@
-"""How finely a source-filter model shapes its sound, and its losses look at it, at each sample rate."""
+"""How finely a model shapes its sound, and its losses look at it, at each sample rate."""
 
 from typing import Any, NamedTuple
 
 from ...audio.spectra import MelConfig
+from ...voices.rvc_shapes import V2_UPSAMPLING, Upsampling
 
 
 class Resolution(NamedTuple):
@@ -16,6 +17,11 @@ RESOLUTIONS = {
     32_000: Resolution(104, 2048),
     40_000: Resolution(112, 2560),
     48_000: Resolution(120, 3072),
+}
+UPSAMPLING = {
+    16_000: Upsampling((5, 4, 4, 2), (11, 8, 8, 4)),
+    24_000: Upsampling((6, 5, 4, 2), (12, 11, 8, 4)),
+    **V2_UPSAMPLING,
 }
 
 

@@ -140,9 +140,9 @@ class RvcRecipe(VitsRecipe):
         self.generator.load_state_dict(base.generator.state_dict())
         self._critics.load_state_dict(base.critics.state_dict())
 
-    def load_voice(self, voice: Voice) -> None:
+    def load_result(self, result: Voice) -> None:
         """A voice file lacks the posterior and the critics. RVC's voices grew from its base, which has both."""
-        super().load_voice(voice)
+        super().load_result(result)
         config, sizes = self.synthesizer.config, ("latent", "width", "speaker_width")
         if self.settings.preset == "full" and all(getattr(config, size) == getattr(VitsConfig, size) for size in sizes):
             base = self._read_base(published_base(self.rate), AUTO)

@@ -17,22 +17,17 @@ from ...models.hifigan import DecoderConfig
 from ...models.source_filter import SourceFilterConfig
 from ...models.svc import MAX_SPEAKERS, SvcConfig, SvcSynthesizer
 from ...models.vits import VitsGenerator
-from ...voices.rvc_shapes import DILATIONS, V2_UPSAMPLING, Upsampling
+from ...voices.rvc_shapes import DILATIONS
 from ...voices.voice import Voice
 from ..budget import Budget
 from ..recipe import Plan
 from ..settings import NO_BASE, TrainSettings
 from .choices import chosen, for_device, refuse_foreign, with_losses, with_rate
-from .resolutions import RESOLUTIONS, light_critics, mel_resolutions
+from .resolutions import RESOLUTIONS, UPSAMPLING, light_critics, mel_resolutions
 from .rvc import SMALL_CRITICS
 from .vits_recipe import LACKING_PARTS, LOSS_WEIGHTS, VitsRecipe
 
 _SOURCE_FILTER = "source-filter"
-_UPSAMPLING = {
-    16_000: Upsampling((5, 4, 4, 2), (11, 8, 8, 4)),
-    24_000: Upsampling((6, 5, 4, 2), (12, 11, 8, 4)),
-    **V2_UPSAMPLING,
-}
 _SEGMENT_FRAMES = 32
 _POSTERIOR_WINDOW_FRAMES = 4
 
@@ -83,7 +78,7 @@ def _config(settings: TrainSettings, content_width: int) -> SvcConfig:
         heard = sum(preset.sizes.get(name, getattr(SvcConfig, name)) for name in ("latent", "speaker_width"))
         decoder = SourceFilterConfig(rate, heard, *preset.envelopes, RESOLUTIONS[rate].envelope_bands)
     else:
-        (channels, kernels), upsampling = preset.hifigan, _UPSAMPLING[rate]
+        (channels, kernels), upsampling = preset.hifigan, UPSAMPLING[rate]
         decoder = DecoderConfig(channels, upsampling.rates, upsampling.kernels, kernels, (DILATIONS,) * len(kernels))
     return SvcConfig(rate, content_width, settings.decoder, decoder, **preset.sizes)
 
@@ -138,8 +133,8 @@ class SvcRecipe(VitsRecipe):
             self.segment_frames = _SEGMENT_FRAMES
             self.assemble(self.generator, Critics(CriticsConfig(**model["critics"])), mel_resolutions(self.rate))
 
-    def load_voice(self, voice: Voice) -> None:
-        super().load_voice(voice)
+    def load_result(self, result: Voice) -> None:
+        super().load_result(result)
         self.host.notify(LACKING_PARTS)
 
     def spectrogram(self, audio: Tensor) -> Tensor:

@@ -42,10 +42,11 @@ _UNPITCHED_HZ = 200.0
 
 @dataclass(frozen=True)
 class Batch:
-    """`audio` [batch, frames · hop] is what the voice should make of `frames`."""
+    """`audio` [batch, frames · hop] is what the voice should make of `frames`. `unbroken` is as in Windows."""
 
     frames: Frames
     audio: Tensor
+    unbroken: Tensor
 
 
 class VoiceRecipe(Recipe):
@@ -76,8 +77,8 @@ class VoiceRecipe(Recipe):
     def synthesizer(self) -> Synthesizer:
         """The part of the networks that becomes the voice."""
 
-    def load_voice(self, voice: Voice) -> None:
-        self.synthesizer.load_state_dict(voice.synthesizer.state_dict())
+    def load_result(self, result: Voice) -> None:
+        self.synthesizer.load_state_dict(result.synthesizer.state_dict())
 
     def load_data(self, trial: bool, first: float = 0.0) -> None:
         most = _TRIAL_CLIPS if trial else None
@@ -112,7 +113,7 @@ class VoiceRecipe(Recipe):
             speaker=windows.speaker,
             phase=torch.zeros(len(starts)),
         )
-        return Batch(frames.to(device), uploaded(windows.audio, device))
+        return Batch(frames.to(device), uploaded(windows.audio, device), uploaded(windows.unbroken, device))
 
     def draw_batch(self, step: Step) -> Batch:
         starts = CONTENT_STRIDE * step.integers(self.training_tape.frames // CONTENT_STRIDE)
@@ -159,10 +160,10 @@ class VoiceRecipe(Recipe):
         return {
             "original": Sound(batch.audio.cpu().numpy(), self.rate),
             "held-out": Sound(rendered.float().cpu().numpy(), self.rate),
-            "other-speaker": self._converted(Quiet(self.host)),
+            "other-speaker": self.converted(Quiet(self.host)),
         }
 
-    def _converted(self, host: Host) -> Sound:
+    def converted(self, host: Host) -> Sound:
         clip = source_clips(self.sources)[0]
         clip = replace(clip, samples=clip.samples[:, : _SAMPLE_SECONDS * clip.rate])
         with self.trial_voice() as voice:
@@ -178,7 +179,7 @@ class VoiceRecipe(Recipe):
         return short_digest(*(sound.samples.tobytes() for sound in self.sources)) if self._scorer else ""
 
     def try_result(self) -> None:
-        self._converted(self.host)
+        self.converted(self.host)
         if self.settings.patience and speaker_weights():
             self._scorer = Scorer(self.host, self.sources, self.dataset)
         elif self.settings.patience:
@@ -202,7 +203,8 @@ class VoiceRecipe(Recipe):
         info = VoiceInfo(name, self.inputs, names, self.search, span, self.settings.note, several)
         # A copy, because a host may move or freeze the networks of a voice.
         synthesizer = copy.deepcopy(self.synthesizer).cpu().requires_grad_(False)
-        return Voice(info, synthesizer, torch.cat(banks), self._moments.mean(0) if self.inputs.standardised else None)
+        bank = torch.cat(banks) if self.inputs.content else None
+        return Voice(info, synthesizer, bank, self._moments.mean(0) if self.inputs.standardised else None)
 
     @contextmanager
     def trial_voice(self) -> Iterator[Voice]:

@@ -13,7 +13,7 @@ from ..core.downloads import HubFile, obtain
 from ..core.errors import require
 from ..core.host import Host
 from ..core.weights import private_randomness
-from ..features.streams import ANALYSIS_RATE
+from .streams import ANALYSIS_RATE
 
 _REPO = "openai/whisper-base"
 _FILES = ("config.json", "generation_config.json", "tokenizer.json", "model.safetensors")
@@ -27,8 +27,12 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W\u0e00-\u0eff\u2e80-\u9fff
 class Transcript:
     """`language` is Whisper's token for it, such as <|en|>."""
 
-    words: tuple[str, ...]
+    text: str
     language: str
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return words_of(self.text)
 
 
 def words_of(text: str) -> tuple[str, ...]:
@@ -62,7 +66,7 @@ class Transcriber:
                 task="transcribe",
                 max_length=16 + _TOKENS_PER_SECOND * len(audio) // ANALYSIS_RATE,
             )
-        return Transcript(words_of(self._tokenizer.decode(tokens[0].tolist(), skip_special_tokens=True)), language)
+        return Transcript(self._tokenizer.decode(tokens[0].tolist(), skip_special_tokens=True).strip(), language)
 
 
 def _load(folder: Path) -> Any:

@@ -1,0 +1,146 @@
+"""How good the recipes vocoder, flow and tts are, on a dataset's held-out recordings.
+
+usage: python benchmarks/neighbours.py vocoder DATASET MODEL OUT
+       python benchmarks/neighbours.py repair DATASET VOICE
+       python benchmarks/neighbours.py tts DATASET MODEL
+
+vocoder  The mel error of resynthesis, beside that of the average spectrum at each frame's true loudness. Writes
+         OUT/sources and OUT/converted, for a judge of words and likeness.
+repair   The mel error in gaps of 100 ms, of the repaired audio and of a straight line through the mel spectrogram.
+tts      Whisper base's word error rate on the 30 longest held-out prompts and on 20 everyday sentences.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import menura
+from menura.audio.filters import resample
+from menura.audio.level import frame_power
+from menura.audio.sound import Sound
+from menura.audio.spectra import LogMel
+from menura.audio.write import write_sound
+from menura.core.local_host import LocalHost
+from menura.features.phones import phones_of
+from menura.features.words import Transcriber, word_errors, words_of
+from menura.inference.generate import repair
+from menura.inference.settings import DrawSettings
+from menura.inference.vocoding import resynthesize
+
+HOST = LocalHost("cpu")
+EVERYDAY = """Could you pass me the salt, please?
+The bus was late again this morning.
+I left my keys on the kitchen table.
+She bought fresh bread and some cheese.
+We should leave before it gets dark.
+My brother lives near the river.
+Do you want tea or coffee?
+The children are playing in the garden.
+It rained all day on Sunday.
+He forgot to close the window.
+This soup needs a little more pepper.
+They moved to a bigger house last year.
+I think the shop closes early today.
+Our neighbor has a very friendly dog.
+Let us meet outside the library.
+The movie was longer than I expected.
+Remember to water the flowers.
+Where did you put my blue jacket?
+She reads a story every night.
+Thanks for helping me carry the boxes.""".splitlines()
+
+
+def log_mel(spectrum: LogMel, samples: np.ndarray) -> torch.Tensor:
+    return spectrum(torch.from_numpy(samples)[None])[0].T
+
+
+def vocoder(dataset: menura.Dataset, path: str, out: str) -> dict:
+    model = menura.load_model(path)
+    spectrum, rate = LogMel(model.network.config.mel), model.network.config.mel.rate
+    heard = torch.cat([log_mel(spectrum, dataset.read(clip, rate)) for clip in dataset.clips(False)[::5]])
+    shape, errors, baseline = (heard - heard.mean(1, keepdim=True)).mean(0), [], []
+    for clip in dataset.clips(held_out=True):
+        sound = Sound(dataset.read(clip, rate)[None], rate)
+        result = resynthesize(HOST, model, sound)
+        wanted = log_mel(spectrum, sound.samples[0])
+        errors.append((log_mel(spectrum, result.samples[0]) - wanted).abs())
+        baseline.append((shape + wanted.mean(1, keepdim=True) - wanted).abs())
+        write_sound(Path(out, "sources", f"{clip.id}.wav"), sound)
+        write_sound(Path(out, "converted", f"{clip.id}.wav"), result)
+    return {
+        "clips": len(errors),
+        "mel_error": float(torch.cat(errors).mean()),
+        "average_spectrum": float(torch.cat(baseline).mean()),
+    }
+
+
+def gaps(dataset: menura.Dataset, path: str) -> dict:
+    """One gap every 0.7 s, where there is speech. The line runs between the nearest frames that do not hear the gap."""
+    voice = menura.load_voice(path)
+    spectrum, rate, errors = LogMel(voice.flow_for("infill").log_mel.config), voice.sample_rate, []
+    for clip in dataset.clips(held_out=True):
+        samples = dataset.read(clip, rate)
+        power = frame_power(samples, rate)
+        starts = [
+            first for first in range(30, clip.frames - 30, 70) if power[first : first + 10].mean() > 0.05 * power.mean()
+        ]
+        if not starts:
+            continue
+        spans = [(first / 100, first / 100 + 0.1) for first in starts]
+        mended = repair(HOST, voice, Sound(samples[None], rate), spans, DrawSettings()).samples[0]
+        wanted, found = log_mel(spectrum, samples), log_mel(spectrum, mended)
+        for first in starts:
+            line = torch.lerp(wanted[first - 3], wanted[first + 12], torch.linspace(0, 1, 16)[3:13, None])
+            errors.append(
+                [
+                    float((guess - wanted[first : first + 10]).abs().mean())
+                    for guess in (found[first : first + 10], line)
+                ]
+            )
+    repaired, straight = np.mean(errors, axis=0)
+    return {
+        "gaps": len(errors),
+        "repair": repaired,
+        "line": straight,
+        "repair_wins": np.mean([a < b for a, b in errors]),
+    }
+
+
+def spelled(text: str) -> list[str]:
+    """Whisper writes 'seven' or '7' as it likes, so a number's word counts by its sound."""
+    numbers = r"\d+|zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|eleven|twelve|\w+ty"
+    return [
+        str([phone.name for phone in phones_of([word])[0]]) if re.fullmatch(numbers, word) else word
+        for word in words_of(text)
+    ]
+
+
+def tts(dataset: menura.Dataset, path: str) -> dict:
+    model, hear = menura.load_model(path), Transcriber(HOST)
+    held_out = [item for item in dataset.recordings if item.text and all(clip.held_out for clip in item.clips)]
+    held_out = sorted(held_out, key=lambda item: -item.seconds)[:30]
+    prompts = [re.sub(r"\[.*?]|<.*?>", "", item.text) for item in held_out]
+
+    def scored(texts: list[str], sounds: list[np.ndarray]) -> dict:
+        pairs = [
+            (spelled(text), spelled(hear(sound, "<|en|>").text)) for text, sound in zip(texts, sounds, strict=True)
+        ]
+        words = sum(len(said) for said, _ in pairs)
+        return {"texts": len(texts), "words": words, "wer": sum(word_errors(*pair) for pair in pairs) / words}
+
+    def spoken(texts: list[str]) -> dict:
+        return scored(texts, [resample(*menura.speak(model, text), 16_000) for text in texts])
+
+    real = [np.concatenate([dataset.read(clip, 16_000) for clip in item.clips]) for item in held_out]
+    return {"held_out": spoken(prompts), "everyday": spoken(EVERYDAY), "the_recordings": scored(prompts, real)}
+
+
+if __name__ == "__main__":
+    measures = {"vocoder": vocoder, "repair": gaps, "tts": tts}
+    if len(sys.argv) < 4 or sys.argv[1] not in measures:
+        sys.exit(__doc__)
+    print(json.dumps(measures[sys.argv[1]](menura.Dataset.open(Path(sys.argv[2])), *sys.argv[3:])))

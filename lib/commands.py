@@ -1,0 +1,176 @@
+"""What each command of `menura` does, given its parsed arguments. Each returns what to print."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .audio.read import read_sound
+from .audio.sound import Sound
+from .audio.write import check_writable_format, write_sound
+from .core.errors import MenuraError
+from .core.files import write_bytes
+from .core.paths import unquoted
+from .core.settings import AUTO, Settings
+from .core.tables import decode_text
+from .dataset.prepare import prepare
+from .dataset.settings import PrepareSettings
+from .dataset.store import Dataset
+from .evaluation.report import score_voice
+from .evaluation.settings import ScoreSettings
+from .evaluation.sources import read_sources
+from .features.pitch_edits import PitchEdits, edit_pitch
+from .features.pitch_track import PitchTrack
+from .inference.batch import convert_batch
+from .inference.batch_lines import TABLE_SUFFIXES
+from .inference.batch_records import REPORT_NAME
+from .inference.blending import blend_voices
+from .inference.convert import Guides
+from .inference.files import convert_file
+from .inference.generate import parse_spans, repair
+from .inference.pitch import extract_pitch
+from .inference.settings import BatchSettings, ConvertSettings, DrawSettings, SpeakSettings
+from .inference.speak import speak
+from .inference.vocoding import resynthesize
+from .inspection import inspect
+from .terminal import TerminalHost
+from .training.ranking import rank_checkpoints
+from .training.settings import TrainSettings
+from .training.team import launched_team
+from .training.train import train
+from .voices.export import export_to
+from .voices.load import VOICE_SUFFIXES, shared_voice
+from .voices.models import SpeechModel, VocoderModel
+from .voices.refit import with_vocoder
+from .voices.settings import LoadSettings
+from .voices.voice import Voice
+
+Chosen = TypeVar("Chosen", bound=Settings)
+
+
+def _settings(kind: type[Chosen], given: dict[str, Any]) -> Chosen:
+    return kind.of({name: value for name, value in given.items() if name in kind.specs()})
+
+
+def run_prepare(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    return [prepare(host, given["recordings"], (), given["dataset"], _settings(PrepareSettings, given)).folder]
+
+
+def run_train(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    if len(files := given.pop("base", [])) > 2:
+        raise MenuraError("--base takes a run, a voice, a G file and its D file, or 'none'.")
+    given |= dict(zip(("base", "base_discriminator"), map(unquoted, files), strict=False))
+    settings = _settings(TrainSettings, given | dict(given["loss"]))
+    with launched_team(host.device) as team:
+        host.is_muted = not team.leads
+        result = train(host, Dataset.open(given["dataset"]), given["run"], settings, _sources(given), team)
+    return [result] if team.leads else []
+
+
+def _sources(given: dict[str, Any]) -> list[Sound]:
+    return read_sources(given["sources"]) if given["sources"] else []
+
+
+def run_score(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    voice = shared_voice(host, given["voice"], _settings(LoadSettings, given))
+    dataset = given["dataset"] and Dataset.open(given["dataset"])
+    return [json.dumps(score_voice(host, voice, dataset, _sources(given), _settings(ScoreSettings, given)), indent=1)]
+
+
+def run_rank(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    dataset, settings = Dataset.open(given["dataset"]), _settings(ScoreSettings, given)
+    return [rank_checkpoints(host, dataset, given["run"], _sources(given), settings).winner]
+
+
+def _vocoder(host: TerminalHost, given: dict[str, Any]) -> VocoderModel | None:
+    return VocoderModel.shared(host, given["vocoder"]) if given["vocoder"] else None
+
+
+def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    if given.get("shift") == AUTO:
+        del given["shift"]
+    elif "shift" in given:
+        given.setdefault("auto_shift", "off")
+    settings, source, target = _settings(ConvertSettings, given), given["input"], given["output"]
+    voice = with_vocoder(shared_voice(host, given["voice"], _settings(LoadSettings, given)), _vocoder(host, given))
+    if not (source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES):
+        if misplaced := given.keys() & BatchSettings.specs().keys():
+            raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
+        pitch = given["pitch_file"] and PitchTrack.decode(given["pitch_file"].read_bytes(), given["pitch_file"].name)
+        draft = given["draft"] and shared_voice(host, given["draft"], LoadSettings())
+        convert_file(host, voice, source, target, settings, Guides(pitch, draft))
+        return [target]
+    if given["pitch_file"] or given["draft"]:
+        raise MenuraError("--pitch-file and --draft are for a single file. Leave them out.")
+
+    def voices(name: str) -> Voice:
+        places = [folder / name for folder in (source.parent, given["voice"].parent)]
+        files = (Path(f"{place}{suffix}") for place in places for suffix in ("", *VOICE_SUFFIXES))
+        return shared_voice(host, next(filter(Path.is_file, files), places[0]), LoadSettings()) if name else voice
+
+    batch = _settings(BatchSettings, given)
+    lines = convert_batch(host, voices, source, target, settings, batch)
+    if failed := [line.name for line in lines if line.status == "failed"]:
+        where = "above" if batch.dry_run else f"in {target / REPORT_NAME}; the others are done"
+        raise MenuraError(
+            f"{len(failed)} of {len(lines)} files could not be converted, such as {failed[0]}. The reasons are {where}."
+        )
+    return [] if batch.dry_run else [target]
+
+
+def _written(given: dict[str, Any], make: Callable[[], Sound]) -> list[Any]:
+    """The output's name is checked before the work."""
+    target = _fresh_output(given)
+    check_writable_format(target)
+    write_sound(target, make())
+    return [target]
+
+
+def _fresh_output(given: dict[str, Any]) -> Path:
+    target = given["output"]
+    if any(
+        isinstance(path, Path) and name != "output" and path.resolve() == target.resolve()
+        for name, path in given.items()
+    ):
+        raise MenuraError(f"The result would replace {target}. Give the output another name.")
+    return target
+
+
+def run_speak(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    model = with_vocoder(SpeechModel.shared(host, given["model"]), _vocoder(host, given))
+    text = decode_text(sys.stdin.buffer.read(), "The input") if given["text"] == "-" else given["text"]
+    return _written(given, lambda: speak(host, model, text, _settings(SpeakSettings, given)))
+
+
+def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    return _written(
+        given, lambda: resynthesize(host, VocoderModel.shared(host, given["vocoder"]), read_sound(given["input"]))
+    )
+
+
+def run_repair(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    voice, spans = shared_voice(host, given["voice"], LoadSettings()), parse_spans(given["spans"])
+    return _written(
+        given, lambda: repair(host, voice, read_sound(given["input"]), spans, _settings(DrawSettings, given))
+    )
+
+
+def run_pitch(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    target, edits = _fresh_output(given), _settings(PitchEdits, given)
+    write_bytes(target, edit_pitch(extract_pitch(host, read_sound(given["input"]), given["tracker"]), edits).encode())
+    return [target]
+
+
+def run_blend(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    first, second = (shared_voice(host, given[name], LoadSettings()) for name in ("first", "second"))
+    return export_to(host, blend_voices(host, first, second, given["amount"]), _fresh_output(given))
+
+
+def run_export(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    target = _fresh_output(given)
+    return export_to(host, shared_voice(host, given["voice"], _settings(LoadSettings, given)), target)
+
+
+def run_inspect(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    return [json.dumps(inspect(given["file"]), indent=1)]

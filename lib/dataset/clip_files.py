@@ -1,0 +1,69 @@
+"""Tensors that are kept in a dataset for each clip, under the clip's own content hash."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ..core.errors import MenuraError
+from ..core.host import Host
+from ..core.progress import Progress
+from ..core.tensor_files import read_rows, write_tensors
+from .store import Clip, Dataset
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class ClipFiles:
+    """`name` must differ whenever the values could."""
+
+    dataset: Dataset
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.dataset.folder / "features" / self.name
+
+    def path(self, clip: Clip) -> Path:
+        return self.folder / f"{clip.id}.safetensors"
+
+    def write(self, clip: Clip, tensors: Mapping[str, Tensor]) -> None:
+        write_tensors(self.path(clip), tensors)
+
+    def read(self, clip: Clip, rows: slice = _ALL) -> dict[str, Tensor]:
+        try:
+            return read_rows(self.path(clip), rows)
+        except MenuraError as error:
+            raise MenuraError(
+                f"The cached file {self.path(clip)} is damaged. Delete it, and it will be made again."
+            ) from error
+
+    def values(self, clip: Clip, rows: slice = _ALL) -> Tensor:
+        return self.read(clip, rows)["values"]
+
+    def fill(self, host: Host, title: str, clips: Sequence[Clip], compute: Callable[[Clip], Tensor]) -> None:
+        self.fill_batches(host, title, [[clip] for clip in clips], lambda batch: [compute(batch[0])])
+
+    def fill_batches(
+        self,
+        host: Host,
+        title: str,
+        batches: Sequence[Sequence[Clip]],
+        compute: Callable[[Sequence[Clip]], Sequence[Tensor]],
+    ) -> None:
+        """Compute the `values` that are missing. Other processes may be doing the same."""
+        missing = list(filter(None, ([clip for clip in batch if self._lacks([clip])] for batch in batches)))
+        progress, total = Progress(host, title), sum(clip.frames for batch in missing for clip in batch)
+        done, number, count = 0, 1, sum(map(len, missing))
+        for batch in missing:
+            progress.update(done / total, f"clip {number} of {count}")
+            done, number = done + sum(clip.frames for clip in batch), number + len(batch)
+            for clip, values in zip(batch, compute(batch), strict=True) if self._lacks(batch) else ():
+                if not values.isfinite().all():
+                    raise MenuraError(f"{title} gave NaN or infinite values. Choose another model for it.")
+                self.write(clip, {"values": values})
+
+    def _lacks(self, clips: Sequence[Clip]) -> bool:
+        return not all(self.path(clip).is_file() for clip in clips)

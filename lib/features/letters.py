@@ -1,0 +1,83 @@
+"""When each word of a transcript is spoken, from the letters that wav2vec 2.0 hears."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from ..audio.sound import Samples
+from ..core.host import Host
+from ..core.tensor_files import read_checkpoint
+from .best_path import best_path
+from .content import ContentEncoder
+from .encoder_files import default_stream, locate_encoder
+from .streams import CONTENT_STRIDE
+
+_MODEL = "wav2vec2"
+# Its outputs in order: CTC's blank, three that are never used, the gap between words, and the letters.
+_ALPHABET = "____|ETAONIHSRDLUMWCFGYPBVK'XJQZ"
+_BLANK, _GAP, _ANYTHING = 0, _ALPHABET.index("|"), len(_ALPHABET)
+# Numbers and symbols match whatever is heard, at this cost for each row, so that they take no more than they must.
+_ANYTHING_COSTS = 0.3
+# So that one doubtful letter does not condemn a short word.
+_FREE_LETTERS = 4
+
+
+class LetterScores:
+    """Each of several [samples] to log probabilities, [samples // 320, 32]."""
+
+    def __init__(self, host: Host) -> None:
+        self._files = locate_encoder(host, _MODEL)
+        self._encoder = ContentEncoder(host, replace(default_stream(host, _MODEL), layer=self._files.layers))
+        self._head: tuple[Tensor, Tensor] | None = None
+        self.cache_name = self._encoder.cache_name.replace("content", "letters")
+
+    def each_of(self, clips: Sequence[Samples]) -> list[Tensor]:
+        if self._head is None:
+            stored = read_checkpoint(self._files.weights)
+            self._head = stored["lm_head.weight"].float(), stored["lm_head.bias"].float()
+        return [
+            (rows @ self._head[0].T + self._head[1]).log_softmax(-1).half() for rows in self._encoder.each_of(clips)
+        ]
+
+
+@dataclass(frozen=True)
+class WordTimes:
+    """`spans` [words, 2] are frames. `misfit` is how much less likely the transcript is than what was heard,
+    in nats for each letter."""
+
+    spans: np.ndarray
+    misfit: float
+
+
+def _labels(word: str) -> list[int]:
+    letters = unicodedata.normalize("NFKD", word.upper()).encode("ascii", "ignore").decode().strip("\"'")
+    if not re.fullmatch(r"[A-Z][A-Z'.-]*", letters):
+        return [_ANYTHING]
+    return [_GAP if letter in ".-" else _ALPHABET.index(letter) for letter in letters.rstrip(".-")]
+
+
+def time_words(scores: np.ndarray, words: Sequence[str]) -> WordTimes | None:
+    """CTC forced alignment. None if there are more letters than could be spoken in the time."""
+    labelled = [(label, number) for number, word in enumerate(words) for label in [*_labels(word), _GAP]]
+    labels, owners = np.array(labelled).T
+    states = np.full(2 * len(labels) + 1, _BLANK)
+    states[1::2] = labels
+    optional = states == _BLANK
+    optional[2:-1:2] = labels[1:] != labels[:-1]
+    best = scores.max(1, keepdims=True)
+    shortfall = np.hstack([scores - best, np.full_like(best, -_ANYTHING_COSTS)])
+    # The model often leaves out the last gap, and a hyphen's.
+    shortfall[:, _GAP] = np.maximum(shortfall[:, _GAP], shortfall[:, _BLANK] - 1)
+    path = best_path(shortfall[:, states], optional)
+    if path is None:
+        return None
+    rows = np.flatnonzero(~np.isin(states[path], (_BLANK, _GAP)))
+    word_of_row = owners[path[rows] // 2]
+    first, last = (np.searchsorted(word_of_row, np.arange(len(words)), side) for side in ("left", "right"))
+    cost = -shortfall[np.arange(len(path)), states[path]][states[path] != _ANYTHING].sum()
+    spans = CONTENT_STRIDE * np.stack([rows[first], rows[last - 1] + 1], axis=1)
+    return WordTimes(spans, float(cost / (len(labels) + _FREE_LETTERS)))

@@ -1,0 +1,91 @@
+"""Phones' durations from rough times: CTC says when a word is heard, but not where its sounds begin and end.
+
+Each phone is three Gaussians over cepstra, fitted to the speaker. Fitting them and aligning again take turns.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..audio.sound import Samples
+from ..audio.spectra import LogMel, MelConfig
+from ..core.errors import require
+from ..core.progress import Advance
+from .best_path import best_path
+from .phones import PAUSES, PHONES, Phone
+from .streams import ANALYSIS_HOP, ANALYSIS_RATE
+
+# So no phone is shorter than this many frames.
+STATES = 3
+_CEPSTRA = 13
+_ROUNDS = 5
+# A state's statistics start from this many frames of everyone's, which steadies those of rare phones.
+_PRIOR_FRAMES = 5
+_STRAY_FRAMES = 3
+
+
+@dataclass(frozen=True)
+class RoughTimes:
+    """One clip. `edges` [phones + 1] are frames, from 0 to the last; `cepstra` is [frames, 26]."""
+
+    phones: Sequence[Phone]
+    edges: np.ndarray
+    cepstra: np.ndarray
+
+    @property
+    def states(self) -> np.ndarray:
+        kinds = np.array([0 if phone.name in PAUSES else PHONES.index(phone.name) for phone in self.phones])
+        return (STATES * kinds[:, None] + np.arange(STATES)).flatten()
+
+
+class Cepstra:
+    """Mono 16 kHz audio to cepstra and their slopes, [frames, 26]."""
+
+    def __init__(self) -> None:
+        self._log_mel = LogMel(MelConfig(ANALYSIS_RATE, 400, ANALYSIS_HOP, 40))
+
+    def __call__(self, audio: Samples) -> np.ndarray:
+        mel = self._log_mel(torch.from_numpy(audio)[None])[0].T.numpy()
+        cepstra = require("scipy.fft").dct(mel, norm="ortho")[:, :_CEPSTRA]
+        slopes = require("scipy.ndimage").correlate1d(cepstra, np.arange(-2, 3) / 10, axis=0, mode="nearest")
+        return np.hstack([cepstra, slopes])
+
+
+def _fitted(clips: Sequence[RoughTimes], paths: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    values = np.concatenate([clip.cepstra for clip in clips]).astype(np.float64)
+    states = np.concatenate([clip.states[path] for clip, path in zip(clips, paths, strict=True)])
+    counts = np.bincount(states, minlength=STATES * len(PHONES))[:, None] + _PRIOR_FRAMES
+    mean, square = (
+        (np.stack([np.bincount(states, column, len(counts)) for column in part.T], 1) + _PRIOR_FRAMES * part.mean(0))
+        / counts
+        for part in (values, values**2)
+    )
+    return mean, square - mean**2 + 1e-6
+
+
+def _realigned(clip: RoughTimes, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    fit = clip.cepstra @ (mean / variance).T - clip.cepstra**2 @ (0.5 / variance).T
+    fit -= 0.5 * (mean**2 / variance + np.log(variance)).sum(1)
+    frames = np.arange(len(fit))[:, None]
+    stray = np.maximum(clip.edges[:-1] - frames, frames - clip.edges[1:]).clip(0).repeat(STATES, axis=1)
+    path = best_path(fit[:, clip.states] - 0.5 * (stray / _STRAY_FRAMES) ** 2, np.zeros(stray.shape[1], bool))
+    assert path is not None
+    return path
+
+
+def phone_durations(clips: Sequence[RoughTimes], advance: Advance) -> list[list[int]]:
+    """For clips of one speaker, each with at least three frames for a phone. A clip's add up to its frames."""
+    paths = [
+        np.interp(np.arange(len(clip.cepstra)), clip.edges, STATES * np.arange(len(clip.edges)))
+        .astype(int)
+        .clip(max=len(clip.states) - 1)
+        for clip in clips
+    ]
+    for done in range(_ROUNDS):
+        mean, variance = _fitted(clips, paths)
+        for number, clip in enumerate(clips):
+            advance((done + number / len(clips)) / _ROUNDS)
+            paths[number] = _realigned(clip, mean, variance)
+    return [np.bincount(path // STATES).tolist() for path in paths]

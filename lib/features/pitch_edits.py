@@ -1,0 +1,96 @@
+"""Mending and tuning a pitch track. The work is in semitones, one voiced stretch at a time."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..audio.sound import FRAME_RATE
+from ..core.errors import require
+from ..core.settings import Settings, setting
+from .pitch_track import PitchTrack
+
+KEYS = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+SCALES = {
+    "chromatic": range(12),
+    "major": (0, 2, 4, 5, 7, 9, 11),
+    "minor": (0, 2, 3, 5, 7, 8, 10),
+    "harmonic minor": (0, 2, 3, 5, 7, 8, 11),
+    "major pentatonic": (0, 2, 4, 7, 9),
+    "minor pentatonic": (0, 3, 5, 7, 10),
+    "blues": (0, 3, 5, 6, 7, 10),
+}
+_LONGEST_SLIP_FRAMES = 20
+# Longer than a cycle of vibrato, so that a note's centre is tuned and its vibrato stays.
+_NOTE_FRAMES = 21
+_STEADY_SEMITONES = 0.5
+_SUNG_SHARE = 0.45
+
+
+@dataclass(frozen=True)
+class PitchEdits(Settings):
+    repair_octaves: bool = setting(True, "Put back slips of an octave that last up to 0.2 s.")
+    smooth: float = setting(0.0, "Smooth over about this many milliseconds. 0 is off.", limits=(0, 500), step=5)
+    tune: float = setting(0.0, "How far each note moves to the scale's nearest, from 0 to 1.", limits=(0, 1), step=0.05)
+    key: str = setting("C", "The scale's first note.", choices=KEYS)
+    scale: str = setting("chromatic", "The notes to tune to. 'chromatic' has all twelve.", choices=tuple(SCALES))
+
+
+def _stretches(f0: np.ndarray) -> list[slice]:
+    ndimage = require("scipy.ndimage")
+    return [span for (span,) in ndimage.find_objects(ndimage.label(f0 > 0)[0])]
+
+
+def _semitones(hz: np.ndarray) -> np.ndarray:
+    """MIDI's numbers, in which every C is a multiple of 12."""
+    return 69 + 12 * np.log2(hz / 440)
+
+
+def _without_slips(notes: np.ndarray) -> np.ndarray:
+    """No voice moves an octave in 10 ms. Between such jumps, a short part follows the longest, and a long one stays."""
+    steps = np.diff(notes)
+    octaves = np.rint(steps / 12) * (np.abs(steps - 12 * np.rint(steps / 12)) < 3)
+    edges = [0, *(np.flatnonzero(octaves) + 1), len(notes)]
+    levels, mended = np.concatenate([[0], octaves.cumsum()]), notes.copy()
+    parts = [range(*pair) for pair in pairwise(edges)]
+    anchors = [part for part in parts if len(part) > _LONGEST_SLIP_FRAMES] or [max(parts, key=len)]
+    for part in parts:
+        nearest = min(anchors, key=lambda anchor: max(anchor.start - part.stop, part.start - anchor.stop))
+        mended[part.start : part.stop] -= 12 * (levels[part.start] - levels[nearest.start])
+    return mended
+
+
+def _tuned(notes: np.ndarray, edits: PitchEdits) -> np.ndarray:
+    ndimage = require("scipy.ndimage")
+    allowed = (KEYS.index(edits.key) + np.array(SCALES[edits.scale]) + 12 * np.arange(-1, 11)[:, None]).flatten()
+    centre = ndimage.median_filter(notes, _NOTE_FRAMES, mode="reflect")
+    correction = allowed[np.abs(centre[:, None] - allowed).argmin(1)] - centre
+    return notes + edits.tune * ndimage.gaussian_filter1d(correction, 1.5, mode="nearest")
+
+
+def edit_pitch(track: PitchTrack, edits: PitchEdits) -> PitchTrack:
+    """Unvoiced frames stay so."""
+    f0 = track.f0.copy()
+    for span in _stretches(f0):
+        notes = _semitones(f0[span].astype(np.float64))
+        notes = _without_slips(notes) if edits.repair_octaves else notes
+        if edits.smooth:
+            notes = require("scipy.ndimage").gaussian_filter1d(notes, edits.smooth * FRAME_RATE / 3000, mode="nearest")
+        f0[span] = 440 * 2 ** (((_tuned(notes, edits) if edits.tune else notes) - 69) / 12)
+    return PitchTrack(f0, track.tuned or edits.tune > 0)
+
+
+def steady_share(f0: np.ndarray) -> float:
+    """The share of the voiced frames that lie in held notes: 0.2 s in which the pitch, less vibrato, stays put."""
+    ndimage, steady = require("scipy.ndimage"), 0
+    for span in _stretches(f0):
+        centre = ndimage.uniform_filter1d(_semitones(f0[span]), _NOTE_FRAMES - 4, mode="nearest")
+        if len(centre) >= _NOTE_FRAMES:
+            held = np.ptp(np.lib.stride_tricks.sliding_window_view(centre, _NOTE_FRAMES), axis=1) < _STEADY_SEMITONES
+            steady += int(np.count_nonzero(np.convolve(held, np.ones(_NOTE_FRAMES))))
+    return steady / max(int(np.count_nonzero(f0)), 1)
+
+
+def is_singing(f0: np.ndarray) -> bool:
+    """A word or two is too little to tell by, and counts as speech."""
+    return int(np.count_nonzero(f0)) >= 2 * FRAME_RATE and steady_share(f0) >= _SUNG_SHARE

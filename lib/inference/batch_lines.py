@@ -1,0 +1,107 @@
+"""The lines of a batch job, from a folder tree or from a table of file, voice and shift."""
+
+import os
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from ..core.errors import MenuraError
+from ..core.paths import files_under, unquoted
+from ..core.settings import AUTO
+from ..core.tables import Row, read_number, read_table
+from ..dataset.transcripts import is_transcripts
+from .settings import ConvertSettings
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+_MAX_TABLE_BYTES = 2**26
+
+# Finds the file that a table names, given the table's folder. May raise MenuraError.
+Finder = Callable[[Path, str], Path]
+
+
+@dataclass
+class Line:
+    """`name` is the source as the report gives it, and `output` is within the output folder. An empty `voice` is the
+    job's own, and a `shift` of None its setting. `status` ends as converted, unchanged, failed or (dry run) new."""
+
+    name: str
+    source: Path
+    voice: str = ""
+    shift: float | None = None
+    output: str = ""
+    status: str = "new"
+    seconds: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+    def fail(self, error: object) -> None:
+        self.status, self.problems = "failed", [str(error)]
+
+
+def find_anywhere(folder: Path, name: str) -> Path:
+    return folder / name
+
+
+def list_lines(location: Path, output: Path, suffix: str, find: Finder) -> list[Line]:
+    if location.is_dir():
+        if location.resolve().is_relative_to(output.resolve()):
+            raise MenuraError(f"The results could replace the recordings in {location}. Give a new output folder.")
+        found = files_under(location, lambda path: _is_no_line(path) or path.resolve() == output.resolve())
+        lines = [Line(path.relative_to(location).as_posix(), path) for path in found]
+    elif location.suffix.lower() in TABLE_SUFFIXES and location.is_file():
+        with location.open("rb") as stream:
+            data = stream.read(_MAX_TABLE_BYTES + 1)
+        if len(data) > _MAX_TABLE_BYTES:
+            raise MenuraError(f"{location.name} is over {_MAX_TABLE_BYTES >> 20} MiB. Split it.")
+        lines = [_line_of(row, location, find) for row in read_table(data, location.name, ("file",))]
+    else:
+        raise MenuraError(f"{location} is not a folder or a CSV file. Check the path.")
+    if not lines:
+        raise MenuraError(f"There are no files in {location}. Put the audio to convert in it.")
+    _name_outputs(lines, suffix)
+    sources = {os.path.realpath(line.source) for line in lines if line.status != "failed"}
+    for line in lines:
+        if line.output and os.path.realpath(output / line.output) in sources:
+            raise MenuraError(f"The result {line.output} would replace a recording. Give a new output folder.")
+    return lines
+
+
+def _is_no_line(path: Path) -> bool:
+    return path.name.startswith(".") or (
+        path.is_file() and (is_transcripts(path.name) or path.suffix.lower() in TABLE_SUFFIXES)
+    )
+
+
+def _line_of(row: Row, table: Path, find: Finder) -> Line:
+    name, voice = (unquoted(row.cells.get(column, "")).replace("\\", "/") for column in ("file", "voice"))
+    line, shift = Line(name or f"row {row.number}", table, voice), row.cells.get("shift", "")
+    try:
+        if not name or "\0" in name or row.extra:
+            raise ValueError("it has more cells than the header" if row.extra else "it names no file")
+        if shift and shift.casefold() != AUTO:
+            line.shift = ConvertSettings(shift=read_number(shift)).shift
+        line.source = find(table.parent, name)
+    except (ValueError, MenuraError) as error:
+        line.fail(f"Row {row.number} of {table.name}: {str(error).rstrip('.')}.")
+    return line
+
+
+def _name_outputs(lines: list[Line], suffix: str) -> None:
+    """A file of the results' own type keeps its name; a.mp3 beside a.wav gives a.mp3.wav. Names that differ only in
+    case are one file on Windows and macOS."""
+    taken: set[str] = set()
+    for line in sorted(lines, key=lambda line: not line.name.lower().endswith(suffix)):
+        if line.status == "failed":
+            continue
+        parts = PurePosixPath(line.name.removeprefix(PureWindowsPath(line.name).drive)).parts
+        path = PurePosixPath(*[part.replace(":", "_") for part in parts if part.strip("./ ")] or ["line"])
+        whole = [] if path.suffix.lower() == suffix else [f"{path}{suffix}"]
+        numbered = (f"{path.with_suffix('')}-{number}{suffix}" for number in count(2))
+        names = chain([f"{path.with_suffix('')}{suffix}", *whole], numbered)
+        line.output = next(name for name in names if _folded(name) not in taken)
+        taken.add(_folded(line.output))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,79 @@
+"""Converting from file to file, in bounded memory."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from ..audio.read import read_blocks, read_sound
+from ..audio.stream import SoundStream
+from ..audio.write import check_writable_format, write_blocks
+from ..core.errors import MenuraError
+from ..core.files import file_stamp, short_digest
+from ..core.host import Host
+from ..core.progress import Progress
+from ..voices.voice import Voice
+from .convert import UNGUIDED, Guides, StreamedConversion, convert_heard, listen, made_ready
+from .scratch import IN_MEMORY, Scratch, scratch_on_disk
+from .settings import ConvertSettings
+from .source import check_convertible
+
+_LONGEST_IN_MEMORY_SECONDS = 120
+_SMALL_FILE_BYTES = 2**18
+
+
+def opened(host: Host, path: Path) -> SoundStream:
+    """Read through once, so that damage shows before any work. A small file is not decoded again."""
+    progress = Progress(host, "Checking")
+
+    def advance(share: float) -> None:
+        progress.update(share, path.name)
+
+    if path.is_file() and path.stat().st_size <= _SMALL_FILE_BYTES:
+        stream = SoundStream.of(read_sound(path, advance))
+    else:
+        stream = SoundStream.survey(functools.partial(read_blocks, path), advance)
+    check_convertible(stream, path.name)
+    return stream
+
+
+def is_long(stream: SoundStream) -> bool:
+    return stream.length > _LONGEST_IN_MEMORY_SECONDS * stream.rate
+
+
+@contextmanager
+def scratch_for(host: Host, stream: SoundStream, target: Path, job: str) -> Iterator[Scratch]:
+    if not is_long(stream):
+        yield IN_MEMORY
+        return
+    # Beside the result, because a temporary folder may be small, or in memory, or cleared on a restart.
+    folder = target.with_name(f".menura-{short_digest(target.name)[:8]}")
+    if (folder / job).is_dir():
+        host.notify(f"{target.name}: going on from where its conversion stopped.")
+    with scratch_on_disk(folder, job) as scratch:
+        yield scratch
+
+
+def write_result(target: Path, result: StreamedConversion, channels: int) -> None:
+    write_blocks(target, result.blocks(), result.rate, channels, result.length)
+
+
+def convert_file(
+    host: Host, voice: Voice, source: Path, target: Path, settings: ConvertSettings, guides: Guides = UNGUIDED
+) -> None:
+    check_writable_format(target)
+    if target.resolve() == source.resolve():
+        raise MenuraError(f"The result would replace {source}. Give the output another name.")
+    voice, settings = made_ready(host, voice, settings, guides)
+    stream, guided = (
+        opened(host, source),
+        (guides.pitch.f0.tobytes() if guides.pitch else None, guides.draft and guides.draft.key),
+    )
+    with scratch_for(
+        host, stream, target, short_digest(file_stamp(source), voice.key, asdict(settings), *guided)
+    ) as scratch:
+        hearing = listen(host, voice, stream, settings, scratch, source.name)
+        result = convert_heard(host, voice, hearing, settings, source.name, guides)
+        write_result(target, result, stream.channels)
+    host.notify(f"{source.name}: {result.remark}")

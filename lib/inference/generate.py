@@ -1,0 +1,143 @@
+"""What a flow voice makes without a source: repairs, and new sound from noise."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..audio.filters import fit_length, resample
+from ..audio.level import SILENT_PEAK, limit_peak, peak
+from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..core.errors import MenuraError
+from ..core.host import Host, Quiet
+from ..core.progress import tracked
+from ..models.flow import FlowSynthesizer
+from ..models.flow_field import CONTEXT, context_of
+from ..models.frames import gaussian_noise
+from ..voices.voice import Voice
+from .settings import DrawSettings
+from .vocoding import PEAK, hear, levelling_gain, vocode
+
+MAX_SPAN_SECONDS = 2
+MAX_SAMPLE_SECONDS = 120
+_AROUND_SECONDS = 1.5
+# A mel frame hears 20 ms to each side.
+_TOUCHED_FRAMES = 2
+_FADE_SECONDS = 0.004
+_TIME = r"(?:(\d{1,3}):)?(\d{1,5}(?:\.\d*)?|\.\d+)\s*s?"
+
+Span = tuple[float, float]
+
+
+def parse_spans(text: str) -> list[Span]:
+    """'1.2-1.3, 1:05.5-1:05.7' to seconds."""
+    spans = []
+    for item in filter(str.strip, re.split(r"[,;\n]", text)):
+        if not (found := re.fullmatch(rf"\s*{_TIME}\s*(?:-|–|to|\s)\s*{_TIME}\s*", item)):
+            raise MenuraError(f"{item.strip()[:40]!r} is not a span. Give seconds, such as '1.20-1.30, 2.5-2.6'.")
+        start, stop = (60 * int(found[group] or 0) + float(found[group + 1]) for group in (1, 3))
+        spans.append((start, stop))
+    return spans
+
+
+def _merged(spans: Sequence[Span], sound: Sound) -> list[range]:
+    if not spans:
+        raise MenuraError("No span is marked. Give the seconds to repair, such as '1.20-1.30'.")
+    merged: list[range] = []
+    for start, stop in sorted(spans):
+        first, last = round(start * sound.rate), min(round(stop * sound.rate), sound.length)
+        if not 0 <= first < last:
+            raise MenuraError(
+                f"The span {start:g}-{stop:g} is empty or outside the {sound.length / sound.rate:.2f} s of audio."
+            )
+        if merged and first <= merged[-1].stop:
+            first, last = merged[-1].start, max(last, merged.pop().stop)
+        if last - first > MAX_SPAN_SECONDS * sound.rate:
+            raise MenuraError(f"The span {start:g}-{stop:g} is over the limit of {MAX_SPAN_SECONDS} s. Mark less.")
+        merged.append(range(first, last))
+    return merged
+
+
+def repair(host: Host, voice: Voice, sound: Sound, spans: Sequence[Span], settings: DrawSettings) -> Sound:
+    """Nothing within the spans is heard, and no sample outside them changes."""
+    voice.flow_for("infill")
+    sound.check("The audio")
+    marked, is_damaged = _merged(spans, sound), np.zeros(sound.length, bool)
+    for span in marked:
+        is_damaged[span.start : span.stop] = True
+    result, around = sound.samples * ~is_damaged, int(_AROUND_SECONDS * sound.rate)
+    gains = [levelling_gain(channel, sound.rate) for channel in result]
+    for span in tracked(host, "Repairing", marked):
+        near = slice(max(span.start - around, 0), span.stop + around)
+        inside = slice(span.start - near.start, span.stop - near.start)
+        for channel, gain in zip(result[:, near], gains, strict=True):
+            if peak(channel) > SILENT_PEAK:
+                with torch.inference_mode(False), torch.no_grad():
+                    whole = _regenerated(Quiet(host), voice, channel * gain, sound.rate, is_damaged[near], settings)
+                _splice(channel, inside, limit_peak(whole[inside] / gain, 1.0), int(_FADE_SECONDS * sound.rate))
+        is_damaged[span.start : span.stop] = False
+    return Sound(result, sound.rate)
+
+
+def _regenerated(
+    host: Host, voice: Voice, samples: Samples, rate: int, is_damaged: np.ndarray, settings: DrawSettings
+) -> Samples:
+    mel = voice.flow_for("infill").log_mel.config
+    heard = hear(host, resample(samples, rate, mel.rate), mel, voice.info.inputs.tracker).to(host.device)
+    hidden = torch.zeros(heard.f0.shape)
+    hidden[0, np.unique(np.flatnonzero(is_damaged) * FRAME_RATE // rate).clip(max=hidden.shape[1] - 1)] = 1
+    hidden = torch.max_pool1d(hidden, 2 * _TOUCHED_FRAMES + 1, 1, _TOUCHED_FRAMES).to(host.device)
+    flow, generator = voice.placed(host).flow_for("infill"), torch.Generator().manual_seed(settings.seed)
+    packed = _filled(flow, flow.coder.pack(heard), 1 - hidden, settings, generator)
+    audio = vocode(host, lambda: flow.vocoder, flow.coder.unpack(packed), generator)
+    return fit_length(resample(audio, mel.rate, rate), len(samples))
+
+
+def _filled(
+    flow: FlowSynthesizer, known: Tensor, kept: Tensor, settings: DrawSettings, generator: torch.Generator
+) -> Tensor:
+    drawn = flow.field.sample(
+        kept.shape, {CONTEXT: context_of(known, kept)}, settings.sampling, gaussian_noise(generator)
+    )
+    return torch.where(kept[..., None] > 0, known, drawn)
+
+
+def _splice(channel: Samples, inside: slice, patch: Samples, fade: int) -> None:
+    """The fades lie within the span, and start from the mirror image of the sound outside it."""
+    for outside, edge in ((channel[: inside.start][::-1], patch), (channel[inside.stop :], patch[::-1])):
+        size = min(fade, len(patch) // 2, len(outside))
+        edge[:size] += (outside[:size] - edge[:size]) * np.linspace(1, 0, size, endpoint=False)
+    channel[inside] = patch
+
+
+def sample(host: Host, voice: Voice, seconds: float, settings: DrawSettings) -> Sound:
+    """New sound in the manner of the recordings. It is not words."""
+    if not 0.1 <= seconds <= MAX_SAMPLE_SECONDS:
+        raise MenuraError(f"'seconds' cannot be {seconds}. Give a number from 0.1 to {MAX_SAMPLE_SECONDS}.")
+    host.report("Drawing from noise", 0.0)
+    generator, shape = torch.Generator().manual_seed(settings.seed), (1, int(seconds * FRAME_RATE) + 1)
+    with torch.inference_mode(False), torch.no_grad():
+        flow = voice.placed(host).flow_for("unconditional")
+        drawn = flow.coder.unpack(flow.field.sample(shape, {}, settings.sampling, gaussian_noise(generator)))
+        audio = vocode(host, lambda: voice.placed(host).flow_for("unconditional").vocoder, drawn, generator)
+    return Sound(limit_peak(audio[None, : round(seconds * voice.sample_rate)], PEAK), voice.sample_rate)
+
+
+def sample_latents(host: Host, voice: Voice, known: Tensor | int, settings: DrawSettings) -> Tensor:
+    """[frames, channels] at the encoder's own scale: so many new frames, or the `known` ones with their NaN filled."""
+    flow, task = voice.synthesizer, "unconditional" if isinstance(known, int) else "infill"
+    if not isinstance(flow, FlowSynthesizer) or flow.config.scale or task not in flow.config.tasks:
+        raise MenuraError(
+            f"'{voice.info.name}' is no model of latents for the task '{task}'. Train one with 'latents'."
+        )
+    voice.placed(host)
+    generator, scale = torch.Generator().manual_seed(settings.seed), flow.config.latent_scale
+    with torch.no_grad():
+        if isinstance(known, int):
+            return scale * flow.field.sample((1, known), {}, settings.sampling, gaussian_noise(generator))[0].cpu()
+        if known.shape[1:] != (flow.config.channels,):
+            raise MenuraError(f"Give latents as [frames, {flow.config.channels}], not {list(known.shape)}.")
+        given = known[None].float().to(host.device) / scale
+        return scale * _filled(flow, given.nan_to_num(), given.isfinite().all(-1).float(), settings, generator)[0].cpu()

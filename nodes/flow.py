@@ -1,0 +1,75 @@
+"""Nodes for what only a flow voice can do."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..lib.inference.generate import MAX_SAMPLE_SECONDS, MAX_SPAN_SECONDS, parse_spans, repair, sample
+from ..lib.inference.settings import DrawSettings
+from ..lib.voices.voice import Voice
+from .host import hosted
+from .schema import CATEGORY, VoiceSocket, audio_from, sounds_from, widgets
+
+_SECONDS = 5.0
+
+
+class MenuraRepairAudio(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraRepairAudio",
+            display_name="Repair Audio (Menura)",
+            category=CATEGORY,
+            description="Regenerates marked spans, such as a click, a dropout or a cough. No other sample changes.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="A flow voice of the same speaker."),
+                io.Audio.Input("audio", tooltip="That person speaking, without music."),
+                io.String.Input(
+                    "spans",
+                    default="",
+                    tooltip=f"Seconds, such as '1.20-1.30, 2.5-2.6'; each up to {MAX_SPAN_SECONDS} s.",
+                ),
+                *widgets(DrawSettings),
+            ],
+            outputs=[io.Audio.Output("audio", tooltip="With the input's rate, channels and length.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(cls, voice: Voice, audio: dict[str, Any], spans: str, **settings: Any) -> io.NodeOutput:
+        marked, chosen = parse_spans(spans), DrawSettings.of(settings)
+        with hosted(cls.hidden.unique_id) as host:
+            return io.NodeOutput(
+                audio_from([repair(host, voice, sound, marked, chosen) for sound in sounds_from(audio)])
+            )
+
+
+class MenuraSampleAudio(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraSampleAudio",
+            display_name="Sample Audio (Menura)",
+            category=CATEGORY,
+            description="Draws new audio from noise, in the manner of a flow voice's recordings. It is not words.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="A flow voice."),
+                io.Float.Input(
+                    "seconds",
+                    default=_SECONDS,
+                    min=0.1,
+                    max=MAX_SAMPLE_SECONDS,
+                    step=0.1,
+                    optional=True,
+                    tooltip="Its length, in seconds.",
+                ),
+                *widgets(DrawSettings),
+            ],
+            outputs=[io.Audio.Output("audio", tooltip="Mono, at the voice's sample rate.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(cls, voice: Voice, seconds: float = _SECONDS, **settings: Any) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            return io.NodeOutput(audio_from([sample(host, voice, seconds, DrawSettings.of(settings))]))

@@ -1,0 +1,89 @@
+"""What the panels ask the server. docs/api.md describes each route."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+
+from ..lib.audio.write import encode_sound
+from ..lib.core.errors import MenuraError, one_line
+from ..lib.core.files import read_json
+from ..lib.core.paths import checked_name
+from ..lib.dataset.sources import listen_to
+from ..lib.training.overview import latest_run, overview
+from ..lib.training.vocoders import own_vocoder_folder
+from .host import add_route, finishing_runs, live_runs, recording_roots
+from .places import dataset_folder, find_recordings, run_folder, viewable
+from .uploads import SUFFIXES, Refusal, upload
+
+_LISTENED_SECONDS = 60
+_MOST_LISTED = 500
+
+
+def _recordings(request: web.Request) -> Any:
+    found = (path for root in recording_roots() if root.is_dir() for path in root.iterdir())
+    names = {
+        path.name
+        for path in found
+        if path.name[0] != "." and (path.is_dir() or path.suffix.lower() in (".zip", ".csv"))
+    }
+    return {"names": sorted(names, key=str.casefold)[:_MOST_LISTED], "suffixes": SUFFIXES}
+
+
+def _recording(request: web.Request) -> Any:
+    location = find_recordings(request.query.get("recordings", ""))
+    sound = listen_to(location, request.query.get("file", ""), _LISTENED_SECONDS)
+    return web.Response(body=encode_sound(sound, ".wav"), content_type="audio/wav")
+
+
+def _dataset(request: web.Request) -> Any:
+    path = dataset_folder(request.query.get("name", "")) / "report.json"
+    return read_json(path) if path.is_file() else None
+
+
+def _run(request: web.Request) -> Any:
+    """While a run trains its own vocoder, that is what is shown."""
+    run = latest_run(run_folder(request.query.get("name", "")))
+    if run is None:
+        return None
+    name, inner = run.folder.name, own_vocoder_folder(run.folder)
+    if f"{name}/{inner.name}" in live_runs:
+        name, run = f"{name}/{inner.name}", latest_run(inner) or run
+    found = overview(run)
+    files = [run.folder / path for path in found["samples"]]
+    samples = [
+        {"name": path.stem, "audio": viewable(path), "picture": viewable(path.with_suffix(".png"))} for path in files
+    ]
+    return found | {"run": name, "live": live_runs.get(name), "finishing": name in finishing_runs, "samples": samples}
+
+
+def _finish(request: web.Request) -> Any:
+    name = "/".join(checked_name(part, 100) for part in request.query.get("run", "").split("/"))
+    if name not in live_runs:
+        raise Refusal(409, f"The run {name!r} is not training now.")
+    finishing_runs.add(name)
+    return {"run": name, "finishing": True}
+
+
+def _answering(work: Callable[[web.Request], Any]) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    """Work on files goes to a thread, so that the server stays responsive."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        try:
+            answer = await (upload(request) if work is upload else asyncio.to_thread(work, request))
+        except (MenuraError, OSError) as error:
+            message = str(error) if isinstance(error, MenuraError) else one_line(error)
+            return web.json_response({"error": message}, status=getattr(error, "status", 400))
+        response = answer if isinstance(answer, web.Response) else web.json_response(answer)
+        response.headers["Cache-Control"] = "no-store"
+        return response
+
+    return handle
+
+
+def register_routes() -> None:
+    for path, work in (("recordings", _recordings), ("recording", _recording), ("dataset", _dataset), ("run", _run)):
+        add_route("GET", f"/menura/{path}", _answering(work))
+    add_route("POST", "/menura/finish", _answering(_finish))
+    add_route("POST", "/menura/upload", _answering(upload))

@@ -1,0 +1,68 @@
+"""Nodes that take a song apart and put it together again."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..lib.audio.mix import MixSettings, mix
+from ..lib.core.progress import tracked
+from ..lib.inference.separate import separate
+from .host import hosted
+from .schema import CATEGORY, audio_from, paired, sounds_from, widgets, with_notices
+
+
+class MenuraSeparate(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraSeparate",
+            display_name="Separate (Menura)",
+            category=CATEGORY,
+            description="Splits a song into stereo vocals and backing, with Demucs. The two add up to the song.",
+            inputs=[io.Audio.Input("audio", tooltip="A song, in mono or stereo.")],
+            outputs=[
+                io.Audio.Output("vocals", tooltip="Connect it to Convert, and to Mix as the original."),
+                io.Audio.Output("backing", tooltip="Connect it to Mix."),
+            ],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(cls, audio: dict[str, Any]) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            stems = [separate(host, song) for song in sounds_from(audio)]
+        return with_notices(host.notices, *map(audio_from, zip(*stems, strict=True)))
+
+
+class MenuraMix(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraMix",
+            display_name="Mix (Menura)",
+            category=CATEGORY,
+            description="Puts a new vocal over a backing, as loud as the old one was, and never clips.",
+            inputs=[
+                io.Audio.Input("vocal", tooltip="The new vocal, from Convert."),
+                io.Audio.Input("backing", tooltip="From Separate, or from any other pack's stems."),
+                io.Audio.Input("original", optional=True, tooltip="The old vocal, whose loudness the new one gets."),
+                *widgets(MixSettings),
+            ],
+            outputs=[io.Audio.Output("audio", tooltip="With the backing's rate, channels and length.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(
+        cls, vocal: dict[str, Any], backing: dict[str, Any], original: Any = None, **settings: Any
+    ) -> io.NodeOutput:
+        vocals, chosen, songs = sounds_from(vocal), MixSettings.of(settings), []
+        parts = list(zip(vocals, paired(backing, len(vocals)), paired(original, len(vocals)), strict=True))
+        with hosted(cls.hidden.unique_id) as host:
+            for new, music, old in tracked(host, "Mixing", parts):
+                assert music is not None
+                song, remarks = mix(new, music, old, chosen)
+                songs.append(song)
+                for remark in remarks:
+                    host.notify(remark)
+        return with_notices(host.notices, audio_from(songs))

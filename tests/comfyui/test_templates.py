@@ -1,0 +1,116 @@
+"""The templates' own API prompts, run on small models."""
+
+import io
+import json
+import shutil
+
+import pytest
+import torch
+
+import menura
+from menura.audio.read import decode_sound
+from menura.core.weights import private_randomness
+from menura.inference.separate import SOURCES, WEIGHTS
+from support.prompts import node, succeed
+from support.sounds import ROOT, copy_sample, vowel, write, write_sidecars
+from support.standins import TINY_ENCODER, save
+
+SMALL = {
+    "MenuraLoadVoice": {"voice": "template.safetensors"},
+    "LoadAudio": {"audio": "template.wav"},
+    "MenuraTrainVoice": {"steps": 2, "encoder": TINY_ENCODER, "options": ["99", 0]},
+    "MenuraTrainVocoder": {"steps": 2, "options": ["99", 0]},
+    "MenuraTrainSpeech": {"steps": 2, "options": ["99", 0]},
+    "MenuraConvertFolder": {"files": "my-recordings"},
+}
+
+
+@pytest.fixture
+def run_template(comfy, quick_voice_path):
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/template.safetensors")
+    write(comfy.base / "input/template.wav", [vowel(2, 22_050, 214), vowel(2, 22_050, 214, level=0.1)], 22_050)
+
+    def run(name, **changes):
+        prompt = json.loads((ROOT / f"example_workflows/api/{name}.json").read_text(encoding="utf-8"))
+        for item in prompt.values():
+            item["inputs"] |= SMALL.get(item["class_type"], {}) | changes.get(item["class_type"], {})
+        return succeed(comfy, prompt | {"99": node("MenuraTrainingOptions", batch_size=2)})
+
+    return run
+
+
+def heard(comfy, outcome, node_id):
+    return decode_sound(io.BytesIO(comfy.client.download("/view", **outcome.outputs[node_id]["audio"][0])), "result")
+
+
+def test_a_cover_takes_six_nodes_and_keeps_the_songs_shape(run_template, comfy):
+    from torchaudio.models import hdemucs_high
+
+    with private_randomness():
+        save(comfy.base / "models/menura/separators" / WEIGHTS.name, hdemucs_high(SOURCES).half().state_dict())
+    outcome = run_template("cover-a-song", MenuraConvert={"shift": 3})
+    song = heard(comfy, outcome, "6")
+    assert (song.rate, song.samples.shape) == (22_050, (2, 44_100))
+    assert "transposed by +3 semitones" in outcome.notices("5")
+
+
+def test_lines_are_converted_once_and_a_table_cannot_leave_the_input_folder(run_template, comfy):
+    assert "3 converted" in run_template("convert-hundreds-of-lines").notices("2")
+    assert "0 converted, 3 unchanged" in run_template("convert-hundreds-of-lines").notices("2")
+    write(comfy.base / "outside.wav", vowel(1))
+    (comfy.base / "input/my-recordings.csv").write_text("file,voice\n../outside.wav,\nmy-recordings\\01.ogg,template\n")
+    lines = run_template(
+        "convert-hundreds-of-lines", MenuraConvertFolder={"files": "my-recordings.csv", "name": "table"}
+    ).outputs["2"]["lines"]
+    assert [line["status"] for line in lines] == ["failed", "converted"]
+    assert "leads outside" in lines[0]["problems"]
+
+
+def test_tuned_pitch_is_sung_saved_and_loaded(run_template, comfy):
+    outputs = run_template("mend-and-tune-pitch", MenuraEditPitch={"tune": 1}).outputs
+    tuned = outputs["3"]["pitch"][0]["track"]["hz"]
+    assert tuned[100] == pytest.approx(220, abs=1)
+    assert outputs["5"]["conversion"][0]["source_pitch"]["hz"] == tuned
+    loaded = succeed(comfy, {"1": node("MenuraLoadPitch", file=outputs["7"]["files"][0]["filename"])}).outputs["1"]
+    assert loaded["pitch"][0]["track"]["hz"] == pytest.approx(tuned, abs=0.11)
+
+
+def test_a_blend_converts(run_template, comfy):
+    outcome = run_template("blend-two-voices")
+    assert outcome.outputs["3"]["voice"][0]["name"] == "quick 50% + quick 50%"
+    assert heard(comfy, outcome, "6").length == 48_000
+
+
+def test_a_vocoder_is_trained_listed_and_serves_a_flow_voice(run_template, comfy):
+    assert heard(comfy, run_template("train-a-vocoder"), "5").length == 48_000
+    name = "runs/my-vocoder/model.safetensors"
+    lists = [json.dumps(comfy.client.get(f"/object_info/MenuraLoad{kind}")) for kind in ("Vocoder", "Voice", "Speech")]
+    assert [name in listed for listed in lists] == [True, False, False]
+    prompt = json.loads(
+        (ROOT / "example_workflows/api/train-a-flow-voice-and-repair-audio.json").read_text(encoding="utf-8")
+    )
+    prompt["3"]["inputs"].update(steps=2, encoder=TINY_ENCODER, vocoder=["9", 0])
+    prompt["4"]["inputs"]["audio"] = "template.wav"
+    outcome = succeed(comfy, prompt | {"9": node("MenuraLoadVocoder", model=name)})
+    assert (heard(comfy, outcome, "6").length, heard(comfy, outcome, "8").length) == (44_100, 5 * 24_000)
+    runs = comfy.base / "output/menura"
+    held, given = (
+        menura.load_voice(runs / "runs/my-flow-voice/voice.safetensors").synthesizer.vocoder,
+        menura.load_model(runs / name).network,
+    )
+    assert torch.equal(held.generator.entry.weight, given.generator.entry.weight)
+
+
+def test_a_line_is_typed_and_heard(run_template, comfy, espeak):
+    write_sidecars(copy_sample(comfy.base / "input/spoken", [1, 2, 3]))
+    outcome = run_template("type-a-line-and-hear-it", MenuraPrepareDataset={"name": "spoken", "recordings": "spoken"})
+    assert "No vocoder was given" in outcome.notices("2")
+    prompt = {
+        "1": node("MenuraLoadSpeech", model="runs/my-speech/model.safetensors"),
+        "2": node("MenuraSpeak", model=["1", 0], text="Once more, with 2 voices.", speed=0.25),
+        "3": node("MenuraLoadVoice", voice="template.safetensors"),
+        "4": node("MenuraConvert", voice=["3", 0], audio=["2", 0]),
+        "5": node("PreviewAudio", audio=["4", 0]),
+    }
+    assert heard(comfy, succeed(comfy, prompt), "5").length > 2_400

@@ -1,0 +1,91 @@
+// Prepare Dataset: what the recordings hold, and which of them to keep.
+import { chart } from "../parts/chart.js";
+import { box, element, facts, hint, whole } from "../parts/dom.js";
+import { longList } from "../parts/list.js";
+import { playButton } from "../parts/player.js";
+import { recordingsChooser } from "../parts/recordings.js";
+import { address, ask, view } from "../parts/server.js";
+import { onChange, setValue, valueOf } from "../parts/widgets.js";
+
+// A leading slash names exactly one file. A bar would end the name, and ? stands for any letter.
+const nameOf = (file) => `/${file.path.replace(/[|\r\n]/g, "?")}`;
+const isSound = (file) => "seconds" in file || file.faults.includes("excluded");
+
+export function datasetPanel(node) {
+  const body = box("menura-body");
+  const root = box("menura-panel");
+  const list = longList(rowOf);
+  const named = (input) => new Set(valueOf(node, input).split("|").map((name) => name.trim()).filter(Boolean));
+  let [include, exclude] = [new Set(), new Set()];
+
+  function isKept(file) {
+    if (exclude.has(nameOf(file))) return false;
+    return file.used || include.has(nameOf(file));
+  }
+
+  function choose(file, keep) {
+    (keep ? exclude : include).delete(nameOf(file));
+    if (!keep || !file.used) (keep ? include : exclude).add(nameOf(file));
+    const values = [[...include].join("|"), [...exclude].join("|")];
+    setValue(node, "include", values[0]);
+    setValue(node, "exclude", values[1]);
+  }
+
+  function soundOf(file) {
+    if (!/^audio input \d+$/.test(file.path)) {
+      return address("/menura/recording", { recordings: valueOf(node, "recordings"), file: file.path });
+    }
+    const subfolder = `menura/datasets/${valueOf(node, "name")}/clips`;
+    return view({ type: "output", subfolder, filename: `${file.first_clip}.wav` });
+  }
+
+  function rowOf(file) {
+    const keep = element("input", { type: "checkbox", checked: isKept(file), disabled: !isSound(file), title: "Keep", role: "switch" });
+    keep.onchange = () => choose(file, keep.checked);
+    const play = Object.assign(playButton("", soundOf(file)), { disabled: file.faults.includes("unreadable") });
+    const cells = [
+      keep,
+      play,
+      box("menura-grow", file.path),
+      file.faults.map((fault) => box("menura-tag", fault)),
+      box("menura-dim menura-number", "seconds" in file ? `${file.seconds.toFixed(1)} s` : ""),
+    ];
+    const className = `menura-row${keep.checked ? "" : " menura-dropped"}`;
+    return element("div", { className, title: file.problems.join("\n") || file.path }, cells.flat());
+  }
+
+  function readChoices() {
+    [include, exclude] = [named("include"), named("exclude")];
+    list.draw();
+  }
+
+  function fill(report) {
+    if (!report) return body.replaceChildren(hint("Run the workflow to check the recordings and list them here."));
+    const troubled = report.files.filter((file) => file.problems.length);
+    const summary = facts([
+      [report.usable_minutes.toFixed(1), "minutes"],
+      [whole(report.files.filter((file) => file.used && isSound(file)).length), "files used"],
+      [whole(troubled.length), "with problems"],
+      [report.pitch_hz ? `${whole(report.pitch_hz.median)} Hz` : "–", "median pitch"],
+    ]);
+    const series = [{ colour: "first", bars: true, points: report.pitch_histogram ?? [] }];
+    const histogram = report.pitch_histogram && chart({ series, logX: true, formatX: (hz) => `${whole(hz)} Hz`, formatY: null });
+    body.replaceChildren(summary, histogram ?? "", list.element);
+    list.fill([...troubled, ...report.files.filter((file) => !file.problems.length && isSound(file))]);
+    readChoices();
+  }
+
+  function refill() {
+    const name = valueOf(node, "name");
+    ask("dataset", { name }).then(
+      (report) => name === valueOf(node, "name") && fill(report),
+      (error) => body.replaceChildren(hint(error.message)),
+    );
+  }
+
+  root.append(recordingsChooser(node, "recordings", root), body);
+  fill(null);
+  onChange(node, "name", refill);
+  for (const input of ["include", "exclude"]) onChange(node, input, readChoices);
+  return { element: root, refill, show: (output) => output.report && fill(output.report[0]) };
+}

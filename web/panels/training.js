@@ -1,0 +1,107 @@
+// The training nodes: how the run stands, read from its folder.
+import { chart } from "../parts/chart.js";
+import { box, button, duration, element, facts, hint, tabs, whole } from "../parts/dom.js";
+import { playButton } from "../parts/player.js";
+import { ask, view } from "../parts/server.js";
+import { onChange, valueOf } from "../parts/widgets.js";
+
+const REFILL_MILLISECONDS = 2000;
+const COLOURS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "faint"];
+
+function errorChart({ curves, best }) {
+  // The training figure that measures what the held-out one does.
+  const training = curves["val/ssim"] ? curves["total/generator"] : (curves["loss/mel"] ?? curves["loss/flow"]);
+  const series = [
+    { name: "training", colour: "first", points: training ?? [] },
+    { name: "held-out", colour: "second", points: curves["val/loss"] ?? [] },
+  ];
+  const mark = best && { name: `best checkpoint, step ${whole(best.step)}`, x: best.step, y: best.loss };
+  return chart({ series, mark, logY: true, formatX: whole });
+}
+
+function weightsChart({ curves }) {
+  const series = Object.entries(curves)
+    .filter(([name, points]) => name.startsWith("weight/") && points.some(([, weight]) => weight > 0))
+    .map(([name, points], index) => ({ name: name.slice("weight/".length), colour: COLOURS[index % COLOURS.length], points }));
+  return series.length ? chart({ series, logY: true, formatX: whole }) : hint("The weights are logged every 25 steps.");
+}
+
+function samplesList({ samples, sample_step }) {
+  if (!samples.length) return hint("There are samples after each tenth of the run.");
+  const rows = samples.map(({ name, audio, picture }) =>
+    box(
+      "menura-sample",
+      playButton(name, view(audio)),
+      element("img", { src: view(picture), alt: `Spectrogram of ${name}`, draggable: false }),
+    ),
+  );
+  return box("menura-scroll", box("menura-dim", `At step ${whole(sample_step)}`), rows);
+}
+
+export function trainingPanel(node) {
+  const [figures, page, title] = [box(""), box("menura-body"), box("menura-grow menura-dim")];
+  const bar = element("progress", { max: 1, hidden: true });
+  const finish = button("Finish now", askToFinish, { hidden: true, title: "End the run here, and let the workflow go on" });
+  const pages = [errorChart, weightsChart, samplesList];
+  let [run, shown, drawn, askedAt, asked] = [null, 0, "", 0, 0];
+
+  function drawStatus() {
+    const live = run?.live;
+    bar.hidden = finish.hidden = !live;
+    if (!run) return (title.textContent = ""), figures.replaceChildren();
+    const pace = live?.seconds_per_step ?? run.seconds / run.step;
+    title.textContent = `${run.run} · ${run.recipe} · ${live ? "training" : run.finished ? "finished" : "stopped"}`;
+    Object.assign(finish, { disabled: run.finishing, textContent: run.finishing ? "Finishing…" : "Finish now" });
+    bar.value = live?.share ?? 0;
+    const left = live?.seconds_left === undefined ? "–" : duration(live.seconds_left);
+    figures.replaceChildren(
+      facts([
+        [whole(live?.step ?? run.step), "steps"],
+        [pace > 0 ? (1 / pace).toPrecision(2) * 1 : "–", "per second"],
+        live ? [left, "left"] : [duration(run.seconds), "trained"],
+        [run.curves["val/loss"]?.at(-1)[1].toFixed(3) ?? "–", "held-out error"],
+      ]),
+    );
+  }
+
+  function drawPage() {
+    // Drawing the same samples again would lose the place in their list.
+    const state = JSON.stringify([shown, run?.run, pages[shown] === samplesList ? run?.samples : [run?.step, run?.best]]);
+    if (state !== drawn) page.replaceChildren(run ? pages[shown](run) : hint("Run the workflow to watch the training here."));
+    drawn = state;
+  }
+
+  async function refill() {
+    const number = ++asked;
+    askedAt = Date.now();
+    try {
+      const found = await ask("run", { name: valueOf(node, "name") });
+      if (number !== asked) return;
+      run = found;
+      drawStatus();
+      drawPage();
+    } catch (error) {
+      title.textContent = error.message;
+    }
+  }
+
+  function askToFinish() {
+    ask("finish", { run: run.run }, "POST").then(refill, (error) => (title.textContent = error.message));
+  }
+
+  function onTraining(event) {
+    const name = valueOf(node, "name");
+    if (!event.run.startsWith(name) || !/^(\.\d+)?(\/|$)/.test(event.run.slice(name.length))) return;
+    if (event.ended || Date.now() - askedAt > REFILL_MILLISECONDS) refill();
+    if (!event.ended && run?.run === event.run) {
+      run.live = event;
+      drawStatus();
+    }
+  }
+
+  const choice = tabs(["Error", "Weights", "Samples"], (index) => ((shown = index), drawPage()));
+  drawPage();
+  onChange(node, "name", refill);
+  const root = box("menura-panel", box("menura-bar", title, finish), bar, figures, choice, page);
+  return { element: root, refill, show: refill, onTraining };
+}

@@ -1,0 +1,41 @@
+// Load Voice and Blend Voices: what the voice is, and a way to bring one in.
+import { box, element, hint, whole } from "../parts/dom.js";
+import { uploader } from "../parts/upload.js";
+import { onChange, refreshLists, setValue } from "../parts/widgets.js";
+
+const KINDS = { "source-filter": "Quick voice", "vits-svc": "VITS-SVC", flow: "Flow voice" };
+
+function card({ name, architecture, rvc_version, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, note }) {
+  const range = pitch_range && `${whole(pitch_range.low)} to ${whole(pitch_range.high)} Hz, median ${whole(pitch_range.median)}`;
+  const lines = {
+    Kind: `${KINDS[architecture] ?? `RVC ${rvc_version ?? ""}`}, ${sample_rate / 1000} kHz`,
+    Pitch: inputs.tracker ? (range ?? "range not recorded") : "none: it cannot sing or be shifted",
+    Encoder: inputs.content.map((stream) => stream.encoder).join(" + "),
+    Retrieval: bank_rows ? `${whole(bank_rows)} frames` : "no index",
+    Speakers: profiles.length ? speakers.join(", ") : "",
+    Note: note,
+  };
+  const cells = Object.entries(lines).flatMap(([title, text]) => (text ? [element("dt", {}, title), element("dd", {}, text)] : []));
+  return box("menura-scroll", element("b", { className: "menura-title" }, name), element("dl", {}, cells));
+}
+
+export function voicePanel(node) {
+  const [root, body] = [box("menura-panel"), box("menura-body")];
+  const clear = () => body.replaceChildren(hint("Run the workflow to see what this voice is."));
+
+  async function done(names) {
+    await refreshLists();
+    const [voice, index] = [false, true].map((isIndex) => names.filter((name) => /\.index$/i.test(name) === isIndex));
+    if (voice.length) setValue(node, "voice", voice[0]);
+    // With several, their names say which belongs to which.
+    setValue(node, "index", index.length === 1 && voice.length < 2 ? index[0] : "auto");
+  }
+
+  if (node.comfyClass === "MenuraLoadVoice") {
+    root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here", done }));
+    onChange(node, "voice", clear);
+  }
+  root.append(body);
+  clear();
+  return { element: root, show: ({ voice }) => voice && body.replaceChildren(card(voice[0])) };
+}

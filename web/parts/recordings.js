@@ -1,0 +1,38 @@
+// Getting recordings into a node's text input: by upload, or from what is already in the input folder.
+import { box, element } from "./dom.js";
+import { ask } from "./server.js";
+import { uploader } from "./upload.js";
+import { setValue, valueOf } from "./widgets.js";
+
+// Loose files go into the folder that is chosen, or one named after the node's `name`. One zip, table or folder stands alone.
+export function recordingsChooser(node, input, target) {
+  const choices = element("select", { ariaLabel: "Already in the input folder" });
+  let chosen = "";
+
+  async function list() {
+    const { names } = await ask("recordings");
+    const options = names.map((name) => element("option", { value: name }, name));
+    choices.replaceChildren(element("option", { value: "" }, "Or choose from the input folder…"), ...options);
+  }
+
+  function place(paths) {
+    const tops = new Set(paths.map((path) => path.split("/")[0]));
+    const [top] = tops;
+    const current = valueOf(node, input);
+    const standsAlone = tops.size === 1 && (paths[0].includes("/") || /\.zip$/i.test(top) || (input === "files" && /\.[ct]sv$/i.test(top)));
+    const isFolder = current && !/\.\w{2,4}$|^[\\/"]|:/.test(current);
+    chosen = standsAlone ? top : isFolder ? current : valueOf(node, "name");
+    return standsAlone ? "" : `${chosen}/`;
+  }
+
+  const refill = () => list().catch((error) => choices.replaceChildren(element("option", { value: "" }, error.message)));
+  choices.onpointerenter = refill;
+  choices.onchange = () => {
+    if (choices.value) setValue(node, input, choices.value);
+    choices.value = "";
+  };
+  refill();
+  const text = "Drop recordings, a folder or a zip here";
+  const done = () => (setValue(node, input, chosen), refill());
+  return box("menura-upload", uploader({ node, target, kind: "recordings", text, folders: true, place, done }), choices);
+}

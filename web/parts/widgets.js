@@ -1,0 +1,26 @@
+// A node's own inputs.
+import { app } from "../../../scripts/app.js";
+
+export const widgetOf = (node, name) => node.widgets.find((widget) => widget.name === name);
+
+export const valueOf = (node, name) => String(widgetOf(node, name).value ?? "").trim();
+
+export function setValue(node, name, value) {
+  const widget = widgetOf(node, name);
+  widget.value = value;
+  widget.callback?.(value);
+  node.graph?.setDirtyCanvas(true, true);
+  // So that the change can be undone, and outlives a reload.
+  app.extensionManager?.workflow?.activeWorkflow?.changeTracker?.checkState?.();
+}
+
+export function onChange(node, name, react) {
+  const widget = widgetOf(node, name);
+  const earlier = widget.callback;
+  widget.callback = function (...values) {
+    earlier?.apply(this, values);
+    react();
+  };
+}
+
+export const refreshLists = () => app.refreshComboInNodes();
