@@ -7,7 +7,7 @@ usage: python benchmarks/neighbours.py vocoder DATASET MODEL OUT
 vocoder  The mel error of resynthesis, beside that of the average spectrum at each frame's true loudness. Writes
          OUT/sources and OUT/converted, for a judge of words and likeness.
 repair   The mel error in gaps of 100 ms, of the repaired audio and of a straight line through the mel spectrogram.
-tts      Whisper base's word error rate on the 30 longest held-out prompts and on 20 everyday sentences.
+tts      Whisper base's word error rate on the 30 longest prompts not trained on, and on 20 everyday sentences.
 """
 
 import json
@@ -25,6 +25,7 @@ from menura.audio.sound import Sound
 from menura.audio.spectra import LogMel
 from menura.audio.write import write_sound
 from menura.core.local_host import LocalHost
+from menura.dataset.alignment import align
 from menura.features.phones import phones_of
 from menura.features.words import Transcriber, word_errors, words_of
 from menura.inference.generate import repair
@@ -58,21 +59,30 @@ def log_mel(spectrum: LogMel, samples: np.ndarray) -> torch.Tensor:
     return spectrum(torch.from_numpy(samples)[None])[0].T
 
 
+def passages(dataset: menura.Dataset, rate: int) -> list[np.ndarray]:
+    """Held-out clips joined to 6 s or more: a word or two says too little about its speaker."""
+    joined = [np.zeros(0, np.float32)]
+    for clip in dataset.clips(held_out=True):
+        earlier = joined.pop() if len(joined[-1]) < 6 * rate else joined[-1][:0]
+        joined.append(np.concatenate([earlier, dataset.read(clip, rate)]))
+    return joined
+
+
 def vocoder(dataset: menura.Dataset, path: str, out: str) -> dict:
     model = menura.load_model(path)
     spectrum, rate = LogMel(model.network.config.mel), model.network.config.mel.rate
     heard = torch.cat([log_mel(spectrum, dataset.read(clip, rate)) for clip in dataset.clips(False)[::5]])
     shape, errors, baseline = (heard - heard.mean(1, keepdim=True)).mean(0), [], []
-    for clip in dataset.clips(held_out=True):
-        sound = Sound(dataset.read(clip, rate)[None], rate)
+    for number, samples in enumerate(passages(dataset, rate)):
+        sound = Sound(samples[None], rate)
         result = resynthesize(HOST, model, sound)
         wanted = log_mel(spectrum, sound.samples[0])
         errors.append((log_mel(spectrum, result.samples[0]) - wanted).abs())
         baseline.append((shape + wanted.mean(1, keepdim=True) - wanted).abs())
-        write_sound(Path(out, "sources", f"{clip.id}.wav"), sound)
-        write_sound(Path(out, "converted", f"{clip.id}.wav"), result)
+        write_sound(Path(out, "sources", f"{number}.wav"), sound)
+        write_sound(Path(out, "converted", f"{number}.wav"), result)
     return {
-        "clips": len(errors),
+        "passages": len(errors),
         "mel_error": float(torch.cat(errors).mean()),
         "average_spectrum": float(torch.cat(baseline).mean()),
     }
@@ -121,7 +131,8 @@ def spelled(text: str) -> list[str]:
 
 def tts(dataset: menura.Dataset, path: str) -> dict:
     model, hear = menura.load_model(path), Transcriber(HOST)
-    held_out = [item for item in dataset.recordings if item.text and all(clip.held_out for clip in item.clips)]
+    trained = align(HOST, dataset).keys() & {clip.id for clip in dataset.clips(held_out=False)}
+    held_out = [item for item in dataset.recordings if item.text and not trained & {clip.id for clip in item.clips}]
     held_out = sorted(held_out, key=lambda item: -item.seconds)[:30]
     prompts = [re.sub(r"\[.*?]|<.*?>", "", item.text) for item in held_out]
 

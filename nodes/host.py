@@ -147,10 +147,15 @@ class ComfyHost:
             PromptServer.instance.send_sync(TRAINING_EVENT, {"node": str(self._node_id), "run": name, "ended": True})
         finishing_runs.clear()
 
+    @property
+    def has_shown_text(self) -> bool:
+        return self._text_shown_at > 0
+
     def show_text(self, *progress: str) -> None:
         self._text_shown_at = time.monotonic()
         # The page reads this as HTML, and makes links of [[label|address]].
-        text = html.escape("\n".join([*progress, *self.notices]), quote=False).replace("[[", "[&#91;")
+        # It also ignores an empty text, which would leave the last progress showing.
+        text = html.escape("\n".join([*progress, *self.notices]) or " ", quote=False).replace("[[", "[&#91;")
         # A file name that is not valid Unicode must not break the message.
         PromptServer.instance.send_progress_text(text.encode(errors="replace"), self._node_id)
 
@@ -211,4 +216,5 @@ def hosted(node_id: str) -> Iterator[ComfyHost]:
         raise management.InterruptProcessingException from cancelled
     finally:
         host.stop_watching()
-        host.show_text()
+        if host.has_shown_text:
+            host.show_text()

@@ -9,6 +9,8 @@ from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_stamp, short_digest
 from ..lib.core.host import ModelKind
 from ..lib.core.paths import checked_name, files_under, find_inside
+from ..lib.training.run import Run
+from ..lib.training.settings import VOICE_RECIPES
 from ..lib.voices.load import VOICE_SUFFIXES
 from ..lib.voices.models import SpeechModel, VocoderModel, kind_of
 from .host import (
@@ -124,8 +126,17 @@ def find_voice_file(name: str) -> Path:
     return found
 
 
+def _makes_a_voice(run: Path) -> bool:
+    try:
+        return Run.open(run).plan.settings.recipe in VOICE_RECIPES
+    except (MenuraError, KeyError) as error:
+        log.warning("Menura: the run %s is not listed: %s", run.name, error)
+        return False
+
+
 def list_bases() -> list[str]:
     """G files, runs and voices. A run's own voice is left out, since the run has more to lend."""
-    runs = [f"runs/{path.parent.name}" for path in sorted(output_root().glob("runs/*/run.json"))]
+    folders = (path.parent for path in sorted(output_root().glob("runs/*/run.json")))
+    runs = [f"runs/{folder.name}" for folder in folders if _makes_a_voice(folder)]
     voices = [name for name in list_voice_files(*VOICE_SUFFIXES) if name.rpartition("/")[0] not in runs]
     return list(dict.fromkeys([*_listed([root / "bases" for root in model_roots()], (".pth",)), *runs, *voices]))

@@ -89,7 +89,8 @@ class _TrainingNode(io.ComfyNode):
     def fingerprint_inputs(cls, name: str | None = None, base: str | None = AUTO, **others: Any) -> object:
         if name is None or base is None:
             return float("nan")  # A linked input cannot be seen from here, so the run is always checked.
-        return f"{run_folder(name).is_dir()} {base_digest(ComfyHost(cls.hidden.unique_id), base)}"
+        host = ComfyHost(cls.hidden.unique_id)
+        return [run_folder(name).is_dir(), base_digest(host, base), base_digest(host, others.get("mels_from") or AUTO)]
 
 
 class MenuraTrainVoice(_TrainingNode):

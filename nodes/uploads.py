@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from aiohttp import web
 
+from ..lib.audio.read import SOUND_SUFFIXES
 from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_sha256, replacing
 from ..lib.core.paths import checked_name
@@ -18,10 +19,7 @@ MAX_BYTES = 4 * 2**30
 _SPARE_BYTES = 2**29
 _CHUNK_BYTES = 2**20
 _MAX_DEPTH, _LONGEST_NAME = 8, 200
-_SOUNDS = (
-    ".wav .w64 .flac .mp3 .ogg .oga .opus .m4a .mp4 .mov .aac .aif .aiff .caf .wma .amr .wv .au .ape .mkv .mka .webm"
-)
-SUFFIXES = {"recordings": (*_SOUNDS.split(), ".zip", ".csv", ".tsv", ".txt"), "voices": (*VOICE_SUFFIXES, INDEX_SUFFIX)}
+SUFFIXES = {"recordings": (*SOUND_SUFFIXES, ".zip", ".csv", ".tsv", ".txt"), "voices": (*VOICE_SUFFIXES, INDEX_SUFFIX)}
 
 
 class Refusal(MenuraError):

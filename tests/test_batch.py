@@ -68,7 +68,10 @@ def test_the_tree_is_mirrored_with_one_shift_and_no_line_hears_its_neighbours(jo
 def test_each_folder_may_have_its_own_shift(job, tmp_path):
     for name, f0 in (("low/1.wav", 100), ("low/2.wav", 105), ("high/1.wav", 205)):
         write(tmp_path / "in" / name, vowel(0.5, f0=f0))
+    (tmp_path / "in/low/1.lip").write_text("mouth shapes")
+    assert len({line.shift for line in job(tmp_path / "in").values()}) == 1
     found = job(tmp_path / "in", shift_per="folder")
+    assert converted(found) == sorted(found) == ["high/1.wav", "low/1.wav", "low/2.wav"]
     assert (
         found["low/1.wav"].shift == found["low/2.wav"].shift == pytest.approx(found["high/1.wav"].shift + 12, abs=0.6)
     )
@@ -84,6 +87,20 @@ def test_only_what_changed_is_converted_again(job, lines, models, tmp_path):
     (tmp_path / "out/grunt.wav").unlink()
     assert converted(job(lines)) == ["a.wav", "grunt.wav"]
     assert len(converted(job(lines, settings={"retrieval": 0.1}))) == 4
+
+
+def test_a_trial_on_one_line_does_not_fix_the_jobs_shift(job, tmp_path):
+    write(tmp_path / "in/0.wav", vowel(0.3, f0=330))
+    trial = job(tmp_path / "in")["0.wav"].shift
+    for name in "123":
+        write(tmp_path / f"in/{name}.wav", vowel(0.5, f0=110))
+    assert job(tmp_path / "in")["0.wav"].shift == pytest.approx(trial + 19, abs=0.5)
+
+
+def test_a_report_that_cannot_be_replaced_is_written_beside(job, lines, host, tmp_path):
+    (tmp_path / "out/report.csv/held").mkdir(parents=True)
+    assert len(converted(job(lines))) == 4
+    assert host.said("The report is in report-2.csv") and (tmp_path / "out/report-2.csv").is_file()
 
 
 def test_bad_files_are_listed_first_and_the_rest_go_on(lines, quick_voice_path, models, tmp_path, monkeypatch, capsys):
@@ -159,7 +176,12 @@ def test_tables_read_as_spreadsheets_save_them(data):
 
 @pytest.mark.parametrize(
     ("data", "words"),
-    [(b"a.wav,2\n", "no header row"), (b"file\n\xe9.wav\n", "not UTF-8"), (b"file,File\n", "two columns")],
+    [
+        (b"a.wav,2\n", "no header row"),
+        (b"file\n\xe9.wav\n", "not UTF-8"),
+        (b"file,File\n", "two columns"),
+        (b'file,voice\na,b\nc,"d\ne,f\n', "Row 3 of lines.csv has a stray quote"),
+    ],
 )
 def test_a_bad_table_is_explained(data, words):
     with pytest.raises(MenuraError, match=words):

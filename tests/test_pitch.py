@@ -79,6 +79,10 @@ def test_tuning_moves_a_note_into_the_scale_and_keeps_its_vibrato():
 def test_a_track_is_saved_and_loaded_and_others_tables_are_read():
     track = PitchTrack(np.array([0, 220.25, 221, 0, 0, 330], np.float32))
     assert PitchTrack.decode(track.encode(), "a.csv").f0 == pytest.approx(track.f0)
+    assert [PitchTrack.decode(PitchTrack(track.f0, tuned).encode(), "a").tuned for tuned in (True, False)] == [
+        True,
+        False,
+    ]
     for table in (b"0.0,0\n0.02,200\n0.04,220\n", b"Take 1\r\nHz;Seconds\r\n;0\r\n200;0,02\r\n220;0,04\r\n"):
         assert PitchTrack.decode(table, "a.csv").f0 == pytest.approx([0, 200, 205, 215, 220])
     for table, words in (

@@ -137,3 +137,17 @@ def test_a_base_that_contradicts_a_setting_is_refused(run):
         run(base=base, recipe="rvc")
     with pytest.raises(MenuraError, match="The base was trained with 'encoder' tiny"):
         run(base=base, encoder="tiny-768")
+
+
+def test_a_run_that_was_told_to_finish_stays_so_until_its_budget_changes(run, host, monkeypatch):
+    with monkeypatch.context() as pressed:
+        pressed.setattr(host, "watch", lambda folder, status: status["step"] == 2)
+        path = run(steps=6)
+    for chosen, step in (
+        ({"steps": 6}, 3),
+        ({"steps": 6, "note": "With consent"}, 3),
+        ({"steps": 6}, 3),
+        ({"steps": 5}, 5),
+    ):
+        assert run(**chosen) == path
+        assert (metrics(path)[-1]["step"], menura.load_voice(path).info.note) == (step, chosen.get("note", ""))

@@ -1,4 +1,5 @@
 // Gives Menura's nodes their panels.
+import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { conversionPanel } from "./panels/conversion.js";
 import { datasetPanel } from "./panels/dataset.js";
@@ -8,7 +9,6 @@ import { rankingPanel } from "./panels/ranking.js";
 import { trainingPanel } from "./panels/training.js";
 import { voicePanel } from "./panels/voice.js";
 import { element } from "./parts/dom.js";
-import { api } from "../../scripts/api.js";
 
 const WIDTH = 380;
 // For each node: what builds its panel, and the least height that the panel needs.
@@ -29,6 +29,7 @@ const PANELS = {
 
 // A panel is an element with any of: show(ui output), refill(), onTraining(event).
 const panels = new WeakMap();
+let made = 0;
 
 function* openPanels(graph = app.rootGraph ?? app.graph, prefix = "") {
   for (const node of graph.nodes) {
@@ -59,8 +60,9 @@ app.registerExtension({
     const panel = build(node);
     const frame = element("div", { className: "menura", style: `min-height: ${height - 20}px` }, panel.element);
     Object.assign(frame.dataset, { panel: node.comfyClass, captureWheel: "true" });
-    // The option keeps it out of prompts, and the property out of saved workflows.
-    node.addDOMWidget("panel", "menura", frame, { serialize: false, getMinHeight: () => height }).serialize = false;
+    // The option keeps it out of prompts, and the property out of saved workflows. Under one name, the Vue
+    // renderer would go on showing the panel of the previous workflow's node of this id.
+    node.addDOMWidget(`panel-${++made}`, "menura", frame, { serialize: false, getMinHeight: () => height }).serialize = false;
     node.setSize([Math.max(node.size[0], WIDTH), node.computeSize()[1]]);
     panels.set(node, panel);
   },

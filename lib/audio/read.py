@@ -14,6 +14,10 @@ from .sound import BLOCK, Samples, Sound, check_size
 
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"
+SOUND_SUFFIXES = (
+    *(".wav", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".mov", ".aac", ".aif", ".aiff"),
+    *(".caf", ".wma", ".amr", ".wv", ".au", ".ape", ".mkv", ".mka", ".webm"),
+)
 _TORN_END_BYTES = 2**15
 _CURE = "Export it again as WAV or FLAC, or leave it out."
 

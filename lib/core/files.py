@@ -64,9 +64,13 @@ def numbered_names(path: Path) -> Iterator[Path]:
     return chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
 
 
+def _holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
 def write_unless_taken(path: Path, data: bytes) -> Path:
     """A different file of that name stays, and this one gets a number."""
-    free = next(place for place in numbered_names(path) if not place.exists() or place.read_bytes() == data)
+    free = next(place for place in numbered_names(path) if not place.exists() or _holds(place, data))
     write_bytes(free, data)
     return free
 

@@ -4,13 +4,15 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from .errors import MenuraError
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
+_LONGEST_HEADER = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,32 @@ def decode_text(data: bytes, label: str) -> str:
     return text
 
 
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict)
+
+
 def read_table(data: bytes, label: str, required: Collection[str]) -> list[Row]:
     """The rows that are not blank, under the first one that names all the `required` columns."""
     text, found = decode_text(data, label), []
     for delimiter in _DELIMITERS:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        try:
-            for number, row in zip(range(1, _ROWS_ABOVE_HEADER), rows, strict=False):
-                header = [cell.strip().casefold() for cell in row]
-                if set(required) <= set(header):
-                    found.append((header, delimiter, list(enumerate(rows, number + 1))))
-                    break
-        except csv.Error as error:
-            raise MenuraError(f"{label} has a quote that is never closed. Save it again as CSV.") from error
+        for number, line in zip(range(1, _ROWS_ABOVE_HEADER), io.StringIO(text, newline=""), strict=False):
+            header = [cell.strip().casefold() for cell in next(_reader([line[:_LONGEST_HEADER]], delimiter), [])]
+            if set(required) <= set(header):
+                found.append((header, delimiter, number))
+                break
     if not found:
         raise MenuraError(f"{label} has no header row. Name its columns {' and '.join(map(repr, required))}.")
-    # With one column, only the cells can show the delimiter; none of them is taken for one.
-    header, delimiter, numbered = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
+    # A single column has no delimiter, and a tab is the least likely to be within a cell.
+    header, delimiter, above = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
+    numbered: list[tuple[int, list[str]]] = []
+    try:
+        numbered.extend(
+            enumerate(_reader(islice(io.StringIO(text, newline=""), above, None), delimiter, True), above + 1)
+        )
+    except csv.Error as error:
+        raise MenuraError(
+            f"Row {above + len(numbered) + 1} of {label} has a stray quote. Remove it, or save the table again as CSV."
+        ) from error
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise MenuraError(f"{label} has two columns named {twice[0][:40]!r}. Remove one.")
     cleaned = ((number, [cell.strip() for cell in row] + [""] * len(header)) for number, row in numbered)

@@ -32,14 +32,14 @@ class PitchTrack:
         return {"step": stride / FRAME_RATE, "hz": [round(hz, 1) or None for hz in self.f0[::stride].tolist()]}
 
     def encode(self) -> bytes:
-        rows = ((f"{(frame + 0.5) / FRAME_RATE:.3f}", f"{hz:.2f}") for frame, hz in enumerate(self.f0.tolist()))
-        return encode_table([("seconds", "hz"), *rows])
+        rows = ([f"{(frame + 0.5) / FRAME_RATE:.3f}", f"{hz:.2f}"] for frame, hz in enumerate(self.f0.tolist()))
+        return encode_table([["seconds", "hz", *["tuned"] * self.tuned], *(row + ["1"] * self.tuned for row in rows)])
 
     @classmethod
     def decode(cls, data: bytes, label: str) -> "PitchTrack":
         """Seconds and Hz at any spacing. Zero, a negative value or an empty cell is unvoiced."""
-        points = []
-        for row in _rows(data, label):
+        points, rows = [], _rows(data, label)
+        for row in rows:
             try:
                 is_unvoiced = row.cells["hz"].lower() in ("", "nan")
                 points.append(
@@ -62,7 +62,7 @@ class PitchTrack:
         nearest = np.rint(np.interp(times, seconds, np.arange(len(seconds)))).astype(int)
         is_near = np.abs(seconds[nearest] - times) <= max(_BRIDGED_SECONDS, np.median(np.diff(seconds)))
         between = np.interp(times, seconds[hz > 0], hz[hz > 0]) if hz.any() else np.zeros(len(times))
-        return cls((between * (is_near & (hz[nearest] > 0))).astype(np.float32))
+        return cls((between * (is_near & (hz[nearest] > 0))).astype(np.float32), rows[0].cells.get("tuned") == "1")
 
 
 def _rows(data: bytes, label: str) -> list[Row]:

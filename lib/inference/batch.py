@@ -59,10 +59,10 @@ def convert_batch(
                 with _failing(*waiting):
                     job = _Job(host, voices(name), settings, output, ledger, advance)
                 for group in _shift_groups([line for line in waiting if line.status == "new"], batch.shift_per):
-                    job.run(group, batch.dry_run)
+                    job.run(group, batch)
         finally:
             if not batch.dry_run:
-                write_report(output, lines)
+                write_report(host, output, lines)
     host.notify(summary(lines, batch.dry_run))
     return lines
 
@@ -108,19 +108,19 @@ class _Job:
             self._voice.digest(), asdict(replace(self._settings, speaker="")), settings.speaker
         )
 
-    def run(self, lines: Sequence[Line], is_dry: bool) -> None:
+    def run(self, lines: Sequence[Line], batch: BatchSettings) -> None:
         """Lines that share one shift."""
-        keys: dict[str, str] = {}
+        keys, is_dry = dict[str, str](), batch.dry_run
         for line in lines:
             self._host.check_cancelled()
             with _failing(line):
                 if not line.source.is_file():
                     raise MenuraError(f"There is no file {line.name}. Check the path.")
-                keys[line.output] = short_digest(file_sha256(line.source), self._identity, line.shift)
+                keys[line.output] = short_digest(file_sha256(line.source), self._identity, line.shift, batch.shift_per)
         lines = [line for line in lines if line.status == "new"]
         earlier = {line.output: entry for line in lines if (entry := self._ledger.entries.get(line.output))}
         same = {output: entry for output, entry in earlier.items() if entry["key"] == keys[output]}
-        shift = self._shift(lines, [entry["shift"] for entry in same.values()], len(earlier), is_dry)
+        shift = self._shift(lines, [entry["shift"] for entry in same.values()], is_dry)
         for line in lines:
             entry, path, line.shift = same.get(line.output), self._output / line.output, shift
             if entry and entry["shift"] == shift and path.is_file() and path.stat().st_size == entry["bytes"]:
@@ -132,11 +132,11 @@ class _Job:
         elif new:
             self._convert_all(new, keys, replace(self._settings, shift=shift or 0.0, auto_shift="off"))
 
-    def _shift(self, lines: Sequence[Line], kept: Sequence[float], known: int, is_dry: bool) -> float | None:
-        """An automatic one stands while most of the lines that were made with it do, so an edit redoes one line."""
+    def _shift(self, lines: Sequence[Line], kept: Sequence[float], is_dry: bool) -> float | None:
+        """An automatic one stands while most of the lines are unchanged, so an edit redoes one line."""
         if not lines or lines[0].shift is not None:
             return lines[0].shift if lines else None
-        if 2 * len(kept) > known:
+        if 2 * len(kept) > len(lines):
             return Counter(kept).most_common(1)[0][0]
         settings, tracks = self._settings, [np.zeros(1, np.float32)]
         is_measured = not settings.shift and settings.auto_shift != "off" and self._voice.info.pitch_range
@@ -157,7 +157,7 @@ class _Job:
                     )
                     tracks += [hearing.track(hearing.pitch()).f0, tracks[0]]
         shift, remark = choose_shift(self._voice, PitchTrack(np.concatenate(tracks)), settings)
-        self._host.notify(f"{self._voice.info.name}, {len(lines)} lines from {lines[0].name}: {remark}")
+        self._host.notify(f"{len(lines)} lines in the voice '{self._voice.info.name}': {remark}")
         return round(shift, 3)
 
     def _open(self, line: Line) -> SoundStream | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from ..audio.read import SOUND_SUFFIXES
 from ..core.errors import MenuraError
 from ..core.paths import files_under, unquoted
 from ..core.settings import AUTO
@@ -47,8 +48,12 @@ def list_lines(location: Path, output: Path, suffix: str, find: Finder) -> list[
     if location.is_dir():
         if location.resolve().is_relative_to(output.resolve()):
             raise MenuraError(f"The results could replace the recordings in {location}. Give a new output folder.")
-        found = files_under(location, lambda path: _is_no_line(path) or path.resolve() == output.resolve())
-        lines = [Line(path.relative_to(location).as_posix(), path) for path in found]
+        found = list(files_under(location, lambda path: _is_no_line(path) or path.resolve() == output.resolve()))
+        sounds = {path for path in found if path.suffix.lower() in SOUND_SUFFIXES}
+        # Games keep files such as a.lip beside a.ogg.
+        stems = {path.with_suffix("") for path in sounds}
+        own = (path for path in found if path in sounds or path.with_suffix("") not in stems)
+        lines = [Line(path.relative_to(location).as_posix(), path) for path in own]
     elif location.suffix.lower() in TABLE_SUFFIXES and location.is_file():
         with location.open("rb") as stream:
             data = stream.read(_MAX_TABLE_BYTES + 1)
@@ -56,7 +61,7 @@ def list_lines(location: Path, output: Path, suffix: str, find: Finder) -> list[
             raise MenuraError(f"{location.name} is over {_MAX_TABLE_BYTES >> 20} MiB. Split it.")
         lines = [_line_of(row, location, find) for row in read_table(data, location.name, ("file",))]
     else:
-        raise MenuraError(f"{location} is not a folder or a CSV file. Check the path.")
+        raise MenuraError(f"{location} is not a folder or a CSV file. Check the path; if it is a zip, unpack it.")
     if not lines:
         raise MenuraError(f"There are no files in {location}. Put the audio to convert in it.")
     _name_outputs(lines, suffix)

@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.files import check_format, write_bytes
+from ..core.errors import MenuraError
+from ..core.files import check_format, write_bytes, write_unless_taken
+from ..core.host import Host
 from ..core.tables import encode_table
 from .batch_lines import Line
 
@@ -58,8 +60,13 @@ def _cells(line: Line) -> list[object]:
     ]
 
 
-def write_report(folder: Path, lines: Sequence[Line]) -> None:
-    write_bytes(folder / REPORT_NAME, encode_table([_COLUMNS, *(list(row.values()) for row in report_rows(lines))]))
+def write_report(host: Host, folder: Path, lines: Sequence[Line]) -> None:
+    """On Windows, a report that is open in Excel cannot be replaced."""
+    data = encode_table([_COLUMNS, *(list(row.values()) for row in report_rows(lines))])
+    try:
+        write_bytes(folder / REPORT_NAME, data)
+    except MenuraError as error:
+        host.notify(f"{error} The report is in {write_unless_taken(folder / REPORT_NAME, data).name} instead.")
 
 
 def summary(lines: Sequence[Line], is_dry: bool) -> str:

@@ -13,6 +13,7 @@ from ..core.tensor_files import read_checkpoint
 from ..dataset.store import Dataset
 from ..features.streams import Inputs
 from ..models.flow import FlowConfig
+from ..models.flow_field import CONTEXT
 from ..models.speedy_speech import SpeechConfig
 from ..voices.load import load_voice
 from ..voices.models import Model, SpeechModel, VocoderModel, kind_of
@@ -69,7 +70,12 @@ class Origin:
         if has_critics and settings.critics_from < 0:
             fresh = replace(fresh, critics_from=0.0)
         plan = recipe_class_of(fresh).plan(host, dataset, fresh)
+        conditions = self.model.get("synthesizer", {}).get("conditions", ())
+        if settings.inpainting and CONTEXT not in conditions:
+            raise MenuraError("The base was trained without 'inpainting' or infill. Set 'inpainting' to 0.")
         if "inputs" not in self.model:
+            if self.model.get("network", {}).get("tracker") and settings.pitch != AUTO:
+                self.model["network"] = self.model["network"] | {"tracker": settings.pitch}
             return Plan(replace(plan.settings, base=settings.base), plan.model | self.model)
         inputs, asked = (Inputs.from_json(model["inputs"]) for model in (self.model, plan.model))
         if "encoder" in changed:

@@ -11,7 +11,7 @@ from .origin import find_origin
 from .recipe import Plan
 from .recipes import recipe_class_of
 from .recipes.choices import chosen
-from .run import Run, base_digest, next_place, runs_named
+from .run import Run, lenders_digest, next_place, runs_named
 from .settings import NO_BASE, TrainSettings
 
 
@@ -36,7 +36,7 @@ def find_run(host: Host, dataset: Dataset, folder: Path, settings: TrainSettings
         return found.under(settings)
     plan = make_plan(host, dataset, settings, processes)
     place, number = next_place(folder, existing)
-    new = Run(place, settings, plan, dataset.version, base_digest(host, plan.settings.base), number)
+    new = Run(place, settings, plan, dataset.version, lenders_digest(host, plan.settings), number)
     if found := next((run for run in candidates if not run.differences(new)), None):
         return found.under(settings)
     if not existing:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import MenuraError
-from ..core.files import check_format, file_sha256, read_json, write_json
+from ..core.files import check_format, file_sha256, read_json, short_digest, write_json
 from ..core.host import Host
 from ..core.paths import is_clutter
 from ..core.settings import AUTO
@@ -40,6 +40,12 @@ def base_digest(host: Host, base: str) -> str | None:
     if path and path.is_dir():
         path = next(iter(Checkpoints(path / "checkpoints").paths()), None)
     return file_sha256(path) if path and path.is_file() else None
+
+
+def lenders_digest(host: Host, settings: TrainSettings) -> str | None:
+    """Of the base, and of the model that predicts a vocoder's mels."""
+    base, predictor = (base_digest(host, name or NO_BASE) for name in (settings.base, settings.mels_from))
+    return short_digest(base, predictor) if predictor else base
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,8 @@ class Run:
             parent=stored["parent"],
             finished=stored["finished"] and Position(**stored["finished"]),
             best_step=stored["best_step"],
-            vocoder_digest=stored["vocoder_digest"],
-            cut_short_of=stored["cut_short_of"] and Budget(**stored["cut_short_of"]),
+            vocoder_digest=stored.get("vocoder_digest"),
+            cut_short_of=Budget(**stored["cut_short_of"]) if stored.get("cut_short_of") else None,
         )
 
     def save(self) -> None:
@@ -107,14 +113,14 @@ class Run:
     def answers(self, host: Host, dataset_version: str, settings: TrainSettings) -> bool:
         """Whether this very request made the run. A base file that has since been deleted is no change."""
         same_request = (defining(self.requested), self.dataset_version) == (defining(settings), dataset_version)
-        return same_request and base_digest(host, self.plan.settings.base) in (None, self.base_digest)
+        return same_request and lenders_digest(host, self.plan.settings) in (None, self.base_digest)
 
     def differences(self, other: "Run") -> dict[str, str]:
         """What `other` changes, by setting, in words."""
         old, new = defining(self.plan.settings), defining(other.plan.settings)
         found = {name: f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]}
         if "base" not in found and self.base_digest != other.base_digest:
-            found["base"] = "the base file has changed"
+            found["base"] = f"the base file{' or the model of its mels' * bool(new['mels_from'])} has changed"
         if self.dataset_version != other.dataset_version:
             found["dataset"] = "the dataset has changed"
         return found

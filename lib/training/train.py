@@ -113,12 +113,18 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team, own_vocoder
             team.led(lambda: recipe.take_vocoder(VocoderModel.load(path)))
         recipe.load_data(trial=False, first=team.rank / team.size)
         host.make_room(max(room, trial.memory))  # Again, because the encoder and the tracker have been placed since.
-        trainer = Trainer(run, recipe, budget, team, at_once)
+        # A run that was told to finish is here only to have its result written again.
+        ended = run.finished if run.cut_short_of == budget else None
+        trainer = Trainer(run, recipe, Budget(steps=ended.step) if ended else budget, team, at_once)
         if checkpoint:
             trainer.resume(checkpoint)
             checkpoint = None
         trainer.fit()
-        team.led(lambda: _finish(recipe, replace(run, cut_short_of=budget if trainer.was_cut_short else None), trainer))
+        team.led(
+            lambda: _finish(
+                recipe, replace(run, cut_short_of=budget if trainer.was_cut_short or ended else None), trainer
+            )
+        )
 
 
 def _newest_checkpoint(host: Host, run: Run) -> Checkpoint | None:

@@ -37,6 +37,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   const [width, height] = [0, 1].map(axis => Math.max(...boxes.map(box => box[axis])));
   const workflow = app.graph.serialize();
   delete workflow.id;
+  for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
   workflow.extra.ds = {scale: Math.min(1500 / width, 850 / height, 1), offset: [0, 0]};
   return [workflow, {x: 80, y: 95, width: width - 60, height: height - 75}];
 }"""
@@ -49,6 +50,9 @@ def main() -> None:
         with server, opened_page(server.client, 2900, 1700) as page:
             for name, note in notes.items():
                 prompt = json.loads((FOLDER / "api" / f"{name}.json").read_text(encoding="utf-8"))
+                for item in prompt.values():
+                    # ComfyUI marks a file that the user does not have as an error.
+                    item["inputs"] |= {"audio": ""} if item["class_type"] == "LoadAudio" else {}
                 workflow, clip = page.evaluate(_LAY_OUT, [prompt, name, note])
                 (FOLDER / f"{name}.json").write_text(json.dumps(workflow) + "\n", encoding="utf-8")
                 page.wait_for_timeout(1000)

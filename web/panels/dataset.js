@@ -25,7 +25,7 @@ export function datasetPanel(node) {
 
   function choose(file, keep) {
     (keep ? exclude : include).delete(nameOf(file));
-    if (!keep || !file.used) (keep ? include : exclude).add(nameOf(file));
+    if (!keep || !file.used || file.faults.length) (keep ? include : exclude).add(nameOf(file));
     const values = [[...include].join("|"), [...exclude].join("|")];
     setValue(node, "include", values[0]);
     setValue(node, "exclude", values[1]);

@@ -35,13 +35,13 @@ function samplesList({ samples, sample_step }) {
       element("img", { src: view(picture), alt: `Spectrogram of ${name}`, draggable: false }),
     ),
   );
-  return box("menura-scroll", box("menura-dim", `At step ${whole(sample_step)}`), rows);
+  return box("menura-scroll menura-samples", box("menura-dim", `At step ${whole(sample_step)}`), rows);
 }
 
 export function trainingPanel(node) {
   const [figures, page, title] = [box(""), box("menura-body"), box("menura-grow menura-dim")];
   const bar = element("progress", { max: 1, hidden: true });
-  const finish = button("Finish now", askToFinish, { hidden: true, title: "End the run here, and let the workflow go on" });
+  const finish = button("Finish now", askToFinish, { hidden: true, title: "End this training here, and let the workflow go on" });
   const pages = [errorChart, weightsChart, samplesList];
   let [run, shown, drawn, askedAt, asked] = [null, 0, "", 0, 0];
 
@@ -51,7 +51,8 @@ export function trainingPanel(node) {
     if (!run) return (title.textContent = ""), figures.replaceChildren();
     const pace = live?.seconds_per_step ?? run.seconds / run.step;
     title.textContent = `${run.run} · ${run.recipe} · ${live ? "training" : run.finished ? "finished" : "stopped"}`;
-    Object.assign(finish, { disabled: run.finishing, textContent: run.finishing ? "Finishing…" : "Finish now" });
+    const action = run.run.includes("/") ? "Finish the vocoder" : "Finish now";
+    Object.assign(finish, { disabled: run.finishing, textContent: run.finishing ? "Finishing…" : action });
     bar.value = live?.share ?? 0;
     const left = live?.seconds_left === undefined ? "–" : duration(live.seconds_left);
     figures.replaceChildren(

@@ -36,7 +36,9 @@ export function chart({ series, band, mark, logX = false, logY = false, formatX 
   const drawing = shape("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none" });
   const plot = box("menura-plot", drawing);
   if (band) drawing.append(shape("rect", { class: "menura-band", width: SIZE, y: y(band.high), height: y(band.low) - y(band.high) }));
-  for (const share of formatY ? [0.1, 0.5, 0.9] : []) {
+  const rounded = [0.12, 0.5, 0.88].map((share) => Number(up.at(share).toPrecision(2)));
+  const fits = new Set(rounded).size === 3 && rounded.every((value) => Math.abs(up.share(value) - 0.5) < 0.5);
+  for (const share of formatY ? (fits ? rounded.map(up.share) : [0.12, 0.5, 0.88]) : []) {
     drawing.append(shape("path", { class: "menura-grid", d: `M0 ${SIZE * (1 - share)}H${SIZE}` }));
     plot.append(label("menura-y", formatY(up.at(share)), `bottom: ${100 * share}%`));
   }

@@ -95,16 +95,30 @@ class TtsRecipe(Recipe):
     def load_data(self, trial: bool, first: float = 0.0) -> None:
         """Even a trial aligns everything, since that is where faults are."""
         self._utterances = self._utterances or align(self.host, self.dataset)
-        self._training, self._held_out = (self._spoken(held_out, trial, first) for held_out in (False, True))
-
-    def _spoken(self, held_out: bool, trial: bool, first: float) -> SpokenClips:
-        clips = [clip for clip in self.dataset.clips(held_out) if clip.id in self._utterances][: 2 if trial else None]
-        if not clips:
+        training, held_out = (
+            [clip for clip in self.dataset.clips(held) if clip.id in self._utterances] for held in (False, True)
+        )
+        if not held_out and training[1:]:
+            held_out = [training.pop()]
+            if trial:
+                self.host.notify("No held-out clip aligns with its transcript, so another is held out in their place.")
+        if not (training and held_out):
             raise MenuraError(
-                f"No {'held-out' if held_out else 'training'} clip aligns with its transcript. Check that the "
-                "recordings are English speech, and correct the transcripts or add recordings."
+                "Too few clips align with their transcripts. Check that the recordings are English speech, and "
+                "correct the transcripts or add recordings."
             )
-        return SpokenClips(self.host, self.dataset, clips, self._utterances, self._speech, self.settings.pitch, first)
+        self._training, self._held_out = (
+            SpokenClips(
+                self.host,
+                self.dataset,
+                clips[: 2 if trial else None],
+                self._utterances,
+                self._speech,
+                self.settings.pitch,
+                first,
+            )
+            for clips in (training, held_out)
+        )
 
     def draw_batch(self, step: Step) -> SpeechBatch:
         return self._training.batch(step.integers(self._training.tape.frames).tolist(), self._frames)
