@@ -114,7 +114,8 @@ def main() -> None:
         return turns.serve(lambda: warmed_up(given.serve, given))
     peers, voices = [name for name in ("webui", "applio") if getattr(given, name)], ["menura"]
     voices += ["quick"] if given.quick else []
-    programs = [f"{voice} {precision}" for voice in voices for precision in given.precision or ("fp32", "bf16")]
+    usual = {"menura": ("fp32", "bf16"), "quick": ("fp32", "auto")}
+    programs = [f"{voice} {precision}" for voice in voices for precision in given.precision or usual[voice]]
     with tempfile.TemporaryDirectory() as folder:
         lay_out(Path(folder), given.speech, given.seconds)
         best = turns.best_rounds(programs + peers, given.rounds, "--folder", folder)

@@ -25,7 +25,7 @@ from menura.inference.files import convert_file
 from menura.inference.scratch import IN_MEMORY
 from menura.inference.settings import ConvertSettings
 from menura.inference.source import Source
-from support.sounds import SAMPLE_SOURCE, rms, silence, vowel, write
+from support.sounds import SAMPLE_SOURCE, decibels_apart, rms, silence, vowel, write
 from support.standins import RecordingHost, save, tiny_rvc_voice
 
 
@@ -102,6 +102,22 @@ def test_a_held_vowel_does_not_dip_at_the_joins(kind, host, voice, small_tiles, 
     # Four periods at a time, which is about the length of a join.
     levels = np.lib.stride_tricks.sliding_window_view(result[11_000:-11_000], 400)[::50].std(1)
     assert 20 * np.log10(levels.min() / np.median(levels)) > -1
+
+
+@pytest.mark.parametrize("kind", ["quick", "rvc", "flow"])
+def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
+    kind, host, voice, small_tiles, tmp_path, monkeypatch, request
+):
+    if kind == "rvc":
+        voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()), encoder="tiny-768")
+    elif kind == "flow":
+        voice = menura.load_voice(request.getfixturevalue("flow_voice_path"))
+    chosen, speech = ConvertSettings(pitch="fcpe", flow_steps=2), read_sound(SAMPLE_SOURCE)
+    singly = convert(host, voice, speech, chosen).sound.samples
+    monkeypatch.setattr("menura.inference.synthesis.tiles_at_once", lambda device: 3)
+    assert decibels_apart(convert(host, voice, speech, chosen).sound.samples, singly) > 60
+    alone, together = (int(text.split()[3]) for text in host.reports if text.startswith("Synthesizing: 1 of"))
+    assert together == -(-alone // 3) > 1
 
 
 def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_heard):

@@ -7,12 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_TILE_BYTES = 2 * 2**30
+_MOST_TILES = 4
+
 
 def uploaded(values: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy need not wait for the GPU, so the next batch is cut while it still works."""
     if device.type == "cuda" and values.device.type == "cpu":
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)
+
+
+def tiles_at_once(device: torch.device) -> int:
+    """A CPU gains nothing from a batch. On a GPU, each tile is allowed far more free memory than it should need."""
+    return min(max(torch.cuda.mem_get_info(device)[0] // _TILE_BYTES, 1), _MOST_TILES) if device.type == "cuda" else 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..audio.sound import FRAME_RATE, Samples
 from ..core.host import Host
+from ..core.precision import computing_in
 from ..core.tiling import batches_by_length
-from ..features.content import BATCH_FRAMES, ContentEncoder
+from ..features.content import BATCH_FRAMES, ContentEncoder, usual_precision
 from ..features.pitch import PitchTracker
 from ..features.streams import ANALYSIS_RATE, CONTENT_STRIDE, Extractor, Inputs, frame_energy
 from .clip_files import ClipFiles
@@ -35,9 +36,11 @@ class ClipFeatures:
 
 
 class FeatureCache:
-    """The streams that `inputs` names, and the audio at `rate`, for any clip of a dataset."""
+    """The streams that `inputs` names, and the audio at `rate`, for any clip of a dataset. With `reduced`, the
+    content may be computed in less than full precision."""
 
-    def __init__(self, host: Host, dataset: Dataset, inputs: Inputs, rate: int) -> None:
+    def __init__(self, host: Host, dataset: Dataset, inputs: Inputs, rate: int, reduced: bool = False) -> None:
+        self._precision = usual_precision(host.device, inputs) if reduced else "fp32"
         self._host, self._dataset, self._rate, self._width = host, dataset, rate, inputs.width
         self._encoders = [ContentEncoder(host, stream) for stream in inputs.content]
         self._tracker = PitchTracker(host, inputs.tracker) if inputs.tracker else None
@@ -64,10 +67,12 @@ class FeatureCache:
         return self._dataset.read(clip, ANALYSIS_RATE)
 
     def _encode(self, encoder: ContentEncoder, clips: Sequence[Clip]) -> list[Tensor]:
-        return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
+        with computing_in(self._precision, self._host.device):
+            return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
 
     def _files(self, extractor: Extractor) -> ClipFiles:
-        return ClipFiles(self._dataset, extractor.cache_name)
+        is_reduced = extractor is not self._tracker and self._precision != "fp32"
+        return ClipFiles(self._dataset, extractor.cache_name + f"-{self._precision}" * is_reduced)
 
     def pitch(self, clip: Clip, frames: slice = slice(None)) -> Tensor:
         if self._tracker is None:

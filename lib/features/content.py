@@ -13,11 +13,12 @@ from ..core.downloads import mention_if_unpinned
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
 from ..core.host import Host
+from ..core.precision import fastest_precision
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, restored, tensors_in
 from .cpu_front_end import ChunkedFrontEnd
 from .encoder_files import EncoderFiles, locate_encoder
-from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream
+from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream, Inputs
 
 # What a batch of short clips holds: as much as one tile of a long one.
 BATCH_FRAMES = 2_400
@@ -40,6 +41,12 @@ _FAIRSEQ_TO_TRANSFORMERS: Renaming = (
     (r"fc1\.", "feed_forward.intermediate_dense."),
     (r"fc2\.", "feed_forward.output_dense."),
 )
+
+
+def usual_precision(device: torch.device, inputs: Inputs) -> str:
+    """Reduced only where a trained voice's scores were seen not to move (docs/benchmarks.md)."""
+    is_proven = inputs.standardised and all(stream.encoder == "wav2vec2" for stream in inputs.content)
+    return fastest_precision(device) if is_proven and device.type == "cpu" else "fp32"
 
 
 def _transformers_config(files: EncoderFiles, **changes: Any) -> Any:

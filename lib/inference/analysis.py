@@ -15,11 +15,11 @@ from ..core.errors import MenuraError, require
 from ..core.files import short_digest
 from ..core.host import Host
 from ..core.memo import Memo
-from ..core.precision import computing_in, fastest_precision
+from ..core.precision import computing_in
 from ..core.progress import tracked
 from ..core.settings import AUTO
 from ..core.tiling import Tile, batches_by_length, tiles
-from ..features.content import BATCH_FRAMES, ContentEncoder
+from ..features.content import BATCH_FRAMES, ContentEncoder, usual_precision
 from ..features.pitch import PitchTracker
 from ..features.pitch_track import PitchTrack
 from ..features.streams import (
@@ -83,7 +83,7 @@ class Hearing:
     def __init__(self, host: Host, voice: Voice, source: Source, scratch: Scratch, settings: ConvertSettings) -> None:
         inputs = voice.info.inputs
         self._host, self._voice, self.source, self.scratch = host, voice, source, scratch
-        self._precision = _content_precision(host, voice, settings.precision)
+        self._precision = usual_precision(host.device, inputs) if settings.precision == AUTO else settings.precision
         self._encoders = [ContentEncoder(host, stream) for stream in inputs.content]
         self._tracker = inputs.tracker and (inputs.tracker if settings.pitch == AUTO else settings.pitch)
         margin = self._margin = _MARGIN_FRAMES if inputs.standardised else _RVC_MARGIN_FRAMES
@@ -153,15 +153,6 @@ class Hearing:
                     contents = encoder.each_of(batch)
                 for audio, content in zip(batch, contents, strict=True):
                     remembered.get(_key(encoder, first._precision, audio), content.numpy)
-
-
-def _content_precision(host: Host, voice: Voice, asked: str) -> str:
-    """Left to us, it is reduced only where a trained voice's scores were seen not to move (docs/benchmarks.md)."""
-    inputs = voice.info.inputs
-    is_proven = inputs.standardised and all(stream.encoder == "wav2vec2" for stream in inputs.content)
-    if asked != AUTO:
-        return asked
-    return fastest_precision(host.device) if is_proven and host.device.type == "cpu" else "fp32"
 
 
 def _key(extractor: Extractor, precision: str, audio: Samples) -> tuple[str, str, str]:

@@ -1,7 +1,7 @@
 """Rendering an analysis of any length with a voice, in tiles that join without a seam."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..audio.sound import BLOCK, FRAME_RATE, Samples
+from ..core.devices import tiles_at_once
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.precision import computing_in, full_precision
@@ -54,6 +55,14 @@ class Rendering:
             waiting[: len(piece)] += piece
 
 
+@dataclass(frozen=True)
+class _Part:
+    """`heard` are the frames of the tile's own output that are used, with their fades."""
+
+    tile: Tile
+    heard: range
+
+
 def synthesize(
     host: Host,
     voice: Voice,
@@ -74,46 +83,71 @@ def synthesize(
     protect = settings.protect if voice.info.inputs.tracker else 0.0
     phases = starting_phases(f0)
 
-    def render(tile: Tile, heard: range) -> Samples:
-        placed = voice.placed(host)
-        span = slice(tile.start, tile.stop)
-        rows = analysis.content(tile.start, tile.stop).to(host.device)
+    def frames_of(placed: Voice, tile: Tile) -> Frames:
+        span, rows = slice(tile.start, tile.stop), analysis.content(tile.start, tile.stop).to(host.device)
         with computing_in(analysis.precision, host.device):
             content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
-        frames = Frames(
-            content=content[None],
-            f0=f0[None, span],
-            voiced=voiced[None, span],
-            energy=analysis.energy[None, span],
-            speaker=torch.tensor([speaker]),
-            phase=phases[tile.start, None],
-        )
-        noise = gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * tile.keep_start))
-        wanted = range(heard.start - tile.start, heard.stop - tile.start)
+        streams = (content, f0[span], voiced[span], analysis.energy[span], torch.tensor(speaker), phases[tile.start])
+        return Frames(*(stream[None] for stream in streams)).to(host.device)
+
+    def render(batch: Sequence[_Part]) -> list[Samples]:
+        placed = voice.placed(host)
+        frames = Frames.joined([frames_of(placed, part.tile) for part in batch])
+        draws = [
+            gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * part.tile.keep_start))
+            for part in batch
+        ]
+        wanted = range(min(part.heard.start for part in batch), max(part.heard.stop for part in batch))
         with computing_in("fp32" if settings.precision == AUTO else settings.precision, host.device):
-            audio = (
-                _voiced(host, placed, draft, frames.to(host.device), noise, wanted, settings)[0].float().cpu().numpy()
+            audio = _voiced(
+                host,
+                placed,
+                draft,
+                frames,
+                lambda like: torch.cat([draw(like[:1]) for draw in draws]),
+                wanted,
+                settings,
             )
-        if not np.isfinite(audio).all():
+        rows = audio.float().cpu().numpy().reshape(len(batch), -1, voice.hop) / np.float32(analysis.gain)
+        if not np.isfinite(rows).all():
             cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
             raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
-        return _faded(audio / np.float32(analysis.gain), 2 * _FADE_FRAMES * voice.hop)
-
-    context = voice.synthesizer.context_frames
-    laid = [tile for passage in analysis.passages for tile in tiles(passage, _TILE_FRAMES, context)]
-    # The mirrored margins are context only. The source's last samples may lie in two frames more.
-    used = range(analysis.margin - 2 * _FADE_FRAMES, len(f0) - analysis.margin + 2 * _FADE_FRAMES + CONTENT_STRIDE)
-    pieces = []
-    for tile in tracked(host, "Synthesizing", laid):
-        heard = range(
-            max(tile.keep_start - _FADE_FRAMES, tile.start, used.start),
-            min(tile.keep_stop + _FADE_FRAMES, tile.stop, used.stop),
+        own = (
+            row[part.heard.start - wanted.start : part.heard.stop - wanted.start]
+            for row, part in zip(rows, batch, strict=True)
         )
-        if len(heard) < 2 * _FADE_FRAMES:
-            continue
-        load = scratch.keep(f"voice-{tile.keep_start}", functools.partial(render, tile, heard))
-        pieces.append(((heard.start - analysis.margin) * voice.hop, load))
+        return [_faded(row.flatten(), 2 * _FADE_FRAMES * voice.hop) for row in own]
+
+    pieces = []
+    for batch in tracked(
+        host, "Synthesizing", _batches(analysis, voice.synthesizer.context_frames, tiles_at_once(host.device))
+    ):
+        rendered = functools.cache(functools.partial(render, batch))
+        for index, part in enumerate(batch):
+            load = scratch.keep(f"voice-{part.tile.keep_start}", lambda: rendered()[index])  # noqa: B023
+            pieces.append(((part.tile.start + part.heard.start - analysis.margin) * voice.hop, load))
     return pieces
+
+
+def _batches(analysis: Analysis, context: int, size: int) -> list[list[_Part]]:
+    """A passage's tiles all have one length, so a GPU can take several at once."""
+    # The mirrored margins are context only. The source's last samples may lie in two frames more.
+    first, last = (
+        analysis.margin - 2 * _FADE_FRAMES,
+        len(analysis.f0) - analysis.margin + 2 * _FADE_FRAMES + CONTENT_STRIDE,
+    )
+    batches = []
+    for passage in analysis.passages:
+        parts = []
+        for tile in tiles(passage, _TILE_FRAMES, context):
+            start, stop = (
+                max(tile.keep_start - _FADE_FRAMES, tile.start, first),
+                min(tile.keep_stop + _FADE_FRAMES, tile.stop, last),
+            )
+            if stop - start >= 2 * _FADE_FRAMES:
+                parts.append(_Part(tile, range(start - tile.start, stop - tile.start)))
+        batches += [parts[index : index + size] for index in range(0, len(parts), size)]
+    return batches
 
 
 def _voiced(

@@ -1,6 +1,6 @@
 """What every synthesizer is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 
 import torch
@@ -42,6 +42,10 @@ class Frames:
         """Only the frames listed in `places` [batch, count]."""
         streams = {name: getattr(self, name).gather(1, places) for name in ("f0", "voiced", "energy")}
         return replace(self, content=self.content.take_along_dim(places[..., None], dim=1), **streams)
+
+    @classmethod
+    def joined(cls, batches: Sequence["Frames"]) -> "Frames":
+        return cls(*(torch.cat([getattr(batch, item.name) for batch in batches]) for item in fields(cls)))
 
     def to(self, device: torch.device) -> "Frames":
         return Frames(*(uploaded(getattr(self, item.name), device) for item in fields(self)))

@@ -62,7 +62,7 @@ class VoiceRecipe(Recipe):
         super().__init__(host, dataset, plan)
         self.inputs = Inputs.from_json(plan.model["inputs"])
         self.rate = int(plan.settings.sample_rate)
-        self._features = FeatureCache(host, dataset, self.inputs, self.rate)
+        self._features = FeatureCache(host, dataset, self.inputs, self.rate, reduced=self.settings.precision == "bf16")
         self._scorer: Scorer | None = None
 
     def assemble(self, generator: nn.Module, critics: nn.Module | None, resolutions: Sequence[MelConfig]) -> None:
