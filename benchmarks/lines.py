@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 import menura
 from menura.audio.filters import resample
@@ -37,6 +38,8 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=500)
     given, host = parser.parse_args(), LocalHost("cpu")
     voice, files = menura.load_voice(given.voice), sorted(given.lines.rglob("*.ogg"))
+    # A few of the game's own files hold no samples.
+    files = [file for file in files if soundfile.info(file).frames]
     with tempfile.TemporaryDirectory() as scratch:
         folder, copies = Path(scratch), []
         for file in files[:: len(files) // given.count][: given.count]:

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import torch
 
+import menura
 from menura import MenuraError
 from menura.training.run import Run
 from menura.training.stepper import Stepper
@@ -93,3 +94,13 @@ def test_a_run_resumes_after_a_rank_is_killed_and_with_another_number_of_ranks(d
 def test_more_ranks_than_examples_are_refused(host, dataset):
     with pytest.raises(MenuraError, match="2 examples cannot be shared among 3 processes"):
         Stepper(ready_recipe(host, dataset), Team(0, 3))
+
+
+def test_a_flow_voice_and_its_vocoder_train_together_as_they_do_alone(dataset, models, run, tmp_path):
+    chosen = {"recipe": "flow", "accumulation": 2, "precision": "fp32", "sample_rate": "16000"}
+    finished(torchrun(2, train_arguments(dataset, tmp_path / "team", **chosen), models))
+    together, alone = (
+        menura.load_voice(path).synthesizer.field for path in (tmp_path / "team/voice.safetensors", run(**chosen))
+    )
+    assert relative_error(together.to_output.weight, alone.to_output.weight) < 1e-2
+    assert Run.open(tmp_path / "team/vocoder").plan.settings.accumulation == 2

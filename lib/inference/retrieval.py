@@ -1,41 +1,60 @@
 """Moving each frame's content towards the nearest frames of the voice's own recordings."""
 
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..core.cpu_kernels import linear
-from ..voices.voice import Search
+from ..core.cpu_kernels import has_onednn, inference_dtype, linear
+from ..voices.voice import Search, Voice
 
 _NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
 _BANK_ROWS_AT_ONCE = 4_096
 
+_units: WeakKeyDictionary[Voice, tuple[object, Tensor]] = WeakKeyDictionary()
 
-def nearest_rows(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
-    """An exact search: [frames, width] in [rows, width] gives row numbers [frames, neighbours], nearest first."""
+
+def nearest_rows(queries: Tensor, bank: Tensor, search: Search, units: Tensor | None = None) -> Tensor:
+    """An exact search: [frames, width] in [rows, width] gives row numbers [frames, neighbours], nearest first.
+    `units` are the rows at unit length, if they are at hand."""
     count = min(_NEIGHBOURS[search], len(bank))
     scores, rows = [], []
     for start in range(0, len(bank), _BANK_ROWS_AT_ONCE):
-        part = bank[start : start + _BANK_ROWS_AT_ONCE].float()
+        span = slice(start, start + _BANK_ROWS_AT_ONCE)
         if search == "cosine":
-            closeness = linear(queries, functional.normalize(part, dim=1))
+            closeness = linear(
+                queries, functional.normalize(bank[span].float(), dim=1) if units is None else units[span]
+            )
         else:
+            part = bank[span].float()
             closeness = linear(queries, part, -0.5 * part.norm(dim=1).square())
-        best = closeness.topk(min(count, len(part)))
+        best = closeness.topk(min(count, closeness.shape[1]))
         scores.append(best.values)
         rows.append(best.indices + start)
     return torch.cat(rows, dim=1).gather(1, torch.cat(scores, dim=1).topk(count).indices)
 
 
-def retrieve(queries: Tensor, bank: Tensor, search: Search) -> Tensor:
+def retrieve(queries: Tensor, bank: Tensor, search: Search, units: Tensor | None = None) -> Tensor:
     """[frames, width]: the mean of the 4 nearest rows by cosine, or as in RVC that of the 8 nearest by
     distance, weighted by 1 / distance⁴."""
-    neighbours = bank[nearest_rows(queries, bank, search)].float()
+    neighbours = bank[nearest_rows(queries, bank, search, units)].float()
     if search == "cosine":
         return neighbours.mean(1)
     # In logarithms, an exact match takes all the weight instead of dividing by zero.
     squared = (neighbours - queries[:, None]).square().sum(-1, keepdim=True)
     return (neighbours * (-2 * squared.clamp_min(1e-30).log()).softmax(dim=1)).sum(1)
+
+
+def unit_rows(voice: Voice, speaker: int) -> Tensor | None:
+    """Kept for as long as the voice lives: on a CPU, making them costs more than searching for a short line."""
+    bank, dtype = voice.bank_of(speaker), inference_dtype()
+    if bank is None or dtype is None or not has_onednn(bank) or voice.info.search != "cosine":
+        return None
+    key, kept = (bank.data_ptr(), speaker, dtype), _units.get(voice)
+    if kept is None or kept[0] != key:
+        kept = _units[voice] = key, functional.normalize(bank.float(), dim=1).to(dtype)
+    return kept[1]
 
 
 def blend(content: Tensor, retrieved: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:

@@ -24,7 +24,7 @@ from ..models.flow_field import Sampling
 from ..models.frames import Frames, Noise, gaussian_noise
 from ..voices.voice import Voice
 from .analysis import Analysis
-from .retrieval import blend, retrieve
+from .retrieval import blend, retrieve, unit_rows
 from .scratch import Load, Scratch
 from .settings import ConvertSettings
 
@@ -174,7 +174,7 @@ def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: f
         return content
     # Distances are small differences of large numbers, but cosines can bear reduced precision.
     with full_precision(rows.device) if voice.info.search == "distance" else nullcontext():
-        retrieved = retrieve(rows, bank, voice.info.search)
+        retrieved = retrieve(rows, bank, voice.info.search, unit_rows(voice, speaker))
     return blend(content, retrieved.repeat_interleave(CONTENT_STRIDE, dim=0), voiced, amount, protect)
 
 
