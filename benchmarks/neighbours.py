@@ -29,7 +29,7 @@ from menura.dataset.alignment import align
 from menura.features.phones import phones_of
 from menura.features.words import Transcriber, word_errors, words_of
 from menura.inference.generate import repair
-from menura.inference.settings import DrawSettings
+from menura.inference.settings import RepairSettings
 from menura.inference.vocoding import resynthesize
 
 HOST = LocalHost("cpu")
@@ -101,7 +101,7 @@ def gaps(dataset: menura.Dataset, path: str) -> dict:
         if not starts:
             continue
         spans = [(first / 100, first / 100 + 0.1) for first in starts]
-        mended = repair(HOST, voice, Sound(samples[None], rate), spans, DrawSettings()).samples[0]
+        mended = repair(HOST, voice, Sound(samples[None], rate), spans, RepairSettings()).samples[0]
         wanted, found = log_mel(spectrum, samples), log_mel(spectrum, mended)
         for first in starts:
             line = torch.lerp(wanted[first - 3], wanted[first + 12], torch.linspace(0, 1, 16)[3:13, None])

@@ -16,7 +16,7 @@ from .dataset.settings import PrepareSettings
 from .evaluation.settings import ScoreSettings
 from .features.pitch import TRACKERS
 from .features.pitch_edits import PitchEdits
-from .inference.settings import BatchSettings, ConvertSettings, DrawSettings, SpeakSettings
+from .inference.settings import BatchSettings, ConvertSettings, RepairSettings, SpeakSettings
 from .losses.settings import TERMS
 from .terminal import TerminalHost
 from .training.settings import TrainSettings
@@ -155,7 +155,7 @@ def _parser() -> argparse.ArgumentParser:
         spans=spans,
         **audio,
     )
-    _add_settings(added, DrawSettings)
+    _add_settings(added, RepairSettings)
     added = command(
         commands.run_pitch, "Track, mend and tune pitch.", on_device=True, input=audio["input"], output="a .csv"
     )

@@ -30,7 +30,7 @@ from .inference.convert import Guides
 from .inference.files import convert_file
 from .inference.generate import parse_spans, repair
 from .inference.pitch import extract_pitch
-from .inference.settings import BatchSettings, ConvertSettings, DrawSettings, SpeakSettings
+from .inference.settings import BatchSettings, ConvertSettings, RepairSettings, SpeakSettings
 from .inference.speak import speak
 from .inference.vocoding import resynthesize
 from .inspection import inspect
@@ -152,7 +152,7 @@ def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 def run_repair(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     voice, spans = shared_voice(host, given["voice"], LoadSettings()), parse_spans(given["spans"])
     return _written(
-        given, lambda: repair(host, voice, read_sound(given["input"]), spans, _settings(DrawSettings, given))
+        given, lambda: repair(host, voice, read_sound(given["input"]), spans, _settings(RepairSettings, given))
     )
 
 

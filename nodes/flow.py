@@ -5,7 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..lib.inference.generate import MAX_SAMPLE_SECONDS, MAX_SPAN_SECONDS, parse_spans, repair, sample
-from ..lib.inference.settings import DrawSettings
+from ..lib.inference.settings import DrawSettings, RepairSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
 from .schema import CATEGORY, VoiceSocket, audio_from, sounds_from, widgets
@@ -29,7 +29,7 @@ class MenuraRepairAudio(io.ComfyNode):
                     default="",
                     tooltip=f"Seconds, such as '1.20-1.30, 2.5-2.6'; each up to {MAX_SPAN_SECONDS} s.",
                 ),
-                *widgets(DrawSettings),
+                *widgets(RepairSettings),
             ],
             outputs=[io.Audio.Output("audio", tooltip="With the input's rate, channels and length.")],
             hidden=[io.Hidden.unique_id],
@@ -37,7 +37,7 @@ class MenuraRepairAudio(io.ComfyNode):
 
     @classmethod
     def execute(cls, voice: Voice, audio: dict[str, Any], spans: str, **settings: Any) -> io.NodeOutput:
-        marked, chosen = parse_spans(spans), DrawSettings.of(settings)
+        marked, chosen = parse_spans(spans), RepairSettings.of(settings)
         with hosted(cls.hidden.unique_id) as host:
             return io.NodeOutput(
                 audio_from([repair(host, voice, sound, marked, chosen) for sound in sounds_from(audio)])

@@ -24,7 +24,8 @@ _LONGEST_SLIP_FRAMES = 20
 # Longer than a cycle of vibrato, so that a note's centre is tuned and its vibrato stays.
 _NOTE_FRAMES = 21
 _STEADY_SEMITONES = 0.5
-_SUNG_SHARE = 0.45
+_SUNG_SHARE = 0.6
+_SHORTEST_SONG_FRAMES = 6 * FRAME_RATE
 
 
 @dataclass(frozen=True)
@@ -92,5 +93,5 @@ def steady_share(f0: np.ndarray) -> float:
 
 
 def is_singing(f0: np.ndarray) -> bool:
-    """A word or two is too little to tell by, and counts as speech."""
-    return int(np.count_nonzero(f0)) >= 2 * FRAME_RATE and steady_share(f0) >= _SUNG_SHARE
+    """A single line counts as speech, since an actor may hold one on a level pitch."""
+    return int(np.count_nonzero(f0)) >= _SHORTEST_SONG_FRAMES and steady_share(f0) >= _SUNG_SHARE

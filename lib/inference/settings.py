@@ -121,6 +121,17 @@ class DrawSettings(Settings):
 
 
 @dataclass(frozen=True)
+class RepairSettings(DrawSettings):
+    temperature: float = setting(
+        0.3,
+        "Strength of the noise. Less stays nearer to the likeliest sound; 1 is as in training.",
+        limits=(0, 1.5),
+        step=0.05,
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
 class BatchSettings(Settings):
     format: str = setting("wav", "The results' file type.", choices=("wav", "flac", "ogg", "mp3"))
     shift_per: str = setting(

@@ -14,7 +14,7 @@ from ...dataset.store import Dataset
 from ...features.encoder_files import default_stream
 from ...features.streams import Inputs
 from ...inference.generate import repair, sample
-from ...inference.settings import DrawSettings
+from ...inference.settings import DrawSettings, RepairSettings
 from ...models.acoustics import PROSODY_CHANNELS
 from ...models.flow import FlowConfig, FlowSynthesizer
 from ...models.flow_field import CONTEXT, Sampling
@@ -146,7 +146,7 @@ class FlowRecipe(VoiceRecipe):
         host, tasks = Quiet(self.host), self._flow.config.tasks
         with self.trial_voice() as voice:
             if "infill" in tasks:
-                found["repaired"] = repair(host, voice, found["original"], _DEMO_GAPS, DrawSettings())
+                found["repaired"] = repair(host, voice, found["original"], _DEMO_GAPS, RepairSettings())
             if "unconditional" in tasks:
                 found["from-noise"] = sample(host, voice, _DEMO_SECONDS, DrawSettings())
         return found | ({"other-speaker": self.converted(host)} if self.inputs.content else {})
