@@ -119,7 +119,9 @@ def test_a_step_in_bf16_has_the_losses_of_fp32(name, host, dataset, request):
     found = []
     for precision in ("fp32", "bf16"):
         stepper = Stepper(ready_recipe(host, dataset, precision=precision, **NEIGHBOURS.get(name, {"recipe": name})))
-        stepper.take(0, 1.0)
+        # Two, because some networks start with a last layer of zeros.
+        for number in range(2):
+            stepper.take(number, 1.0)
         found.append(
             {key: value for key, value in stepper.drain_metrics().items() if key.startswith(("loss/", "skipped/"))}
         )
