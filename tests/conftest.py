@@ -24,13 +24,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A file's tests stay in one process, and so do all that share the ComfyUI."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("comfyui" if item.path.parent.name == "comfyui" else item.path.stem))
-
-
 @pytest.fixture(autouse=True)
 def offline(monkeypatch):
     """No test downloads by accident."""

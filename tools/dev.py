@@ -53,10 +53,7 @@ def main() -> int:
         return lint(python)
     if given.command == "test":
         # Without -P this folder would be on the path, and our nodes/ would hide ComfyUI's nodes.py.
-        command = [python, "-P", "-m", "pytest", "--numprocesses=2", "--dist=loadgroup", *further]
-        # Tiny networks gain more from a second process than from a second thread.
-        threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 2) // 2, 1))}
-        return subprocess.call(command, cwd=PLUGIN, env=threads | dict(os.environ))
+        return subprocess.call([python, "-P", "-m", "pytest", *further], cwd=PLUGIN)
     if given.command == "python":
         return subprocess.call([python, *further])
     if given.command == "templates":
