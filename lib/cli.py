@@ -66,7 +66,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **speci
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options | special.get(name, {}))
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="menura", description="Turn recordings into a voice, and any audio into that voice.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -180,7 +180,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A Windows console or pipe may not have every character of a file's name.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    given = vars(_parser().parse_args(arguments))
+    given = vars(build_parser().parse_args(arguments))
     try:
         host = TerminalHost(launched_device(given["device"]))
         with host.in_charge():

@@ -8,11 +8,17 @@ from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
 from .flow import MenuraRepairAudio, MenuraSampleAudio
 from .host import register_folders
 from .losses import MenuraBalancer, MenuraLosses
-from .models import MenuraLoadSpeech, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
+from .models import MenuraLoadSpeechModel, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
 from .pitch import MenuraEditPitch, MenuraExtractPitch, MenuraLoadPitch, MenuraSavePitch
 from .routes import register_routes
 from .songs import MenuraMix, MenuraSeparate
-from .training import MenuraFlowOptions, MenuraTrainingOptions, MenuraTrainSpeech, MenuraTrainVocoder, MenuraTrainVoice
+from .training import (
+    MenuraFlowOptions,
+    MenuraTrainingOptions,
+    MenuraTrainSpeechModel,
+    MenuraTrainVocoder,
+    MenuraTrainVoice,
+)
 from .voices import MenuraBlendVoices, MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
 
 
@@ -48,7 +54,7 @@ class MenuraExtension(ComfyExtension):
             MenuraFlowOptions,
             MenuraRepairAudio,
             MenuraSampleAudio,
-            MenuraTrainSpeech,
-            MenuraLoadSpeech,
+            MenuraTrainSpeechModel,
+            MenuraLoadSpeechModel,
             MenuraSpeak,
         ]

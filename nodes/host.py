@@ -92,6 +92,12 @@ class MenuraModel(nn.Module):
         self.network: nn.Module | None = network
 
 
+class _WholePatcher(ModelPatcher):
+    def partially_unload(self, *arguments: Any, **options: Any) -> int:
+        """Free nothing, so that ComfyUI unloads all of it. Only its own layers can run with weights on two devices."""
+        return 0
+
+
 def _empty_shell(patcher: Any, unloaded: bool) -> None:
     if unloaded:
         patcher.model.network = None
@@ -169,7 +175,7 @@ class ComfyHost:
                 del _patchers[emptied]
             if key not in _patchers:
                 self.show_text(f"Loading {label}")
-                patcher = ModelPatcher(MenuraModel(build()), self.device, management.unet_offload_device())
+                patcher = _WholePatcher(MenuraModel(build()), self.device, management.unet_offload_device())
                 patcher.add_callback(CallbacksMP.ON_DETACH, _empty_shell)
                 _patchers[key] = patcher
                 log.info("Menura: loaded %s", label)

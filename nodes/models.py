@@ -58,14 +58,14 @@ class MenuraLoadVocoder(_LoadingNode):
         )
 
 
-class MenuraLoadSpeech(_LoadingNode):
+class MenuraLoadSpeechModel(_LoadingNode):
     kind = SpeechModel
 
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="MenuraLoadSpeech",
-            display_name="Load Speech (Menura)",
+            node_id="MenuraLoadSpeechModel",
+            display_name="Load Speech Model (Menura)",
             category=CATEGORY,
             description="Opens a text-to-speech model that Menura trained.",
             inputs=[cls.file_input()],
@@ -105,7 +105,7 @@ class MenuraSpeak(io.ComfyNode):
             category=CATEGORY,
             description="Says a text of any length in a speech model's voice.",
             inputs=[
-                SpeechSocket.Input("model", tooltip="From Train Speech or Load Speech."),
+                SpeechSocket.Input("model", tooltip="From Train Speech Model or Load Speech Model."),
                 io.String.Input(
                     "text",
                     multiline=True,

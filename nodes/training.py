@@ -145,7 +145,9 @@ class MenuraTrainVocoder(_TrainingNode):
             description="Trains what turns a mel spectrogram into sound, for flow voices and speech models.",
             inputs=_run_inputs("my-vocoder", *own),
             outputs=[
-                VocoderSocket.Output("vocoder", tooltip="Connect it to Resynthesize, Train Voice or Train Speech.")
+                VocoderSocket.Output(
+                    "vocoder", tooltip="Connect it to Resynthesize, Train Voice or Train Speech Model."
+                )
             ],
             hidden=[io.Hidden.unique_id],
             is_output_node=True,
@@ -159,13 +161,13 @@ class MenuraTrainVocoder(_TrainingNode):
             return with_notices(host.notices, VocoderModel.shared(host, path), run=[path.parent.name])
 
 
-class MenuraTrainSpeech(_TrainingNode):
+class MenuraTrainSpeechModel(_TrainingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         own = [*_budget_and_base(SpeechModel.kind), widget("language", _SPECS["language"], folded=True)]
         return io.Schema(
-            node_id="MenuraTrainSpeech",
-            display_name="Train Speech (Menura)",
+            node_id="MenuraTrainSpeechModel",
+            display_name="Train Speech Model (Menura)",
             category=CATEGORY,
             description="Trains text to speech on English recordings. Whisper writes any transcripts that are missing.",
             inputs=[*_run_inputs("my-speech", *own), _vocoder_input()],

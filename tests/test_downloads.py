@@ -26,7 +26,7 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         if self.path not in self.server.files:
-            self.send_error(404)
+            self.send_error(404 if self.path.startswith("/someone/") else 401)
             return
         data = self.server.files[self.path]
         self.send_response(200)
@@ -91,11 +91,23 @@ def test_a_server_that_is_gone_is_named(hub, tmp_path):
         obtain(RecordingHost(tmp_path), FILE)
 
 
-def test_offline_mode_asks_no_server(hub, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    with pytest.raises(MenuraError, match="HF_HUB_OFFLINE"):
+@pytest.mark.parametrize("switch", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_mode_asks_no_server(switch, hub, tmp_path, monkeypatch):
+    monkeypatch.setenv(switch, "1")
+    with pytest.raises(MenuraError, match=switch):
         obtain(RecordingHost(tmp_path), FILE)
     assert not hub.requests
+
+
+def test_a_misspelled_repository_is_answered_with_401_as_on_the_hub(hub, tmp_path):
+    with pytest.raises(MenuraError, match="misspelled, or the model is private"):
+        default_stream(RecordingHost(tmp_path), "somone/tiny")
+
+
+@pytest.mark.parametrize("name", ["a--b/c", "a/b.", "a-/b", "a/b.git"])
+def test_a_name_that_the_hub_forbids_is_no_encoder(name, tmp_path):
+    with pytest.raises(MenuraError, match="There is no encoder"):
+        default_stream(RecordingHost(tmp_path), name)
 
 
 @pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])

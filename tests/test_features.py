@@ -112,6 +112,6 @@ def test_fcpe_agrees_with_its_package(host):
 
 
 def test_a_broken_package_is_named_with_its_cure(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchfcpe.models", None)
+    monkeypatch.setitem(sys.modules, "menura_torchfcpe.models", None)
     with pytest.raises(MenuraError, match=r"'torchfcpe' is missing or broken.*pip install torchfcpe"):
         PitchTracker(RecordingHost(tmp_path), "fcpe")(SPEECH)

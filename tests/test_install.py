@@ -1,24 +1,100 @@
+"""install.py, old hosts and broken packages. `python tools/dev.py installs` tries the ways to install."""
+
 import os
+import runpy
 import subprocess
 import sys
+import tomllib
 
-from support.sounds import ROOT
+import pytest
+
+from devkit.environment import copy_plugin
+from support.runs import child_environment
+from support.sounds import ROOT, SAMPLE_SOURCE, copy_sample
+from support.standins import TINY_ENCODER, break_packages
 
 
-def install(comfyui):
-    variables = os.environ | {"COMFYUI_PATH": str(comfyui)}
-    return subprocess.run([sys.executable, ROOT / "install.py"], env=variables, capture_output=True, text=True)
+def comfyui_with_the_plugin(folder, version):
+    copy_plugin(folder / "custom_nodes/any name")
+    (folder / "folder_paths.py").touch()
+    if version:
+        (folder / "comfyui_version.py").write_text(f'__version__ = "{version}"')
+    return folder / "custom_nodes/any name"
 
 
-def test_the_model_folders_are_made_but_only_in_a_comfyui(tmp_path):
-    assert "has no models folder" in install(tmp_path).stderr
+def python(*arguments, **variables):
+    variables = {name: value for name, value in os.environ.items() if name != "COMFYUI_PATH"} | variables
+    # With -P, as in ComfyUI's portable build, a script's own folder is not on the path.
+    return subprocess.run([sys.executable, "-P", *arguments], env=variables, capture_output=True, text=True)
+
+
+def test_nothing_is_made_outside_a_comfyui(tmp_path):
+    assert "is not ComfyUI" in python(ROOT / "install.py", COMFYUI_PATH=str(tmp_path)).stderr
     assert not list(tmp_path.iterdir())
-    (tmp_path / "models").mkdir()
-    assert install(tmp_path).returncode == 0
-    assert sorted(path.name for path in tmp_path.glob("models/menura/*")) == [
-        "bases",
-        "encoders",
-        "pitch",
-        "separators",
-        "voices",
-    ]
+
+
+def test_folders_are_made_and_each_problem_is_named(tmp_path):
+    plugin, broken = comfyui_with_the_plugin(tmp_path, "0.45.1"), break_packages(tmp_path / "broken", "numba")
+    done = python(plugin / "install.py", PYTHONPATH=broken)
+    assert done.returncode == 0
+    assert "All but pYIN and transposing a backing will work. The Python package 'numba'" in done.stderr
+    made = {path.name for path in tmp_path.glob("models/menura/*")}
+    assert made == {"bases", "encoders", "pitch", "separators", "voices"}
+    done = python(plugin / "install.py", "--download", "separate", PYTHONPATH=break_packages(tmp_path / "broken", "av"))
+    assert done.returncode == 1
+    assert "pip install --upgrade av" in done.stderr
+    assert "HF_HUB_OFFLINE switches downloads off" in done.stderr
+
+
+@pytest.mark.parametrize(("version", "found"), [("0.3.64", "0.3.64"), (None, "no version")])
+def test_an_old_comfyui_is_told_the_version_needed(version, found, tmp_path):
+    plugin = comfyui_with_the_plugin(tmp_path, version)
+    loading = (
+        "import folder_paths, importlib.util as util, sys; spec = util.spec_from_file_location('pack', sys.argv[1]);"
+        "spec.loader.exec_module(sys.modules.setdefault('pack', util.module_from_spec(spec)))"
+    )
+    for done in (
+        python(plugin / "install.py"),
+        python("-c", loading, plugin / "__init__.py", PYTHONPATH=str(tmp_path)),
+    ):
+        assert done.returncode
+        assert f"Menura needs ComfyUI 0.30.0 or newer, but found {found}. Update ComfyUI." in done.stderr
+
+
+def test_the_versions_needed_are_stated_alike_everywhere():
+    needed, project = runpy.run_path(ROOT / "versions.py"), tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert project["project"]["requires-python"] == f">={needed['PYTHON']}"
+    assert project["tool"]["comfy"]["requires-comfyui"] == f">={needed['COMFYUI']}"
+    assert f"torch>={needed['TORCH']}" in (ROOT / "requirements.txt").read_text().split()
+
+
+JOBS = """
+import sys, menura, torch
+from menura.cli import main
+from menura.voices.rvc_index import encode_index
+folder, source, encoder = sys.argv[1:]
+dataset = menura.prepare(f"{folder}/takes", f"{folder}/set")
+menura.train(dataset, f"{folder}/run", encoder=encoder, steps=2, device="cpu")
+print(main(["convert", f"{folder}/run/voice.safetensors", source, f"{folder}/converted.wav"]))
+print(main(["pitch", source, f"{folder}/pitch.csv", "--tracker", "pyin"]))
+for job in (lambda: encode_index(torch.randn(50, 8)), lambda: menura.features.words.word_errors("a", "b")):
+    try:
+        job()
+    except menura.MenuraError as error:
+        print(error, file=sys.stderr)
+"""
+
+
+def test_with_broken_packages_only_what_needs_them_fails(models, tmp_path):
+    copy_sample(tmp_path / "takes", [1, 2])
+    broken = break_packages(tmp_path / "broken", "numba", "faiss", "torchaudio")
+    done = python(
+        "-c", JOBS, tmp_path, SAMPLE_SOURCE, TINY_ENCODER, **child_environment(models) | {"PYTHONPATH": broken}
+    )
+    assert done.stdout.split()[-2:] == ["0", "1"], done.stderr
+    for cure in (
+        "pip install --upgrade numba",
+        "pip install --upgrade faiss-cpu",
+        "the build that matches your PyTorch",
+    ):
+        assert cure in done.stderr

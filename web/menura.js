@@ -16,7 +16,7 @@ const PANELS = {
   MenuraPrepareDataset: [datasetPanel, 330],
   MenuraTrainVoice: [trainingPanel, 360],
   MenuraTrainVocoder: [trainingPanel, 360],
-  MenuraTrainSpeech: [trainingPanel, 360],
+  MenuraTrainSpeechModel: [trainingPanel, 360],
   MenuraLoadVoice: [voicePanel, 210],
   MenuraBlendVoices: [voicePanel, 150],
   MenuraConvert: [conversionPanel, 200],

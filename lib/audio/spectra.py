@@ -2,7 +2,9 @@
 cached during inference cannot be used in training."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +15,11 @@ from ..core.precision import full_precision
 LOG_FLOOR = 1e-5
 # Far under the log's floor, yet enough to give the root a finite gradient in silence.
 NO_POWER_FLOOR = 1e-14
+
+
+def _mel_scales() -> Any:
+    """Not librosa's, which need numba: that is the package most often broken in a ComfyUI."""
+    return require("transformers.audio_utils")
 
 
 @dataclass(frozen=True)
@@ -33,12 +40,21 @@ class MelConfig:
     def bins(self) -> int:
         return self.fft // 2 + 1
 
+    def corners(self) -> np.ndarray:
+        """In Hz, [bands + 2]: where each triangle starts, peaks and ends."""
+        scales, name = _mel_scales(), "htk" if self.htk else "slaney"
+        low, high = (scales.hertz_to_mel(hertz, name) for hertz in (self.low_hz, self.high_hz or self.rate / 2))
+        return scales.mel_to_hertz(np.linspace(low, high, self.bands + 2), name)
+
+    def filters(self) -> Tensor:
+        """Triangles of equal area, [bands, bins]."""
+        span, name = (self.low_hz, self.high_hz or self.rate / 2), "htk" if self.htk else "slaney"
+        triangles = _mel_scales().mel_filter_bank(self.bins, self.bands, *span, self.rate, "slaney", name)
+        return torch.from_numpy(np.ascontiguousarray(triangles.T, np.float32))
+
     def has_empty_filters(self) -> bool:
         """Whether some triangle is so narrow that no bin falls inside it."""
-        corners = require("librosa").mel_frequencies(
-            self.bands + 2, fmin=self.low_hz, fmax=self.high_hz or self.rate / 2, htk=self.htk
-        )
-        corners = corners * self.fft / self.rate
+        corners = self.corners() * self.fft / self.rate
         return bool((corners[:-2] // 1 + 1 >= corners[2:]).any())
 
 
@@ -71,15 +87,7 @@ class LogMel(nn.Module):
         if config.has_empty_filters():
             raise ValueError(f"{config} has more bands than its bins can fill")
         self.config = config
-        filters = require("librosa.filters").mel(
-            sr=config.rate,
-            n_fft=config.fft,
-            n_mels=config.bands,
-            fmin=config.low_hz,
-            fmax=config.high_hz,
-            htk=config.htk,
-        )
-        self.register_buffer("filters", torch.from_numpy(filters), persistent=False)
+        self.register_buffer("filters", config.filters(), persistent=False)
 
     def magnitudes(self, audio: Tensor) -> Tensor:
         config = self.config

@@ -85,8 +85,10 @@ def mention_if_unpinned(host: Host, file: HubFile, path: Path) -> None:
 
 
 def _download(host: Host, file: HubFile | WebFile, target: Path) -> None:
-    if os.environ.get("HF_HUB_OFFLINE", "").upper() in {"1", "ON", "YES", "TRUE"}:
-        raise _DownloadFailed("HF_HUB_OFFLINE switches downloads off")
+    # As in huggingface_hub, the first of these that is set decides.
+    switch = next(filter(os.environ.get, ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")), None)
+    if switch and os.environ[switch].upper() in {"1", "ON", "YES", "TRUE"}:
+        raise _DownloadFailed(f"{switch} switches downloads off")
     requests = require("requests")
     progress = Progress(host, f"Downloading {file.name}")
     progress.update(0.0, "connecting")
@@ -100,6 +102,8 @@ def _download(host: Host, file: HubFile | WebFile, target: Path) -> None:
                 f"The model file {file.name} is missing, and there is nothing at {file.url}. Check the model's "
                 f"name, or get the file elsewhere and save it as {target}"
             )
+        if response.status_code == requests.codes.unauthorized:
+            raise _DownloadFailed("the name is misspelled, or the model is private or asks for a login")
         if not response.ok:
             raise _DownloadFailed(f"the server answered {response.status_code} {response.reason}")
         digest = hashlib.sha256()

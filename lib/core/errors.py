@@ -1,11 +1,16 @@
 """The errors that users are meant to read."""
 
 import importlib
+import traceback
 from typing import Any
 
 
 class MenuraError(Exception):
     """A fault that the user can mend. The message names the cause and the cure."""
+
+
+class BrokenPackage(MenuraError):
+    """No fault of the file at hand, so a job on many files must stop rather than list each as bad."""
 
 
 class Cancelled(BaseException):
@@ -18,17 +23,25 @@ def one_line(error: BaseException, limit: int = 200) -> str:
     return lines[0][:limit].rstrip(".") if lines else type(error).__name__
 
 
-def is_missing_package(error: BaseException) -> bool:
-    return isinstance(error.__cause__, ImportError)
-
-
 def require(module: str, package: str | None = None) -> Any:
     """Import a heavy or fragile library on first use, so that a broken one never hides the nodes."""
     try:
         return importlib.import_module(module)
-    except (ImportError, OSError, RuntimeError) as error:
-        package = package or module.partition(".")[0]
-        raise MenuraError(
-            f"The Python package '{package}' is missing or broken ({one_line(error)}). "
-            f"Install it again with the Python that runs Menura: python -m pip install {package}"
-        ) from error
+    except Exception as error:  # One that was built for another NumPy or PyTorch fails in many ways.
+        wanted, culprit = module.partition(".")[0], _culprit(error) or module.partition(".")[0]
+        name = package if package and culprit == wanted else culprit
+        if name == "torchaudio":
+            # Plain pip could replace the user's PyTorch with a build that has no CUDA.
+            cure = "Install the build that matches your PyTorch, with the command that pytorch.org gives for it."
+        else:
+            upgrade = "" if isinstance(error, ModuleNotFoundError) else "--upgrade "
+            cure = f"Run this with the Python that runs Menura: python -m pip install {upgrade}{name}"
+        raise BrokenPackage(f"The Python package '{name}' is missing or broken ({one_line(error)}). {cure}") from error
+
+
+def _culprit(error: Exception) -> str | None:
+    """The package that is absent, or else the innermost whose import was under way: numba, say, within librosa."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return error.name.partition(".")[0]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>"]
+    return frames[-1].f_globals["__name__"].partition(".")[0] if frames else None

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from .errors import MenuraError, one_line
+
+_WINDOWS_MAX_PATH = 260
 
 
 @contextmanager
@@ -31,9 +34,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise MenuraError(
-            f"Could not write {path} ({error.strerror or one_line(error)}). Check that the disk has room, "
-            "that the folder may be written to and that no other program has the file open."
+            f"Could not write {path} ({error.strerror or one_line(error)}). {_cure(path, draft)}"
         ) from error
+
+
+def _cure(*paths: Path) -> str:
+    if sys.platform == "win32" and max(len(str(path.absolute())) for path in paths) >= _WINDOWS_MAX_PATH:
+        return "The path may be too long for Windows. Use shorter names, or switch on Windows' LongPathsEnabled."
+    return (
+        "Check that the disk has room, that the folder may be written to and that no other program has the file open."
+    )
 
 
 def _put_in_place(draft: Path, path: Path) -> None:

@@ -11,7 +11,7 @@ from ..audio.health import clipped_share, noise_floor, outline
 from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
 from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
 from ..audio.sound import FRAME_RATE, Samples, Sound
-from ..core.errors import MenuraError, is_missing_package
+from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import read_json, short_digest, write_json
 from ..core.progress import Advance
 from .settings import PrepareSettings
@@ -88,7 +88,7 @@ def _read(source: Source, advance: Advance) -> Sound:
         return source.sound(advance)
     except MenuraError as error:
         # A missing package is no fault of the file, and would fail every other one too.
-        if is_missing_package(error):
+        if isinstance(error, BrokenPackage):
             raise
         raise UnusableRecording("unreadable", str(error)) from error
 

@@ -32,6 +32,8 @@ _APPLIO_EMBEDDERS = {
     "korean-hubert-base": "korean_hubert_base",
 }
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+# What huggingface_hub would refuse with an error of its own.
+_NO_HUB_ID = re.compile(r"\.\.|--|[.-](/|$)|\.git$")
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _MAX_CONFIG_BYTES = 2**20
 _MODEL_TYPES = ("hubert", "wav2vec2", "wavlm", "whisper")
@@ -59,7 +61,7 @@ class EncoderFiles:
 
 
 def is_hub_id(name: str) -> bool:
-    return bool(_HUB_ID.fullmatch(name)) and ".." not in name
+    return bool(_HUB_ID.fullmatch(name)) and not _NO_HUB_ID.search(name)
 
 
 def locate_encoder(host: Host, name: str) -> EncoderFiles:

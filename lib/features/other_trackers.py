@@ -14,7 +14,7 @@ _SWIFT_VOICED_FROM = 0.5
 def pyin(audio: Samples) -> np.ndarray:
     # Dropping half a frame centres librosa's frames on ours.
     options = {"fmin": 50, "fmax": 2000, "frame_length": 1024, "hop_length": ANALYSIS_HOP, "fill_na": 0.0}
-    f0 = require("librosa").pyin(audio[ANALYSIS_HOP // 2 :], sr=ANALYSIS_RATE, **options)[0]
+    f0 = require("librosa.core.pitch").pyin(audio[ANALYSIS_HOP // 2 :], sr=ANALYSIS_RATE, **options)[0]
     return f0[: len(audio) // ANALYSIS_HOP]
 
 

@@ -1,9 +1,10 @@
 """Pitch trackers. RMVPE and FCPE both score 360 pitches in each frame, and share one way of reading the scores."""
 
 import importlib.util
-import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +44,7 @@ RMVPE_NAMES: Renaming = (
 )
 _RMVPE_FILE = rvc_file("pitch", "rmvpe.pt", "6d62215f4306e3ca278246188607209f09af3dc77ed4232efdd069798c4ec193")
 
+_FCPE_ALIAS = "menura_torchfcpe"
 _FCPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, power_floor=1e-9)
 
 
@@ -92,12 +94,11 @@ def _fcpe_weights() -> Path:
 
 def _build_fcpe(host: Host, path: Path) -> SalienceTracker:
     """Only the package's network is used: its wrapper prints, and reads values back from the device."""
-    # Importing the package shrinks oneDNN's kernel cache for the whole process.
-    capacity = os.environ.get("LRU_CACHE_CAPACITY")
-    models = require("torchfcpe.models")
-    os.environ.pop("LRU_CACHE_CAPACITY", None)
-    if capacity is not None:
-        os.environ["LRU_CACHE_CAPACITY"] = capacity
+    # Under another name, the package's __init__ does not run. It needs torchaudio and numba, and it shrinks
+    # oneDNN's kernel cache for the whole process.
+    package = sys.modules.setdefault(_FCPE_ALIAS, ModuleType(_FCPE_ALIAS))
+    package.__path__ = [str(path.parents[1])]
+    models = require(f"{_FCPE_ALIAS}.models", "torchfcpe")
     with private_randomness():
         network = models.CFNaiveMelPE(128, 360, use_fa_norm=True, conv_only=True)
     network.load_state_dict(read_checkpoint(path)["model"])

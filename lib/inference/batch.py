@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ..audio.stream import SoundStream
-from ..core.errors import MenuraError, is_missing_package
+from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import file_sha256, short_digest, sole_writer
 from ..core.host import Host, Quiet
 from ..core.progress import Progress, tracked
@@ -80,12 +80,11 @@ def _shift_groups(lines: Sequence[Line], shift_per: str) -> list[list[Line]]:
 
 @contextmanager
 def _failing(*lines: Line) -> Iterator[None]:
-    """A missing package is no fault of a line's, and would fail every other one too."""
     try:
         yield
+    except BrokenPackage:
+        raise
     except (MenuraError, OSError) as error:
-        if is_missing_package(error):
-            raise
         for line in lines:
             line.fail(error)
 

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from ..audio.sound import FRAME_RATE
 from ..audio.spectra import MelConfig
-from ..core.errors import require
 from ..core.precision import full_precision
 from .acoustics import Acoustics
 from .frames import Noise
@@ -46,7 +45,7 @@ class VocoderConfig:
 
 def _smoothing(mel: MelConfig, bands: int) -> Tensor:
     """Weights [mel bands, envelope bands] that average over the harmonics near each envelope band."""
-    heard = require("librosa").mel_frequencies(mel.bands + 2, fmax=mel.rate / 2)[1:-1]
+    heard = mel.corners()[1:-1]
     wanted = 700 * np.expm1(np.linspace(0, np.log1p(mel.rate / 1400), bands))
     closeness = -0.5 * ((heard[:, None] - wanted) / _SMOOTHING_HZ) ** 2
     return torch.from_numpy(closeness).float().softmax(0)

@@ -88,8 +88,8 @@ class Run:
             parent=stored["parent"],
             finished=stored["finished"] and Position(**stored["finished"]),
             best_step=stored["best_step"],
-            vocoder_digest=stored.get("vocoder_digest"),
-            cut_short_of=Budget(**stored["cut_short_of"]) if stored.get("cut_short_of") else None,
+            vocoder_digest=stored["vocoder_digest"],
+            cut_short_of=stored["cut_short_of"] and Budget(**stored["cut_short_of"]),
         )
 
     def save(self) -> None:

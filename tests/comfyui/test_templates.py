@@ -20,7 +20,7 @@ SMALL = {
     "LoadAudio": {"audio": "template.wav"},
     "MenuraTrainVoice": {"steps": 2, "encoder": TINY_ENCODER, "options": ["99", 0]},
     "MenuraTrainVocoder": {"steps": 2, "options": ["99", 0]},
-    "MenuraTrainSpeech": {"steps": 2, "options": ["99", 0]},
+    "MenuraTrainSpeechModel": {"steps": 2, "options": ["99", 0]},
     "MenuraConvertFolder": {"files": "my-recordings"},
 }
 
@@ -85,7 +85,9 @@ def test_a_blend_converts(run_template, comfy):
 def test_a_vocoder_is_trained_listed_and_serves_a_flow_voice(run_template, comfy):
     assert heard(comfy, run_template("train-a-vocoder"), "5").length == 48_000
     name = "runs/my-vocoder/model.safetensors"
-    lists = [json.dumps(comfy.client.get(f"/object_info/MenuraLoad{kind}")) for kind in ("Vocoder", "Voice", "Speech")]
+    lists = [
+        json.dumps(comfy.client.get(f"/object_info/MenuraLoad{kind}")) for kind in ("Vocoder", "Voice", "SpeechModel")
+    ]
     assert [name in listed for listed in lists] == [True, False, False]
     prompt = json.loads(
         (ROOT / "example_workflows/api/train-a-flow-voice-and-repair-audio.json").read_text(encoding="utf-8")
@@ -107,7 +109,7 @@ def test_a_line_is_typed_and_heard(run_template, comfy, espeak):
     outcome = run_template("type-a-line-and-hear-it", MenuraPrepareDataset={"name": "spoken", "recordings": "spoken"})
     assert "No vocoder was given" in outcome.notices("2")
     prompt = {
-        "1": node("MenuraLoadSpeech", model="runs/my-speech/model.safetensors"),
+        "1": node("MenuraLoadSpeechModel", model="runs/my-speech/model.safetensors"),
         "2": node("MenuraSpeak", model=["1", 0], text="Once more, with 2 voices.", speed=0.25),
         "3": node("MenuraLoadVoice", voice="template.safetensors"),
         "4": node("MenuraConvert", voice=["3", 0], audio=["2", 0]),

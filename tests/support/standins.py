@@ -1,5 +1,6 @@
 """Real architectures at toy sizes, and a host that keeps a record."""
 
+import os
 import zipfile
 
 import torch
@@ -69,3 +70,11 @@ def save_zip(path, members, compression=zipfile.ZIP_DEFLATED):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def break_packages(folder, *names):
+    """A PYTHONPATH under which these fail to import, as one built for another NumPy does."""
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        (folder / name / "__init__.py").write_text("raise AttributeError('_ARRAY_API not found')")
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

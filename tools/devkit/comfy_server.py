@@ -26,11 +26,15 @@ class ComfyServer:
         paths: Mapping[str, Sequence[Path]],
         flags: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
+        python: Path = Path(sys.executable),
+        is_installed: bool = False,
     ) -> None:
         self.base = base
         self.log_path = base / "comfyui.log"
         self._comfyui, self._flags, self._variables = comfyui, flags, variables or {}
-        copy_plugin(base / "custom_nodes" / "ComfyUI-Menura")
+        self._python = python
+        if not is_installed:
+            copy_plugin(base / "custom_nodes" / "ComfyUI-Menura")
         (base / "input").mkdir(exist_ok=True)
         entries = {key: "\n".join(map(str, folders)) for key, folders in paths.items()}
         (base / "paths.yaml").write_text(json.dumps({"menura": entries}, ensure_ascii=False), encoding="utf-8")
@@ -48,7 +52,7 @@ class ComfyServer:
             port = probe.getsockname()[1]
         self.client = ComfyClient(f"127.0.0.1:{port}")
         command = [
-            *(sys.executable, str(self._comfyui / "main.py"), "--listen", "127.0.0.1", "--port", str(port)),
+            *(str(self._python), str(self._comfyui / "main.py"), "--listen", "127.0.0.1", "--port", str(port)),
             *("--base-directory", str(self.base), "--extra-model-paths-config", str(self.base / "paths.yaml")),
             *("--disable-api-nodes", "--disable-auto-launch", "--database-url", "sqlite:///:memory:", *self._flags),
         ]

@@ -35,7 +35,7 @@ def copy_plugin(target: Path) -> None:
         shutil.rmtree(target)
     for folder in ("lib", "nodes", "web", "example_workflows"):
         shutil.copytree(PLUGIN / folder, target / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in ("__init__.py", "install.py"):
+    for file in ("__init__.py", "install.py", "versions.py"):
         shutil.copy(PLUGIN / file, target)
 
 
@@ -79,14 +79,22 @@ def ready_comfyui() -> Path:
     return folder
 
 
+def _requirements(path: Path) -> list[str]:
+    lines = (line.partition("#")[0].strip() for line in path.read_text(encoding="utf-8").splitlines())
+    return list(filter(None, lines))
+
+
+def host_requirements(comfyui: Path) -> list[str]:
+    """The example workflows of other models are hundreds of megabytes, and ComfyUI runs without them."""
+    return [line for line in _requirements(comfyui / "requirements.txt") if "workflow-templates" not in line]
+
+
 def ready_python(comfyui: Path) -> Path:
     """The environment's Python, with ComfyUI's packages, Menura's, the tools and this checkout as `menura`."""
     python = _environment_python()
     folder = python.parents[1]
-    lists = [comfyui / "requirements.txt", PLUGIN / "requirements.txt", PLUGIN / "tools" / "requirements.txt"]
-    lines = [line for path in lists for line in path.read_text(encoding="utf-8").splitlines()]
-    # The example workflows of other models are hundreds of megabytes, and ComfyUI runs without them.
-    wanted = "\n".join(line for line in lines if "workflow-templates" not in line)
+    own = [PLUGIN / "requirements.txt", PLUGIN / "tools" / "requirements.txt"]
+    wanted = "\n".join([*host_requirements(comfyui), *(line for path in own for line in _requirements(path))])
     if not _holds(folder / "installed.txt", wanted):
         _say(f"Installing packages into {folder}. The first time, this takes a few minutes and about 7 GB.")
         (folder / "wanted.txt").write_text(wanted, encoding="utf-8")

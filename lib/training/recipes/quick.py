@@ -30,6 +30,7 @@ class _Preset:
 
 
 _PRESETS = {"small": _Preset(width=192, blocks=5, batch_size=12), "full": _Preset(256, 8, 32)}
+ENCODER = "wav2vec2"
 _MEL_WEIGHT = 45.0
 _CRITICS_FROM = 0.6
 
@@ -49,7 +50,7 @@ class QuickRecipe(VoiceRecipe):
         settings = chosen(
             settings,
             base=NO_BASE,
-            encoder="wav2vec2",
+            encoder=ENCODER,
             pitch="fcpe",
             batch_size=preset.batch_size,
             learning_rate=2e-3,
