@@ -91,7 +91,7 @@ def test_inpainting_hides_holes_everything_or_an_end():
 
 def test_padding_and_absent_conditions_change_nothing():
     with private_randomness():
-        network = FlowField("v", 3, 8, (1, 2), {"content": 2})
+        network = FlowField("v", 3, 8, (1, 2), {"content": 2}).requires_grad_(False)
         torch.nn.init.normal_(network.to_output.weight)
         clean, content = torch.randn(2, 30, 3), torch.randn(2, 30, 2)
     loss_of = FlowObjective(network, TrainSettings(task="convert", padding_mask=1))

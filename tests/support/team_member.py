@@ -23,8 +23,8 @@ CASES = {
 
 
 def exercise(dataset, team, chosen, host):
-    """Step 1 is spoiled on the last rank alone."""
-    recipe = ready_recipe(host, dataset, **chosen)
+    """Step 1 is spoiled on the last rank alone. In bf16, each rank would round its share of the gradient."""
+    recipe = ready_recipe(host, dataset, precision="fp32", **chosen)
     gradients, draw = record_gradients(recipe), recipe.draw_batch
     stepper = Stepper(recipe, team)
     stepper.take(0, 0.5)
