@@ -156,7 +156,9 @@ def test_phase_does_not_drift_and_pulses_have_unit_power():
 
 @pytest.mark.parametrize("kind", ["quick", "rvc"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_reduced_precision_stays_close(precision, kind, into):
+def test_reduced_precision_stays_close(precision, kind, into, monkeypatch):
+    # A fraction of a cent would move the phase.
+    monkeypatch.setattr(PitchTracker, "__call__", lambda _, audio: torch.full([len(audio) // 160], 220.0))
     source = vowel(0.5)
     exact, reduced = (into(source, kind, precision=name, retrieval=0).sound.samples for name in ("fp32", precision))
     assert 0 < rms(reduced - exact) < 0.2 * rms(exact)

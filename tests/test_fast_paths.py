@@ -5,6 +5,7 @@ import torch
 
 import menura
 from menura.audio.read import read_sound
+from menura.core.precision import computing_in
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import RVC_V2_CONTENT
 from menura.features.pitch import PitchTracker
@@ -57,3 +58,12 @@ def test_rmvpe_with_its_norms_folded(stand_in_models, monkeypatch):
     plain = tracker._build(tracker._host, tracker._weights)
     mel = plain.mel(SPEECH[:, :32_000]).mT
     assert 90 < decibels_apart(fast.network(mel), plain.network(mel)) < torch.inf
+
+
+def test_fcpe_in_bf16_moves_by_a_few_cents_at_most(host):
+    tracker = PitchTracker(host, "fcpe")
+    exact = tracker(SPEECH[0].numpy())
+    with computing_in("bf16", host.device):
+        reduced = tracker(SPEECH[0].numpy())
+    assert ((exact > 0) == (reduced > 0)).float().mean() > 0.99
+    assert 0 < (1200 * torch.log2(reduced / exact))[exact * reduced > 0].abs().quantile(0.98) < 5

@@ -3,6 +3,7 @@
 import struct
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -180,3 +181,10 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         stream.write(b"half")
         raise OSError(28, "No space left on device")
     assert snapshot(tmp_path) == {tmp_path / "kept": b"old"}
+
+
+@pytest.mark.parametrize(("platform", "cure"), [("win32", "LongPathsEnabled"), ("linux", "disk has room")])
+def test_a_path_that_is_too_long_gets_its_own_cure_on_windows(platform, cure, tmp_path, monkeypatch):
+    monkeypatch.setattr("menura.core.files.sys", SimpleNamespace(platform=platform))
+    with pytest.raises(MenuraError, match=cure), replacing(tmp_path / ("n" * 300) / "file.wav"):
+        pass

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_USUAL_ROWS = 1_000
+
 
 def has_onednn(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu" and torch.backends.mkldnn.is_available()
@@ -30,9 +32,19 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(rows, weight, bias)
 
 
+def _applied(layer: Any, rows: Tensor) -> Tensor:
+    """A frozen layer's product. In bf16 its weight is converted and rearranged once, rather than in every call."""
+    if not (has_onednn(rows) and not torch.is_grad_enabled() and inference_dtype() == torch.bfloat16):
+        return linear(rows, layer.weight.flatten(1), layer.bias)
+    if not hasattr(layer, "packed"):
+        weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.flatten(1).bfloat16(), _USUAL_ROWS)
+        layer.packed = weight, None if layer.bias is None else layer.bias.bfloat16()
+    return torch.ops.mkldnn._linear_pointwise(rows.bfloat16().contiguous(), *layer.packed, "none", [], "")
+
+
 class _Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight, self.bias)
+        return _applied(self, rows)
 
 
 class _Convolution(nn.Conv1d):
@@ -40,13 +52,19 @@ class _Convolution(nn.Conv1d):
         return convolved(self, signal) if has_onednn(signal) else super().forward(signal)
 
 
+class _Pointwise(nn.Conv1d):
+    def forward(self, signal: Tensor) -> Tensor:
+        return _applied(self, signal.mT).mT
+
+
 def use_fast_layers(network: nn.Module) -> None:
-    """For another library's network."""
+    """For another library's network, whose weights will not change."""
     for layer in network.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = _Linear
         elif type(layer) is nn.Conv1d and layer.padding_mode == "zeros":
-            layer.__class__ = _Convolution
+            geometry = (layer.kernel_size, layer.stride, layer.padding, layer.groups)
+            layer.__class__ = _Pointwise if geometry == ((1,), (1,), (0,), 1) else _Convolution
 
 
 def packed_convolution(

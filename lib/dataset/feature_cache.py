@@ -36,8 +36,8 @@ class ClipFeatures:
 
 
 class FeatureCache:
-    """The streams that `inputs` names, and the audio at `rate`, for any clip of a dataset. With `reduced`, the
-    content may be computed in less than full precision."""
+    """The streams that `inputs` names, and the audio at `rate`, for any clip of a dataset. With `reduced`,
+    they may be computed in less than full precision."""
 
     def __init__(self, host: Host, dataset: Dataset, inputs: Inputs, rate: int, reduced: bool = False) -> None:
         self._precision = usual_precision(host.device, inputs) if reduced else "fp32"
@@ -57,7 +57,7 @@ class FeatureCache:
         batches = [*batches[start:], *batches[:start]]
         if tracker := self._tracker:
             ordered = [clip for batch in batches for clip in batch]
-            self._files(tracker).fill(self._host, "Tracking pitch", ordered, lambda clip: tracker(self._heard(clip)))
+            self._files(tracker).fill(self._host, "Tracking pitch", ordered, functools.partial(self._track, tracker))
         for encoder in self._encoders:
             self._files(encoder).fill_batches(
                 self._host, "Encoding content", batches, functools.partial(self._encode, encoder)
@@ -66,13 +66,16 @@ class FeatureCache:
     def _heard(self, clip: Clip) -> Samples:
         return self._dataset.read(clip, ANALYSIS_RATE)
 
+    def _track(self, tracker: PitchTracker, clip: Clip) -> Tensor:
+        with computing_in(self._precision, self._host.device):
+            return tracker(self._heard(clip))
+
     def _encode(self, encoder: ContentEncoder, clips: Sequence[Clip]) -> list[Tensor]:
         with computing_in(self._precision, self._host.device):
             return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
 
     def _files(self, extractor: Extractor) -> ClipFiles:
-        is_reduced = extractor is not self._tracker and self._precision != "fp32"
-        return ClipFiles(self._dataset, extractor.cache_name + f"-{self._precision}" * is_reduced)
+        return ClipFiles(self._dataset, extractor.cache_name + f"-{self._precision}" * (self._precision != "fp32"))
 
     def pitch(self, clip: Clip, frames: slice = slice(None)) -> Tensor:
         if self._tracker is None:

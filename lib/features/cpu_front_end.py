@@ -7,7 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_ROWS_AT_ONCE = 25
+from ..core.cpu_kernels import inference_dtype
+
+_ROWS_AT_ONCE = 50
+# oneDNN compiles a kernel for each length that it meets, so a last chunk is padded to a multiple of this.
+_ROW_STEP = 10
 
 
 class ChunkedFrontEnd(nn.Module):
@@ -31,19 +35,22 @@ class ChunkedFrontEnd(nn.Module):
         first, *others = self.plain.conv_layers
         windows = audio.unfold(0, first.conv.kernel_size[0], first.conv.stride[0])
         weight, bias = _folded(first.conv, first.layer_norm, windows)
-        kernels = [layer.conv.weight[:, :, None].contiguous(memory_format=torch.channels_last) for layer in others]
+        # Autocast would convert them again for every chunk.
+        form: dict[str, Any] = {"dtype": inference_dtype() or torch.float32, "memory_format": torch.channels_last}
+        kernels = [layer.conv.weight[:, :, None].to(**form) for layer in others]
         strides = [layer.conv.stride[0] for layer in others]
         # A row looks at `field` windows, and the next one starts `hop` windows later.
         hop = math.prod(strides)
         field = 1 + sum((kernel.shape[3] - 1) * math.prod(strides[:index]) for index, kernel in enumerate(kernels))
-        chunks = []
-        for start in range(0, len(windows) - field + 1, _ROWS_AT_ONCE * hop):
+        rows, chunks = (len(windows) - field) // hop + 1, []
+        windows = functional.pad(windows, (0, 0, 0, (rows - 1 + -rows % _ROW_STEP) * hop + field - len(windows)))
+        for start in range(0, rows * hop, _ROWS_AT_ONCE * hop):
             hidden = functional.linear(windows[start : start + (_ROWS_AT_ONCE - 1) * hop + field], weight, bias)
             image = first.activation(hidden)[None, None].permute(0, 3, 1, 2)
             for layer, kernel, stride in zip(others, kernels, strides, strict=True):
                 image = layer.activation(functional.conv2d(image, kernel, layer.conv.bias, (1, stride)))
             chunks.append(image[0, :, 0].T)
-        return torch.cat(chunks)
+        return torch.cat(chunks)[:rows]
 
 
 def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 
@@ -71,7 +72,9 @@ class SalienceTracker(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         """[batch, samples] to Hz, [batch, at least samples // 160]."""
-        return decode_salience(self.network(self.mel(audio).mT), self.cents, self.threshold)
+        salience = self.network(self.mel(audio).mT).float()
+        with full_precision(audio.device):
+            return decode_salience(salience, self.cents, self.threshold)
 
 
 def _build_rmvpe(host: Host, path: Path) -> SalienceTracker:
@@ -133,5 +136,6 @@ class PitchTracker:
         host = self._host
         label = f"the pitch tracker {self._name}"
         tracker = host.resident(self.cache_name, label, lambda: self._build(host, self._weights))
-        with torch.no_grad(), full_precision(host.device):
+        # FCPE's pitch hardly moves in reduced precision. For RMVPE that has not been measured.
+        with torch.no_grad(), nullcontext() if self._name == "fcpe" else full_precision(host.device):
             return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

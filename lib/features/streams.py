@@ -39,6 +39,7 @@ class Inputs:
     pitch_filled  whether pitch is interpolated through unvoiced frames, rather than 0 there
     standardised  whether each content channel is scaled to zero mean and unit variance for the speaker
     energy        whether the voice hears, and so reproduces, each frame's loudness
+    gated         whether a source's steady noise is first taken out of that loudness
     """
 
     content: tuple[ContentStream, ...]
@@ -46,6 +47,7 @@ class Inputs:
     pitch_filled: bool = False
     standardised: bool = False
     energy: bool = False
+    gated: bool = False
 
     @property
     def width(self) -> int:

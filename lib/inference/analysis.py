@@ -20,6 +20,7 @@ from ..core.progress import tracked
 from ..core.settings import AUTO
 from ..core.tiling import Tile, batches_by_length, tiles
 from ..features.content import BATCH_FRAMES, ContentEncoder, usual_precision
+from ..features.pauses import without_noise
 from ..features.pitch import PitchTracker
 from ..features.pitch_track import PitchTrack
 from ..features.streams import (
@@ -38,9 +39,9 @@ from .settings import ConvertSettings
 from .source import Source
 
 _TILE_FRAMES = 20 * FRAME_RATE
-_CONTEXT_FRAMES = FRAME_RATE
-# What is mirrored at each end. RVC's voices are used to a second; ours need less.
-_RVC_MARGIN_FRAMES, _MARGIN_FRAMES = FRAME_RATE, 40
+# What is mirrored at each end, and what a tile hears of its neighbours. RVC's voices are used to a second.
+_RVC_MARGIN_FRAMES, _MARGIN_FRAMES = FRAME_RATE, 20
+_RVC_CONTEXT_FRAMES, _CONTEXT_FRAMES = FRAME_RATE, FRAME_RATE // 2
 _KEPT_SILENCE_FRAMES = FRAME_RATE // 2
 # The voice's own statistics count as this many rows (half a second), which steadies those of a short clip.
 _PRIOR_ROWS = 25
@@ -64,6 +65,10 @@ class Analysis:
     energy: Tensor
     _contents: list[Track]
     _moments: Tensor | None
+
+    def loudness(self) -> np.ndarray:
+        """The RMS of each of the source's own frames as the voice heard it, at the source's level."""
+        return self.energy[self.margin : -self.margin].exp().numpy() * np.float32(SPEECH_RMS / self.gain)
 
     def content(self, start: int, stop: int) -> Tensor:
         """[frames / 2, width], on the CPU."""
@@ -91,16 +96,17 @@ class Hearing:
         self._frames = len(power) // CONTENT_STRIDE * CONTENT_STRIDE
         self._passages = _sounding_passages(power[: self._frames])
         self._gain = SPEECH_RMS / max(active_rms(power[margin:-margin]), SILENT_PEAK) if inputs.energy else 1.0
-        self._energy = energy_of(power * self._gain**2)[: self._frames]
-        self._tiles = [tile for passage in self._passages for tile in tiles(passage, _TILE_FRAMES, _CONTEXT_FRAMES)]
+        self._power = power[: self._frames] * self._gain**2
+        context = _CONTEXT_FRAMES if inputs.standardised else _RVC_CONTEXT_FRAMES
+        self._tiles = [tile for passage in self._passages for tile in tiles(passage, _TILE_FRAMES, context)]
 
     def _audio(self, tile: Tile) -> Samples:
         start, stop = ((frame - self._margin) * ANALYSIS_HOP for frame in (tile.start, tile.stop))
         stop = stop if tile.stop < self._frames else self.source.length + self._margin * ANALYSIS_HOP
         return self.source.read(start, stop) * np.float32(self._gain)
 
-    def _extract(self, extractor: Extractor, tile: Tile, stride: int, precision: str) -> np.ndarray:
-        audio = self._audio(tile)
+    def _extract(self, extractor: Extractor, tile: Tile, stride: int) -> np.ndarray:
+        audio, precision = self._audio(tile), self._precision
 
         def compute() -> np.ndarray:
             with computing_in(precision, self._host.device):
@@ -109,16 +115,17 @@ class Hearing:
         found = compute() if self.scratch.folder else remembered.get(_key(extractor, precision, audio), compute)
         return found[tile.kept(stride)]
 
-    def _in_tiles(self, title: str, extractor: Extractor, stride: int, precision: str) -> Iterator[tuple[Tile, Load]]:
+    def _in_tiles(self, title: str, extractor: Extractor, stride: int) -> Iterator[tuple[Tile, Load]]:
         for tile in tracked(self._host, title, self._tiles):
-            compute = functools.partial(self._extract, extractor, tile, stride, precision)
+            compute = functools.partial(self._extract, extractor, tile, stride)
             yield tile, self.scratch.keep(f"{extractor.cache_name}-{tile.keep_start}", compute)
 
     def pitch(self) -> Tensor:
         """[frames], with the margins."""
         f0 = torch.zeros(self._frames)
         if self._tracker:
-            for tile, load in self._in_tiles("Tracking pitch", PitchTracker(self._host, self._tracker), 1, "fp32"):
+            tracker = PitchTracker(self._host, self._tracker)
+            for tile, load in self._in_tiles("Tracking pitch", tracker, 1):
                 f0[tile.keep_start : tile.keep_stop] = torch.from_numpy(load())
         return f0
 
@@ -137,10 +144,12 @@ class Hearing:
     def analyse(self, given: PitchTrack | None = None) -> Analysis:
         f0, contents = self._laid_over(given) if given else self.pitch(), [Track() for _ in self._encoders]
         for encoder, track in zip(self._encoders, contents, strict=True):
-            for tile, load in self._in_tiles("Encoding content", encoder, CONTENT_STRIDE, self._precision):
+            for tile, load in self._in_tiles("Encoding content", encoder, CONTENT_STRIDE):
                 track.add(tile.keep_start // CONTENT_STRIDE, load)
-        moments = _mean_moments(self._voice, contents, self._tiles, self._energy)
-        return Analysis(self._margin, self._gain, self._precision, self._passages, f0, self._energy, contents, moments)
+        power = without_noise(self._power, f0.numpy() > 0) if self._voice.info.inputs.gated else self._power
+        energy = energy_of(power)
+        moments = _mean_moments(self._voice, contents, self._tiles, energy)
+        return Analysis(self._margin, self._gain, self._precision, self._passages, f0, energy, contents, moments)
 
     @staticmethod
     def encode_together(hearings: Sequence["Hearing"]) -> None:

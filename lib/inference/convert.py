@@ -9,7 +9,7 @@ import torch
 
 from ..audio.envelope import Envelope, follow_loudness
 from ..audio.level import peak
-from ..audio.sound import Samples, Sound
+from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..core.errors import MenuraError
 from ..core.host import Host
@@ -93,7 +93,8 @@ def made_ready(host: Host, voice: Voice, settings: ConvertSettings, guides: Guid
         )
     if draft := guides.draft:
         voice.flow_for("convert")
-        if (draft.sample_rate, replace(draft.info.inputs, tracker=inputs.tracker)) != (voice.sample_rate, inputs):
+        alike = replace(draft.info.inputs, tracker=inputs.tracker, gated=inputs.gated)
+        if (draft.sample_rate, alike) != (voice.sample_rate, inputs):
             raise MenuraError(
                 f"The draft '{draft.info.name}' and '{name}' differ in sample rate or encoder. "
                 "Train a quick voice on the same dataset with the same ones."
@@ -125,7 +126,8 @@ def render(
         track = guides.pitch or hearing.track(analysis.f0)
         shift, remark = choose_shift(voice, track, settings)
         pieces = synthesize(host, voice, analysis, shift, settings, hearing.scratch, guides.draft)
-    return Rendering(pieces, round(hearing.source.length * voice.sample_rate / ANALYSIS_RATE)), track, shift, remark
+    length = round(hearing.source.length * voice.sample_rate / ANALYSIS_RATE)
+    return Rendering(pieces, length, analysis.loudness()), track, shift, remark
 
 
 def convert_heard(
@@ -136,7 +138,10 @@ def convert_heard(
     rate = rates[settings.output_rate]
     length = round(stream.length * rate / stream.rate)
     rendering, track, shift, remark = render(host, voice, hearing, settings, guides)
-    own, wanted = Envelope.of(rendering.blocks(), voice.sample_rate), Envelope.of(source.blocks(), ANALYSIS_RATE)
+    own = Envelope.of(rendering.blocks(), voice.sample_rate)
+    # The source's own loudness would bring its noise back in long pauses.
+    heard = ([rendering.loudness], FRAME_RATE) if voice.info.inputs.gated else (source.blocks(), ANALYSIS_RATE)
+    wanted = Envelope.of(*heard)
 
     def blocks(gain: float) -> Iterator[Samples]:
         followed = follow_loudness(rendering.blocks(), own, wanted, settings.follow_loudness)

@@ -23,7 +23,7 @@ class ConvertSettings(Settings):
         choices=(AUTO, "speech", "song", "off"),
     )
     retrieval: float = setting(
-        0.5,
+        0.3,
         "How much of each sound is replaced by its closest matches in the voice's recordings. More is nearer "
         "to the voice's accent; less keeps words clearer.",
         limits=(0, 1),
@@ -70,7 +70,7 @@ class ConvertSettings(Settings):
     precision: str = setting(
         AUTO,
         "Number format of the networks. bf16 and fp16 are faster on hardware that has them. 'auto' is fp32, but "
-        "bf16 for wav2vec 2.0's content on such a CPU.",
+        "bf16 for the analysis of a wav2vec 2.0 voice on such a CPU.",
         choices=(AUTO, "fp32", "bf16", "fp16"),
         advanced=True,
     )

@@ -37,10 +37,12 @@ _SEED_STRIDE = 0x9E3779B1
 
 @dataclass(frozen=True)
 class Rendering:
-    """`length` samples at the voice's rate. Each piece has its start; neighbours overlap by their fades."""
+    """`length` samples at the voice's rate. Each piece has its start; neighbours overlap by their fades.
+    `loudness` is the RMS of each frame that the voice heard."""
 
     pieces: list[tuple[int, Load]]
     length: int
+    loudness: np.ndarray
 
     def blocks(self) -> Iterator[Samples]:
         done, waiting = 0, np.zeros(0, np.float32)

@@ -15,6 +15,15 @@ class MelDistance(nn.Module):
         super().__init__()
         self.resolutions = nn.ModuleList(map(LogMel, resolutions))
 
-    def forward(self, real: Tensor, generated: Tensor) -> Tensor:
-        """Both are [batch, samples]."""
-        return torch.stack([(mel(real) - mel(generated)).abs().mean() for mel in self.resolutions]).mean()
+    def forward(self, real: Tensor, generated: Tensor, emphasis: float = 0.0) -> Tensor:
+        """Both are [batch, samples]. In the share `emphasis` of the distance, each cell of an example counts
+        by the root of its larger mel, so that the peaks that carry a voice matter more than the valleys."""
+        distances = []
+        for mel in self.resolutions:
+            wanted, found = mel(real), mel(generated)
+            errors = (wanted - found).abs()
+            if emphasis:
+                weights = (torch.maximum(wanted, found.detach()) / 2).exp()
+                errors = errors * (1 - emphasis + emphasis * weights / weights.mean((1, 2), keepdim=True))
+            distances.append(errors.mean())
+        return torch.stack(distances).mean()

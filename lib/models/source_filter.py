@@ -17,19 +17,28 @@ from .frames import Frames, Noise
 
 _WINDOW_FRAMES = 4
 REFERENCE_HZ = 200.0
+# Wider than a formant, and narrower than the spectrum's tilt.
+_BLURRED_BANDS = 25
 
 
 @dataclass(frozen=True)
 class SourceFilterConfig:
+    """With a `content_gain`, a synthesizer brings each frame's content to that RMS. `sharpening` is how much it
+    deepens its formants."""
+
     sample_rate: int
     content_width: int
     width: int
     blocks: int
     bands: int
+    content_gain: float = 0.0
+    sharpening: float = 0.0
 
     def __post_init__(self) -> None:
         if not (1 <= self.blocks <= 64 and 2 <= self.bands <= 1024 and 8_000 <= self.sample_rate <= 96_000):
             raise ValueError("the network's size is out of range")
+        if not (0 <= self.content_gain <= 4 and 0 <= self.sharpening <= 1):
+            raise ValueError("its gain or sharpening is out of range")
 
 
 def _band_responses(bands: int, window: int, rate: int) -> tuple[Tensor, Tensor]:
@@ -110,6 +119,16 @@ class ConvNextBlock(nn.Module):
         return hidden + self.in_channels(mixed[:, :, 0].mT)
 
 
+def _sharpened(envelopes: Tensor, amount: float) -> Tensor:
+    """The periodic envelope p becomes p + amount · (p − p blurred over the bands). A network that minimises
+    a distance predicts the mean of all that might be meant, whose formants are too shallow."""
+    periodic, aperiodic = envelopes.chunk(2, dim=-1)
+    window = torch.hann_window(_BLURRED_BANDS + 2, periodic=False, device=envelopes.device)[1:-1]
+    padded = functional.pad(periodic, (_BLURRED_BANDS // 2,) * 2, "replicate")
+    blurred = padded.unfold(-1, _BLURRED_BANDS, 1) @ (window / window.sum())
+    return torch.cat([periodic + amount * (periodic - blurred), aperiodic], dim=-1)
+
+
 class SourceFilterSynthesizer(nn.Module):
     context_frames = 40
 
@@ -127,13 +146,21 @@ class SourceFilterSynthesizer(nn.Module):
         """[batch, frames · hop], or the `wanted` frames of that. `frames.f0` must have no zeros."""
         octaves = torch.log2(frames.f0 / REFERENCE_HZ)
         prosody = torch.stack([2 * octaves, 2 * frames.voiced - 1, frames.energy / 2 + 0.5], dim=-1)
-        hidden = self.body(self.from_content(frames.content).float() + self.from_prosody(prosody))
+        hidden = self.body(self._projected(frames.content) + self.from_prosody(prosody))
         with full_precision(hidden.device):
             # Envelopes are relative to the frame's energy, so an untrained voice is already about as loud
             # as it should be.
             envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
+            if self.config.sharpening:
+                envelopes = _sharpened(envelopes, self.config.sharpening)
         audio, hop = (
             self.source_filter(envelopes, frames.f0, frames.voiced, frames.phase, noise),
             self.source_filter.hop,
         )
         return audio[:, wanted.start * hop : wanted.stop * hop] if wanted else audio
+
+    def _projected(self, content: Tensor) -> Tensor:
+        """Retrieval averages rows and so shortens them, and a short row comes out mumbled."""
+        if gain := self.config.content_gain:
+            content = content * (gain * (content.square().mean(-1, keepdim=True) + 1e-6).rsqrt())
+        return self.from_content(content).float()

@@ -3,6 +3,7 @@
 import gc
 
 import torch
+from comfy import model_management
 
 
 class BatchOfTwo:
@@ -38,4 +39,20 @@ class CountObjects:
         return {"ui": {"count": [sum(type(thing).__name__ in names for thing in gc.get_objects())]}}
 
 
-NODE_CLASS_MAPPINGS = {"TestBatchOfTwo": BatchOfTwo, "TestCountObjects": CountObjects}
+class AskForAByte:
+    """As ComfyUI does when another model needs a little room on a GPU."""
+
+    RETURN_TYPES = ()
+    FUNCTION = "run"
+    OUTPUT_NODE = True
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {}}
+
+    def run(self):
+        loaded = model_management.current_loaded_models
+        return {"ui": {"wholly": [loaded.pop().model_unload(1) for _ in range(len(loaded))]}}
+
+
+NODE_CLASS_MAPPINGS = {"TestBatchOfTwo": BatchOfTwo, "TestCountObjects": CountObjects, "TestAskForAByte": AskForAByte}

@@ -14,6 +14,7 @@ from menura.core.files import write_json
 from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, TRAIN, node, saved_sounds
 from support.sounds import ROOT, copy_sample, vowel, write
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
+from support.surface import RELEASES
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
 expect.set_options(timeout=PATIENCE)
@@ -112,6 +113,17 @@ def test_every_template_is_listed_and_is_its_api_prompt(page, comfy):
         assert page.evaluate("app.graph.nodes.every(node => node.type in LiteGraph.registered_node_types)")
         assert graph.keys() == shipped.keys()
         for key, item in shipped.items():
+            assert item["class_type"] == "LoadAudio" or item["inputs"].items() <= graph[key]["inputs"].items()
+
+
+def test_a_workflow_saved_by_a_release_means_what_it_did(page):
+    paths = [path for release in RELEASES for path in release.glob("workflows/*.json")]
+    assert paths
+    for path in paths:
+        open_workflow(page, path)
+        graph, stored = prompt_of(page), json.loads((path.parents[1] / "prompts" / path.name).read_bytes())
+        assert graph.keys() == stored.keys()
+        for key, item in stored.items():
             assert item["class_type"] == "LoadAudio" or item["inputs"].items() <= graph[key]["inputs"].items()
 
 

@@ -163,6 +163,13 @@ def test_models_stay_between_prompts_until_a_free_button_is_pressed(comfy):
         ]
 
 
+def test_a_model_that_must_make_room_is_never_left_half_loaded(comfy):
+    prompt = main_job("crowded", encoder=TINY_ENCODER, steps=1)
+    succeed(comfy, prompt)
+    assert set(succeed(comfy, {"1": node("TestAskForAByte")}).outputs["1"]["wholly"]) == {True}
+    succeed(comfy, conversion("runs/crowded/voice.safetensors"))
+
+
 def test_a_finished_run_returns_at_once_after_a_restart(comfy):
     prompt = main_job("finished", encoder=TINY_ENCODER, steps=3)
     first = succeed(comfy, prompt)

@@ -7,10 +7,15 @@ import os
 
 import menura
 from menura.cli import build_parser
+from menura.dataset.settings import PrepareSettings
+from menura.inference.settings import ConvertSettings, DrawSettings, SpeakSettings
+from menura.training.settings import TrainSettings
+from menura.voices.settings import LoadSettings
 
 from .sounds import ROOT
 
 RELEASED = ROOT / "tests/released"
+RELEASES = sorted(path for path in RELEASED.iterdir() if path.is_dir())
 _WIDGETS = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 # These list the user's files.
 _FILE_LISTS = ("voice", "index", "base", "model", "mels_from")
@@ -62,6 +67,24 @@ def python_names():
     named = {name: getattr(menura, name) for name in menura.__all__}
     named |= {f"Voice.{name}": getattr(menura.Voice, name) for name in _VOICE_MEMBERS}
     return {name: _signature(value) if inspect.isfunction(value) else {} for name, value in named.items()}
+
+
+def settings():
+    """The keyword arguments of the Python functions."""
+    kinds = (PrepareSettings, TrainSettings, LoadSettings, ConvertSettings, SpeakSettings, DrawSettings)
+    return {kind.__name__: {name: _rules(spec) for name, spec in kind.specs().items()} for kind in kinds}
+
+
+def _rules(spec):
+    limits = dict(zip(("min", "max"), spec.limits or (), strict=False))
+    return {"default": spec.default, **limits} | ({"options": list(spec.choices)} if spec.choices else {})
+
+
+def keys_of(answer):
+    """A JSON value's keys at every depth; of a list, its first item's."""
+    if isinstance(answer, list) and answer:
+        return keys_of(answer[0])
+    return {key: keys_of(value) for key, value in answer.items()} if isinstance(answer, dict) else {}
 
 
 def _signature(function):

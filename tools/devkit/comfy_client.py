@@ -21,13 +21,15 @@ class PromptRefused(Exception):
 
 @dataclass
 class Outcome:
-    """`ending` is success, error or interrupted. `texts` and `bars` are (node id, value), as they arrived."""
+    """`ending` is success, error or interrupted. `texts` and `bars` are (node id, value), as they arrived.
+    `events` are Menura's own, by name."""
 
     ending: str = ""
     error: str = ""
     outputs: dict[str, Any] = field(default_factory=dict)
     texts: list[tuple[str, str]] = field(default_factory=list)
     bars: list[tuple[str, float]] = field(default_factory=list)
+    events: dict[str, list[Any]] = field(default_factory=dict)
 
     def notices(self, node: str) -> str:
         return "\n".join(self.outputs[node]["text"])
@@ -86,6 +88,8 @@ def _record(message: str | bytes, outcome: Outcome, on_text: Callable[[str], Non
     kind, data = event["type"], event["data"]
     if kind == "progress":
         outcome.bars.append((data["node"], data["value"] / data["max"]))
+    elif kind.startswith("menura."):
+        outcome.events.setdefault(kind, []).append(data)
     elif kind in ("execution_success", "execution_error", "execution_interrupted"):
         outcome.ending = kind.removeprefix("execution_")
         outcome.error = data.get("exception_message", "").strip()

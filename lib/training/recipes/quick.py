@@ -1,7 +1,7 @@
 """The quick voice: a source-filter model trained from nothing, with light critics on request."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import nn
@@ -13,12 +13,14 @@ from ...features.encoder_files import default_stream
 from ...features.streams import Inputs
 from ...models.critics import SpectrumCritics
 from ...models.source_filter import SourceFilterConfig, SourceFilterSynthesizer
+from ...voices.voice import Voice
 from ..budget import Budget
 from ..recipe import Objective, Plan
 from ..settings import NO_BASE, TrainSettings
 from ..step import Step
 from .choices import WAVEFORM_TERMS, chosen, for_device, refuse_foreign, with_losses, with_rate
 from .resolutions import RESOLUTIONS, light_critics, mel_resolutions
+from .roughening import roughened
 from .voice_recipe import Batch, VoiceRecipe
 
 
@@ -33,11 +35,14 @@ _PRESETS = {"small": _Preset(width=192, blocks=5, batch_size=12), "full": _Prese
 ENCODER = "wav2vec2"
 _MEL_WEIGHT = 45.0
 _CRITICS_FROM = 0.6
+_CONTENT_GAIN = 1.1
+_SHARPENING = 0.2
+_MEL_EMPHASIS = 0.5
 
 
 class QuickRecipe(VoiceRecipe):
     search = "cosine"
-    max_bank_rows = 30_000
+    max_bank_rows = 20_000
     window_frames = FRAME_RATE
     validation_windows = 24
     content_dropout = 0.15
@@ -57,9 +62,9 @@ class QuickRecipe(VoiceRecipe):
         )
         settings = with_losses(settings, WAVEFORM_TERMS | {"mel": _MEL_WEIGHT}, _CRITICS_FROM, clip_norm=_MEL_WEIGHT)
         stream = default_stream(host, settings.encoder)
-        inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True)
+        inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True, gated=True)
         bands = RESOLUTIONS[rate].envelope_bands
-        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, bands)
+        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, bands, _CONTENT_GAIN, _SHARPENING)
         critics = light_critics(rate, settings.preset)
         return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": critics})
 
@@ -69,17 +74,25 @@ class QuickRecipe(VoiceRecipe):
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
-        self._synthesizer = SourceFilterSynthesizer(SourceFilterConfig(**plan.model["synthesizer"]))
+        self._config = SourceFilterConfig(**plan.model["synthesizer"])
+        # Both exaggerate for the sake of other people's speech, so they are left out of training and validation.
+        self._synthesizer = SourceFilterSynthesizer(replace(self._config, content_gain=1.0, sharpening=0.0))
         self.assemble(self._synthesizer, SpectrumCritics(**plan.model["critics"]), mel_resolutions(self.rate))
 
     @property
     def synthesizer(self) -> SourceFilterSynthesizer:
         return self._synthesizer
 
+    def voice(self, name: str) -> Voice:
+        voice = super().voice(name)
+        voice.synthesizer.config = self._config
+        return voice
+
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         fused = self.host.device.type in ("cpu", "cuda")
         return torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.05, fused=fused)
 
     def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
-        audio = self.synthesizer(self.thinned(batch.frames, step), step.noise)
-        yield from self.waveform_losses.objectives(batch.audio, audio, step)
+        frames = replace(self.thinned(batch.frames, step), energy=roughened(batch.frames.energy, step))
+        audio = self.synthesizer(frames, step.noise)
+        yield from self.waveform_losses.objectives(batch.audio, audio, step, _MEL_EMPHASIS)

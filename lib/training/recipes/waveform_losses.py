@@ -45,10 +45,13 @@ class WaveformLosses:
         if critics is not None:
             self.weights[CRITICS] = {"critic": 1.0, "penalty": settings.penalty}
 
-    def objectives(self, real: Tensor, generated: Tensor, step: Step, **own_terms: Tensor) -> Iterator[Objective]:
-        """The critics' update if they have joined, then the generator's against the updated critics."""
+    def objectives(
+        self, real: Tensor, generated: Tensor, step: Step, emphasis: float = 0.0, **own_terms: Tensor
+    ) -> Iterator[Objective]:
+        """The critics' update if they have joined, then the generator's against the updated critics.
+        `emphasis` is MelDistance's."""
         settings, critics = self._settings, self._critics
-        terms = {"mel": self.mel(real, generated), **own_terms, **self._extras(real, generated)}
+        terms = {"mel": self.mel(real, generated, emphasis), **own_terms, **self._extras(real, generated)}
         if critics is not None and settings.uses_critics and step.share >= settings.critics_from:
             scores = [verdict[-1].chunk(2) for verdict in critics(torch.cat([real, generated.detach()]))]
             critic_terms = {"critic": critic_loss([[pair[0]] for pair in scores], [[pair[1]] for pair in scores])}

@@ -1,0 +1,111 @@
+"""What speaker similarity and word error rate do not show of a quick voice.
+
+usage: python benchmarks/quick_voice.py VOICE DATASET SOURCES OUT
+
+Prints JSON, and writes to OUT what needs a judge or an eye: `whole/` has the converted SOURCES, `short/` the same
+converted in clips of 0.5 s and rejoined, and `held.png` two held notes, steady and with vibrato.
+
+pause_db    the loudest of the sources' added pauses against their speech, in white and in pink noise 20 dB under it
+breath_db   a breath 8 dB over that noise, against the speech: as it went in, and as it came out
+s_flatness  the median spectral flatness from 3 to 7 kHz of frames like /s/: the recordings', and the results'
+flutter_db  the standard deviation of the steady note's level, in 50 ms windows
+top_db      the power from 8.2 to 11 kHz against that below: the recordings', and the results'
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy import signal
+
+import menura
+from menura.audio.filters import resample
+from menura.audio.level import speech_rms
+from menura.audio.picture import spectrogram_png
+from menura.audio.read import read_sound
+from menura.audio.sound import Sound
+from menura.audio.write import write_sound
+
+RATE, WIDE_RATE = 16_000, 32_000
+
+
+def decibels(samples: np.ndarray, reference: float) -> float:
+    return float(20 * np.log10(np.sqrt(np.mean(np.square(samples))) / reference + 1e-9))
+
+
+def noise(length: int, level: float, slope: float = 0, band: tuple[int, int] = (60, 8000)) -> np.ndarray:
+    hertz = np.fft.rfftfreq(length, 1 / RATE)
+    shape = hertz.clip(1) ** (slope / 2) * ((hertz >= band[0]) & (hertz <= band[1]))
+    drawn = np.fft.irfft(np.fft.rfft(np.random.default_rng(length).normal(size=length)) * shape, length)
+    return (drawn * level / drawn.std()).astype(np.float32)
+
+
+def pauses(voice: menura.Voice, sources: list[np.ndarray]) -> dict[str, object]:
+    """Each source is followed by 2 s of pause, a breath of 0.4 s, and 0.6 s of pause."""
+    found = []
+    for number, source in enumerate(sources):
+        level, end = speech_rms(source, RATE), len(source)
+        breath = noise(4 * RATE // 10, level / 4, band=(500, 4000))
+        noisy = np.concatenate([source, np.zeros(2 * RATE), breath, np.zeros(6 * RATE // 10)])
+        noisy = noisy + noise(len(noisy), level / 10, -(number % 2))
+        result = menura.convert(voice, noisy, RATE, output_rate="input")[0]
+        spoken, pause = speech_rms(result[:end], RATE), result[end + RATE // 4 : end + 7 * RATE // 4]
+        found.append([decibels(pause, spoken), decibels(result[end + 2 * RATE :][: len(breath)], spoken)])
+    quiet, breaths = np.array(found).T
+    return {"pause_db": quiet.max(), "breath_db": [20 * np.log10(1 / 4), np.median(breaths)]}
+
+
+def s_flatness(sounds: list[np.ndarray]) -> float:
+    """Like /s/ are frames within 20 dB of the speech that have most of their power above 4 kHz."""
+    found = []
+    for sound in sounds:
+        hertz, _, power = signal.spectrogram(sound / speech_rms(sound, RATE), RATE, "hann", 512, 352)
+        total = power.sum(0)
+        hissing = (power[hertz > 4000].sum(0) > 0.7 * total) & (total * hertz[1] > 0.01)
+        band = power[(hertz >= 3000) & (hertz <= 7000)][:, hissing]
+        found += list(np.exp(np.log(band).mean(0)) / band.mean(0))
+    return float(np.median(found))
+
+
+def top_db(sounds: list[np.ndarray]) -> float:
+    hertz, power = signal.welch(np.concatenate(sounds), WIDE_RATE, nperseg=1024)
+    return float(10 * np.log10(power[(hertz > 8200) & (hertz < 11_000)].sum() / power[hertz < 8200].sum()))
+
+
+def held_notes(voice: menura.Voice) -> np.ndarray:
+    """An /a/ at the voice's median pitch, for 3 s each."""
+    time = np.arange(6 * RATE) / RATE
+    f0 = voice.info.pitch_range.median * 2 ** (0.04 * np.sin(2 * np.pi * 5.5 * time) * (time > 3))
+    phase = 2 * np.pi * np.cumsum(f0) / RATE
+    buzz = sum(np.sin(k * phase) / k for k in range(1, int(7000 / f0.max())))
+    sung = sum(signal.lfilter(*signal.iirpeak(hertz, 8, RATE), buzz) for hertz in (750, 1200, 2700))
+    return menura.convert(voice, 0.1 * sung / sung.std(), RATE, output_rate="input", auto_shift="off")[0]
+
+
+def main(voice_path: Path, dataset_folder: Path, source_folder: Path, out: Path) -> None:
+    voice, dataset = menura.load_voice(voice_path), menura.Dataset.open(dataset_folder)
+    sources, wide = [], []
+    for path in sorted(source_folder.iterdir()):
+        sound = read_sound(path)
+        sources.append(source := resample(sound.mono(), sound.rate, RATE))
+        whole, rate = menura.convert(voice, source, RATE)
+        wide.append(resample(whole, rate, WIDE_RATE))
+        clips = np.array_split(source, round(2 * len(source) / RATE))
+        short = np.concatenate([menura.convert(voice, clip, RATE)[0] for clip in clips])
+        for kind, samples in (("whole", whole), ("short", short)):
+            write_sound(out / kind / f"{path.stem}.wav", Sound(samples[None], rate))
+    own = [dataset.read(clip, WIDE_RATE) for clip in dataset.clips(held_out=False)[:200]]
+    held = held_notes(voice)
+    (out / "held.png").write_bytes(spectrogram_png(Sound(held[None], RATE)))
+    figures = {
+        "s_flatness": [s_flatness([resample(one, WIDE_RATE, RATE) for one in sounds]) for sounds in (own, wide)],
+        "flutter_db": np.std([decibels(part, 1) for part in held[RATE // 2 : 5 * RATE // 2].reshape(40, -1)]),
+        "top_db": [top_db(own), top_db(wide)],
+    }
+    figures |= pauses(voice, sources[::3])
+    print(json.dumps({name: np.round(np.float64(value), 3).tolist() for name, value in figures.items()}))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:])) if len(sys.argv) == 5 else sys.exit(__doc__)

@@ -1,0 +1,111 @@
+"""Makes a release's tiny stored files, which every later version must open.
+
+usage, in tests/: python ../tools/dev.py python -m support.stored released/VERSION
+"""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import menura
+from menura.audio.filters import resample
+from menura.audio.read import read_sound
+from menura.audio.sound import Sound
+from menura.audio.write import write_sound
+from menura.core.local_host import LocalHost
+from menura.dataset.prepare import prepare
+from menura.dataset.settings import PrepareSettings
+from menura.features.encoder_files import locate_encoder
+from menura.inference.batch import convert_batch
+from menura.inference.convert import convert
+from menura.inference.settings import BatchSettings, ConvertSettings, SpeakSettings
+from menura.inference.speak import speak
+from menura.inference.vocoding import resynthesize
+from menura.training import planning
+from menura.training.settings import TrainSettings
+from menura.training.train import train
+
+from .runs import EVERY_STATE
+from .sounds import ROOT, SAMPLE_SOURCE, copy_sample, write, write_sidecars
+from .standins import TINY_ENCODER, save_tiny_encoder
+
+_HEARS = {"encoder": TINY_ENCODER, "pitch": "fcpe"}
+_NO_CRITICS = {"adversarial": 0, "features": 0}
+RUNS = {
+    "vocoder": {},
+    "quick": _HEARS | EVERY_STATE,
+    "rvc": _HEARS | _NO_CRITICS | {"sample_rate": "32000"},
+    "vits-svc": _HEARS | _NO_CRITICS,
+    "flow": _HEARS | {"vocoder": "runs/vocoder"},
+    "tts": {"vocoder": "runs/vocoder"},
+}
+_TEMPLATES = ("train-a-quick-voice", "fine-tune-rvc-with-the-balancer")
+_SIZES = {"width": 4, "feed_forward": 4, "latent": 4, "speaker_width": 4, "blocks": 1, "layers": 1}
+
+
+def result_of(host, release, recipe):
+    """What the recipe's stored model makes of the stored line."""
+    run, line = release / "runs" / recipe, read_sound(release / "lines/line.wav")
+    if recipe == "tts":
+        return speak(host, menura.load_model(run / "model.safetensors"), "Hello.", SpeakSettings())
+    if recipe == "vocoder":
+        return resynthesize(host, menura.load_model(run / "model.safetensors"), line)
+    settings = ConvertSettings(precision="fp32", retrieval=0, output_rate="input")
+    return convert(host, menura.load_voice(run / "voice.safetensors"), line, settings).sound
+
+
+def convert_lines(host, release):
+    voice = menura.load_voice(release / "runs/quick/voice.safetensors")
+    return convert_batch(host, lambda _: voice, release / "lines", release / "job", ConvertSettings(), BatchSettings())
+
+
+def _shrunk(config):
+    if not isinstance(config, dict):
+        return config
+    config = {key: value if key == "inputs" else _SIZES.get(key, _shrunk(value)) for key, value in config.items()}
+    if "decoder" in config:
+        config["decoder"] |= {"channels": 16} if "channels" in config["decoder"] else {"content_width": 8}
+    return config
+
+
+def _make(release):
+    host, make_plan = LocalHost("cpu", release / "models"), planning.make_plan
+    save_tiny_encoder(release / "models/encoders" / TINY_ENCODER, width=16)
+    aligner = locate_encoder(LocalHost("cpu"), "wav2vec2").weights.parent
+    aligner = shutil.copytree(aligner, release / "models/encoders" / aligner.name)
+    recordings, source = copy_sample(release / "recordings", [2, 3]), read_sound(SAMPLE_SOURCE)
+    for path in recordings.iterdir():
+        write(path, resample(read_sound(path).mono(), read_sound(path).rate, 16_000))
+    write_sidecars(recordings)
+    write_sound(release / "lines/line.wav", Sound(source.samples[:, source.rate : 3 * source.rate // 2], source.rate))
+    dataset = prepare(host, recordings, (), release / "dataset", PrepareSettings(held_out=0.25))
+
+    def small_plan(*arguments):
+        plan = make_plan(*arguments)
+        return replace(plan, model=_shrunk(plan.model))
+
+    for recipe, chosen in RUNS.items():
+        shared = {"recipe": recipe, "steps": 3, "batch_size": 2, "precision": "fp32", "sample_rate": "16000"}
+        with mock.patch.object(planning, "make_plan", small_plan):
+            train(host, dataset, release / "runs" / recipe, TrainSettings(**shared | chosen))
+        write_sound(release / f"heard/{recipe}.flac", result_of(host, release, recipe))
+    convert_lines(host, release)
+    for name in _TEMPLATES:
+        for kind, folder in (("workflows", "example_workflows"), ("prompts", "example_workflows/api")):
+            (release / kind).mkdir(exist_ok=True)
+            shutil.copy(ROOT / folder / f"{name}.json", release / kind)
+    spare = ("runs/*/samples", "runs/*/tensorboard", "dataset/cuts", "dataset/features", "dataset/alignments")
+    for folder in (aligner, recordings, *(found for pattern in spare for found in release.glob(pattern))):
+        shutil.rmtree(folder)
+    for lock in release.rglob(".lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    # Runs record the paths that they are given.
+    os.chdir(sys.argv[1])
+    _make(Path())

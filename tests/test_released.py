@@ -1,0 +1,102 @@
+"""What a release promised: its names still work, and what it stored still opens."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import menura
+from menura import Dataset, MenuraError
+from menura.audio.read import read_sound
+from menura.core.tensor_files import decode_tensors, encode_tensors
+from menura.training.run import Run
+from menura.training.train import train
+from support import surface
+from support.sounds import decibels_apart
+from support.standins import RecordingHost
+from support.stored import RUNS, convert_lines, result_of
+
+NODE = {"widgets": [{"name": "a", "default": 1, "min": 0, "max": 5, "options": ["x"], "required": True}]}
+
+
+def test_commands_and_flags_are_kept():
+    surface.assert_kept("commands", surface.commands())
+
+
+def test_python_names_are_kept():
+    surface.assert_kept("python", surface.python_names())
+
+
+def test_keyword_settings_are_kept():
+    surface.assert_kept("settings", surface.settings())
+
+
+@pytest.mark.parametrize(
+    ("change", "added", "is_break"),
+    [
+        ({"min": -1, "max": 9, "options": ["y", "x"], "required": False}, [{"name": "b", "required": False}], False),
+        ({}, [{"name": "b", "required": True}], True),
+        ({"name": "b"}, [NODE["widgets"][0]], True),
+        *((change, [], True) for change in ({"default": 2}, {"min": 1}, {"max": 4}, {"options": ["y"]})),
+    ],
+)
+def test_only_additions_pass_for_compatible(change, added, is_break):
+    later = {"widgets": [NODE["widgets"][0] | change, *added]}
+    assert any(surface.breaks({"Node": NODE}, {"Node": later, "New": NODE})) == is_break
+    assert list(surface.breaks({"Node": NODE}, {})) == ["/Node is gone"]
+
+
+@pytest.fixture(params=surface.RELEASES, ids=lambda folder: folder.name)
+def release(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+    return tmp_path / "release"
+
+
+@pytest.mark.parametrize("recipe", RUNS)
+def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, models, request):
+    host = RecordingHost(release / "models")
+    if recipe == "tts":
+        request.getfixturevalue("aligner")
+        shutil.copytree(*(folder / "encoders/facebook--wav2vec2-base-960h" for folder in (models, release / "models")))
+    now, then = result_of(host, release, recipe), read_sound(release / f"heard/{recipe}.flac")
+    assert decibels_apart(now.samples, then.samples) > 25
+    run, dataset = Run.open(release / "runs" / recipe), Dataset.open(release / "dataset")
+    train(host, dataset, run.folder, run.requested)
+    assert host.said("already trained, to step 3")
+    assert train(host, dataset, run.folder, replace(run.requested, steps=4)).parent == run.folder
+    assert host.said("resuming from step 3")
+
+
+def test_a_stored_batch_job_is_not_done_again(release):
+    assert [line.status for line in convert_lines(RecordingHost(release / "models"), release)] == ["unchanged"]
+
+
+def resume(release):
+    run = Run.open(release / "runs/quick")
+    dataset = Dataset.open(release / "dataset")
+    train(RecordingHost(release / "models"), dataset, run.folder, replace(run.requested, steps=4))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "use"),
+    [
+        ("dataset/dataset.json", resume),
+        ("runs/quick/run.json", resume),
+        ("runs/quick/checkpoints/*", resume),
+        ("runs/flow/voice.safetensors", lambda release: menura.load_voice(release / "runs/flow/voice.safetensors")),
+        ("runs/tts/model.safetensors", lambda release: menura.load_model(release / "runs/tts/model.safetensors")),
+        ("job/.menura-batch.jsonl", lambda release: convert_lines(RecordingHost(release / "models"), release)),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_alone(pattern, use, release):
+    (path,) = release.glob(pattern)
+    if path.suffix == ".safetensors":
+        tensors, metadata = decode_tensors(path.read_bytes(), path.name)
+        newer = encode_tensors(tensors, metadata | {"format": 99})
+    else:
+        newer = json.dumps(json.loads(path.read_bytes()) | {"format": 99}).encode()
+    path.write_bytes(newer)
+    with pytest.raises(MenuraError, match=r"newer Menura \(format 99\)\. Update Menura"):
+        use(release)
+    assert path.read_bytes() == newer
