@@ -98,6 +98,10 @@ def test_retrieval_changes_the_result_and_protection_takes_some_of_it_back(into)
     assert 0 < rms(protected - plain) < rms(replaced - plain)
 
 
+def test_a_quick_voice_has_its_own_usual_retrieval(into):
+    assert np.array_equal(into(SPEECH).sound.samples, into(SPEECH, retrieval=0.15).sound.samples)
+
+
 @pytest.mark.parametrize("search", ["distance", "cosine"])
 def test_the_search_is_exact_over_a_large_bank(search):
     generator = torch.Generator().manual_seed(0)

@@ -12,15 +12,17 @@ from menura.audio.sound import Sound
 from menura.audio.spectra import MelConfig
 from menura.features.pauses import without_noise
 from menura.inference.convert import convert
+from menura.inference.held_notes import held_share, steadied
 from menura.inference.settings import ConvertSettings
 from menura.losses.spectral import MelDistance
+from menura.models.frames import gaussian_noise
 from menura.training.recipes.roughening import roughened
 from menura.training.step import Step
 from support.runs import ready_recipe
 from support.sounds import decibels_apart, rms, silence, vowel
 
 CPU = torch.device("cpu")
-PLAIN = {"sharpening": 0, "content_gain": 1}
+PLAIN = {"sharpening": 0, "content_gain": 1, "consonant_lift": 0}
 
 
 def hiss(seconds, level, seed=0):
@@ -69,13 +71,13 @@ def test_the_result_exaggerates_what_was_trained_and_short_rows_count_in_full(ho
     frames, result = recipe.draw_batch(Step.fixed(0, 2, CPU)).frames, recipe.voice("any").synthesizer
 
     def heard(frames=frames, network=result):
-        return network(frames, torch.zeros_like).detach().numpy()
+        return network(frames, gaussian_noise(torch.Generator().manual_seed(0))).detach().numpy()
 
     assert decibels_apart(heard(replace(frames, content=frames.content / 2)), heard()) > 60
     trained, config = heard(network=recipe.synthesizer), result.config
-    for change, is_same in (({"sharpening": 0}, False), ({"content_gain": 1}, False), (PLAIN, True)):
-        result.config = replace(config, **change)
-        assert (decibels_apart(heard(), trained) > 60) == is_same
+    for kept in (*PLAIN, None):
+        result.config = replace(config, **{name: value for name, value in PLAIN.items() if name != kept})
+        assert (decibels_apart(heard(), trained) > 60) == (kept is None)
 
 
 def test_emphasis_makes_a_fault_in_loud_sound_count_more():
@@ -85,3 +87,13 @@ def test_emphasis_makes_a_fault_in_loud_sound_count_more():
     loud, quiet = (real * torch.where(part, 0.5, 1.0) for part in (first_half, ~first_half))
     assert float(distance(real, loud) / distance(real, quiet)) == pytest.approx(1, rel=0.1)
     assert distance(real, loud, 0.5) > 1.5 * distance(real, quiet, 0.5)
+
+
+def test_content_is_steadied_within_a_held_note_and_nowhere_else():
+    frames = torch.arange(400)
+    f0 = torch.where(frames < 300, 220 * 2 ** (0.05 * (frames / 3).sin()), 0)
+    syllables = torch.where(frames < 150, 0, (frames / 3).sin())
+    content = torch.stack([(frames / 3).sin(), torch.ones(400)], 1)
+    result = steadied(content, held_share(f0, syllables * (frames < 300)))
+    assert result[30:100, 0].abs().max() < 0.1 and torch.allclose(result[:, 1], content[:, 1])
+    assert torch.equal(result[160:], content[160:])

@@ -23,10 +23,10 @@ class ConvertSettings(Settings):
         choices=(AUTO, "speech", "song", "off"),
     )
     retrieval: float = setting(
-        0.3,
-        "How much of each sound is replaced by its closest matches in the voice's recordings. More is nearer "
-        "to the voice's accent; less keeps words clearer.",
-        limits=(0, 1),
+        -1.0,
+        "How much of each sound is replaced by its closest matches in the voice's recordings, from 0 to 1. More is "
+        "nearer to the voice's accent; less keeps words clearer. -1 is 0.15 for a quick voice, and 0.5 for others.",
+        limits=(-1, 1),
         step=0.05,
     )
     protect: float = setting(

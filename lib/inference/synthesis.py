@@ -24,6 +24,7 @@ from ..models.flow_field import Sampling
 from ..models.frames import Frames, Noise, gaussian_noise
 from ..voices.voice import Voice
 from .analysis import Analysis
+from .held_notes import held_share, steadied
 from .retrieval import blend, retrieve, unit_rows
 from .scratch import Load, Scratch
 from .settings import ConvertSettings
@@ -31,6 +32,7 @@ from .settings import ConvertSettings
 _TILE_FRAMES = 12 * FRAME_RATE
 _FADE_FRAMES = 1
 _UNPITCHED_HZ = 200.0
+_RETRIEVAL, _QUICK_RETRIEVAL = 0.5, 0.15
 # An odd number that scatters the tiles' seeds, so that neighbouring seeds share no noise.
 _SEED_STRIDE = 0x9E3779B1
 
@@ -81,14 +83,18 @@ def synthesize(
     if voice.info.inputs.pitch_filled:
         usual = voice.pitch_range_of(speaker)
         f0 = fill_unvoiced(f0, usual.median if usual else _UNPITCHED_HZ)
+    usual_retrieval = _QUICK_RETRIEVAL if voice.architecture == "source-filter" else _RETRIEVAL
+    retrieval = usual_retrieval if settings.retrieval < 0 else settings.retrieval
     # RVC protects the frames whose pitch is 0, so none in a voice that takes no pitch.
     protect = settings.protect if voice.info.inputs.tracker else 0.0
     phases = starting_phases(f0)
+    held = held_share(analysis.f0, analysis.energy) if voice.info.inputs.energy else torch.zeros_like(f0)
 
     def frames_of(placed: Voice, tile: Tile) -> Frames:
         span, rows = slice(tile.start, tile.stop), analysis.content(tile.start, tile.stop).to(host.device)
         with computing_in(analysis.precision, host.device):
-            content = _content(placed, speaker, rows, voiced[span].to(host.device), settings.retrieval, protect)
+            content = _content(placed, speaker, rows, voiced[span].to(host.device), retrieval, protect)
+        content = steadied(content, held[span])
         streams = (content, f0[span], voiced[span], analysis.energy[span], torch.tensor(speaker), phases[tile.start])
         return Frames(*(stream[None] for stream in streams)).to(host.device)
 

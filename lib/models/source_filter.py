@@ -24,7 +24,7 @@ _BLURRED_BANDS = 25
 @dataclass(frozen=True)
 class SourceFilterConfig:
     """With a `content_gain`, a synthesizer brings each frame's content to that RMS. `sharpening` is how much it
-    deepens its formants."""
+    deepens its formants, and `consonant_lift` what it adds to the log envelope of noise in unvoiced frames."""
 
     sample_rate: int
     content_width: int
@@ -33,12 +33,13 @@ class SourceFilterConfig:
     bands: int
     content_gain: float = 0.0
     sharpening: float = 0.0
+    consonant_lift: float = 0.0
 
     def __post_init__(self) -> None:
         if not (1 <= self.blocks <= 64 and 2 <= self.bands <= 1024 and 8_000 <= self.sample_rate <= 96_000):
             raise ValueError("the network's size is out of range")
-        if not (0 <= self.content_gain <= 4 and 0 <= self.sharpening <= 1):
-            raise ValueError("its gain or sharpening is out of range")
+        if not (0 <= self.content_gain <= 4 and 0 <= self.sharpening <= 1 and 0 <= self.consonant_lift <= 2):
+            raise ValueError("its gain, sharpening or lift is out of range")
 
 
 def _band_responses(bands: int, window: int, rate: int) -> tuple[Tensor, Tensor]:
@@ -119,14 +120,15 @@ class ConvNextBlock(nn.Module):
         return hidden + self.in_channels(mixed[:, :, 0].mT)
 
 
-def _sharpened(envelopes: Tensor, amount: float) -> Tensor:
-    """The periodic envelope p becomes p + amount · (p − p blurred over the bands). A network that minimises
-    a distance predicts the mean of all that might be meant, whose formants are too shallow."""
+def _exaggerated(envelopes: Tensor, voiced: Tensor, config: SourceFilterConfig) -> Tensor:
+    """A network that minimises a distance predicts the mean of all that might be meant, whose formants are too
+    shallow and whose consonants too soft. The periodic envelope p gains sharpening · (p − p blurred over bands)."""
     periodic, aperiodic = envelopes.chunk(2, dim=-1)
     window = torch.hann_window(_BLURRED_BANDS + 2, periodic=False, device=envelopes.device)[1:-1]
     padded = functional.pad(periodic, (_BLURRED_BANDS // 2,) * 2, "replicate")
     blurred = padded.unfold(-1, _BLURRED_BANDS, 1) @ (window / window.sum())
-    return torch.cat([periodic + amount * (periodic - blurred), aperiodic], dim=-1)
+    lift = config.consonant_lift * (1 - voiced[..., None])
+    return torch.cat([periodic + config.sharpening * (periodic - blurred), aperiodic + lift], dim=-1)
 
 
 class SourceFilterSynthesizer(nn.Module):
@@ -151,8 +153,8 @@ class SourceFilterSynthesizer(nn.Module):
             # Envelopes are relative to the frame's energy, so an untrained voice is already about as loud
             # as it should be.
             envelopes = self.to_envelopes(hidden.float()) + frames.energy[..., None]
-            if self.config.sharpening:
-                envelopes = _sharpened(envelopes, self.config.sharpening)
+            if self.config.sharpening or self.config.consonant_lift:
+                envelopes = _exaggerated(envelopes, frames.voiced, self.config)
         audio, hop = (
             self.source_filter(envelopes, frames.f0, frames.voiced, frames.phase, noise),
             self.source_filter.hop,

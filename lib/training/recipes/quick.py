@@ -35,8 +35,9 @@ _PRESETS = {"small": _Preset(width=192, blocks=5, batch_size=12), "full": _Prese
 ENCODER = "wav2vec2"
 _MEL_WEIGHT = 45.0
 _CRITICS_FROM = 0.6
-_CONTENT_GAIN = 1.1
-_SHARPENING = 0.2
+# The result exaggerates for the sake of other people's speech. Training and validation do not.
+_EXAGGERATED = {"content_gain": 1.25, "sharpening": 0.2, "consonant_lift": 0.4}
+_PLAIN = {"content_gain": 1.0, "sharpening": 0.0, "consonant_lift": 0.0}
 _MEL_EMPHASIS = 0.5
 
 
@@ -64,7 +65,7 @@ class QuickRecipe(VoiceRecipe):
         stream = default_stream(host, settings.encoder)
         inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True, gated=True)
         bands = RESOLUTIONS[rate].envelope_bands
-        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, bands, _CONTENT_GAIN, _SHARPENING)
+        config = SourceFilterConfig(rate, stream.width, preset.width, preset.blocks, bands, **_EXAGGERATED)
         critics = light_critics(rate, settings.preset)
         return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": critics})
 
@@ -75,8 +76,7 @@ class QuickRecipe(VoiceRecipe):
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
         self._config = SourceFilterConfig(**plan.model["synthesizer"])
-        # Both exaggerate for the sake of other people's speech, so they are left out of training and validation.
-        self._synthesizer = SourceFilterSynthesizer(replace(self._config, content_gain=1.0, sharpening=0.0))
+        self._synthesizer = SourceFilterSynthesizer(SourceFilterConfig(**plan.model["synthesizer"] | _PLAIN))
         self.assemble(self._synthesizer, SpectrumCritics(**plan.model["critics"]), mel_resolutions(self.rate))
 
     @property

@@ -1,0 +1,36 @@
+"""Steadying the content within held notes, where an encoder that knows only speech hears syllables."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..core.errors import require
+
+_HELD_FRAMES = 61
+# In natural logarithms: 4 dB, and 3 semitones, which leaves room for vibrato.
+_ENERGY_RANGE, _PITCH_RANGE = 0.46, 0.17
+_FADE_FRAMES = 9
+_AVERAGED_FRAMES = 45
+
+
+def held_share(f0: Tensor, energy: Tensor) -> Tensor:
+    """[frames]: 1 inside 0.6 s or more of level pitch and energy, fading to 0 at the ends of that."""
+    ndimage = require("scipy.ndimage")
+
+    def is_level(values: Tensor, most: float) -> np.ndarray:
+        return ndimage.morphological_gradient(values.numpy(), _HELD_FRAMES) < most
+
+    centres = is_level(energy, _ENERGY_RANGE) & is_level(f0.clamp_min(1).log(), _PITCH_RANGE) & (f0 > 0).numpy()
+    held = ndimage.maximum_filter1d(centres, _HELD_FRAMES // 2 + 1).astype(np.float32)
+    return torch.from_numpy(ndimage.convolve1d(held, np.full(_FADE_FRAMES, 1 / _FADE_FRAMES)))
+
+
+def steadied(content: Tensor, held: Tensor) -> Tensor:
+    """Move [frames, width] by `held` [frames], which is on the CPU, to its moving average over the held frames."""
+    if not held.any():
+        return content
+    weights = held.to(content.device)[None, None]
+    window = torch.hann_window(_AVERAGED_FRAMES + 2, periodic=False, device=content.device)[None, None, 1:-1]
+    sums, counts = (functional.conv1d(part, window, padding="same") for part in (content.T[:, None] * weights, weights))
+    return torch.lerp(content, (sums / counts.clamp_min(1e-6))[:, 0].T, weights[0].T)
