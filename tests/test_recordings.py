@@ -116,6 +116,13 @@ def test_tags_after_a_wavs_samples_are_not_heard(tmp_path):
     assert_same_sound(path, 70)
 
 
+def test_a_tag_in_a_windows_code_page_does_no_harm(tmp_path):
+    data = write(tmp_path / "take.wav", phrase(16_000)).read_bytes()
+    tag = b"LIST" + struct.pack("<I", 18) + b"INFOINAM" + struct.pack("<I", 6) + "Cafés\0".encode("cp1252")
+    (tmp_path / "take.wav").write_bytes(data.replace(b"data", tag + b"data", 1))
+    assert_same_sound(tmp_path / "take.wav", 70)
+
+
 def test_an_offset_is_removed_and_peaks_over_one_are_scaled(tmp_path):
     assert_same_sound(write(tmp_path / "offset.wav", phrase(48_000) + 0.4, 48_000, subtype="FLOAT"), 60)
     loud = listenable(read_sound(write(tmp_path / "loud.wav", 30 * phrase(16_000), subtype="FLOAT")))

@@ -54,8 +54,10 @@ def _decode_blocks(stream: BinaryIO, label: str, advance: Advance) -> Iterator[S
     if _understates_its_length(stream, size):
         options["ignore_length"] = "1"
     stream.seek(0)
+    # Before version 19, which dropped this argument, a tag that is not UTF-8 is an error without it.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(_Nameless(stream), "r", options=options, metadata_errors="replace") as container:
+        with av.open(_Nameless(stream), "r", options=options, **lenient) as container:
             if not container.streams.audio:
                 raise MenuraError(f"{label} has no sound track. Leave it out.")
             for block in _decode_track(container, label):
