@@ -25,7 +25,7 @@ from .training.settings import TrainSettings
 from .training.train import train as train_run
 from .voices.export import export_to
 from .voices.load import load_voice as read_voice
-from .voices.models import SpeechModel, VocoderModel, kind_of
+from .voices.models import SpeechModel, VocoderModel, kind_of, model_file
 from .voices.settings import LoadSettings
 from .voices.voice import Voice
 
@@ -61,7 +61,9 @@ def _opened(dataset: Dataset | str | Path) -> Dataset:
 
 
 def load_model(path: str | Path) -> VocoderModel | SpeechModel:
-    return (VocoderModel if kind_of(Path(path)) == VocoderModel.kind else SpeechModel).load(Path(path))
+    """Open a vocoder or a speech model, from its file or its run's folder."""
+    file = model_file(Path(path))
+    return (VocoderModel if kind_of(file) == VocoderModel.kind else SpeechModel).load(file)
 
 
 def speak(model: SpeechModel, text: str, *, device: str | None = None, **settings: Any) -> tuple[Samples, int]:

@@ -98,7 +98,8 @@ def test_retrieval_changes_the_result_and_protection_takes_some_of_it_back(into)
     assert 0 < rms(protected - plain) < rms(replaced - plain)
 
 
-def test_a_quick_voice_has_its_own_usual_retrieval(into):
+def test_a_quick_voice_has_its_own_usual_retrieval(into, quick_voice_path):
+    assert menura.load_voice(quick_voice_path).info.retrieval == 0.15
     assert np.array_equal(into(SPEECH).sound.samples, into(SPEECH, retrieval=0.15).sound.samples)
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import menura
 from menura import MenuraError
 from menura.core.tensor_files import decode_tensors, encode_tensors
+from menura.voices import rvc_file
 from menura.voices.export import export_into
 from menura.voices.native import decode_voice, encode_voice
 from menura.voices.rvc_file import decode_rvc_voice, encode_rvc_voice
@@ -120,6 +121,7 @@ def test_an_earlier_export_is_never_overwritten_or_duplicated(form, voice, host,
         ({"architecture": "from-the-future"}, "Update Menura"),
         ({"kind": "checkpoint"}, "is a training checkpoint"),
         ({"inputs": None}, "is damaged"),
+        ({"retrieval": 2}, "is damaged"),
         ({"speakers": list("abcde")}, "is damaged"),
         ({"pitch_range": {"low": 0, "median": 0, "high": 0}}, "is damaged"),
     ],
@@ -128,3 +130,15 @@ def test_a_newer_or_damaged_voice_is_refused(change, words, voice):
     tensors, metadata = decode_tensors(encode_voice(voice), "v")
     with pytest.raises(MenuraError, match=words):
         decode_voice(encode_tensors(tensors, metadata | change), "v")
+
+
+def test_a_pth_from_a_newer_menura_is_refused(voice, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(rvc_file, "FORMAT", 2)
+        data = encode_rvc_voice(voice)
+    with pytest.raises(MenuraError, match="newer Menura"):
+        decode_rvc_voice(data, "v")
+
+
+def test_a_name_with_dots_is_exported_whole(voice, host, tmp_path):
+    assert [path.name for path in export_into(host, voice, tmp_path, "v1.2", "pth")] == ["v1.2.pth", "v1.2.index"]

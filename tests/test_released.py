@@ -2,14 +2,16 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import pytest
 
 import menura
 from menura import Dataset, MenuraError
 from menura.audio.read import read_sound
+from menura.core.files import short_digest
 from menura.core.tensor_files import decode_tensors, encode_tensors
+from menura.inference.settings import ConvertSettings
 from menura.training.run import Run
 from menura.training.train import train
 from support import surface
@@ -100,3 +102,13 @@ def test_a_newer_format_is_refused_and_left_alone(pattern, use, release):
     with pytest.raises(MenuraError, match=r"newer Menura \(format 99\)\. Update Menura"):
         use(release)
     assert path.read_bytes() == newer
+
+
+def test_a_stored_digest_outlasts_a_new_setting():
+    later = make_dataclass("Later", [("added", int, 3)], bases=(ConvertSettings,), frozen=True)
+    assert short_digest(later(seed=1)) == short_digest(ConvertSettings(seed=1)) != short_digest(later(seed=1, added=4))
+
+
+@pytest.mark.parametrize(("recipe", "kind"), [("vocoder", menura.VocoderModel), ("tts", menura.SpeechModel)])
+def test_a_model_opens_from_its_runs_folder(recipe, kind, release):
+    assert isinstance(menura.load_model(release / "runs" / recipe), kind)

@@ -7,6 +7,7 @@ from .sound import FRAME_RATE, Samples
 
 SPEECH_RMS = 0.07
 SILENT_PEAK = 1e-5
+HIGHEST_PEAK = 0.99
 _ACTIVE_RANGE_DB = 25
 
 
@@ -34,6 +35,6 @@ def peak(samples: Samples) -> float:
     return float(max(samples.max(initial=0), -samples.min(initial=0)))
 
 
-def limit_peak(samples: Samples, ceiling: float) -> Samples:
+def limit_peak(samples: Samples, ceiling: float = HIGHEST_PEAK) -> Samples:
     """Scale the whole signal down, never up, so that it peaks at `ceiling` or less."""
     return samples * np.float32(ceiling / max(peak(samples), ceiling))

@@ -7,11 +7,10 @@ import numpy as np
 from ..core.errors import MenuraError, require
 from ..core.settings import Settings, setting
 from .filters import fit_length, resample
-from .level import peak
+from .level import HIGHEST_PEAK, peak
 from .sound import Samples, Sound
 
 MUTED_DB = -60
-_CEILING = 0.99
 _LIMITER_SECONDS = 0.02
 _ROOM_SECONDS, _ROOM_DELAY_SECONDS = 1.4, 0.025
 _LENGTH_LEEWAY_SECONDS = 0.1
@@ -101,4 +100,4 @@ def mix(vocal: Sound, backing: Sound, original: Sound | None, settings: MixSetti
             + ("." if original else ", unmatched: no original was given.")
         )
     # A backing that was mastered to full scale is left as it is.
-    return Sound(_limited(samples, rate, min(max(_CEILING, peak(backing.samples)), 1.0)), rate), remarks
+    return Sound(_limited(samples, rate, min(max(HIGHEST_PEAK, peak(backing.samples)), 1.0)), rate), remarks

@@ -17,6 +17,12 @@ LOG_FLOOR = 1e-5
 NO_POWER_FLOOR = 1e-14
 
 
+def smoothing_window(size: int, device: torch.device) -> Tensor:
+    """A Hann window without its zeros, that sums to 1."""
+    window = torch.hann_window(size + 2, periodic=False, device=device)[1:-1]
+    return window / window.sum()
+
+
 def _mel_scales() -> Any:
     """Not librosa's, which need numba: that is the package most often broken in a ComfyUI."""
     return require("transformers.audio_utils")

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -74,13 +75,14 @@ def numbered_names(path: Path) -> Iterator[Path]:
     return chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
 
 
-def _holds(path: Path, data: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+def is_free_for(path: Path, data: bytes) -> bool:
+    """Whether writing `data` there would lose nothing."""
+    return not path.exists() or (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data)
 
 
 def write_unless_taken(path: Path, data: bytes) -> Path:
     """A different file of that name stays, and this one gets a number."""
-    free = next(place for place in numbered_names(path) if not place.exists() or _holds(place, data))
+    free = next(place for place in numbered_names(path) if is_free_for(place, data))
     write_bytes(free, data)
     return free
 
@@ -110,11 +112,18 @@ def check_format(stored: dict[str, Any], newest: int, what: object) -> None:
 
 
 def short_digest(*parts: object) -> str:
-    """An 80-bit name for bytes or JSON values: short, because Windows limits the length of paths."""
+    """An 80-bit name for bytes, JSON values or dataclasses: short, because Windows limits the length of paths."""
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+        digest.update(
+            part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_set_fields).encode()
+        )
     return digest.hexdigest()[:20]
+
+
+def _set_fields(value: Any) -> dict[str, Any]:
+    """Without those at their defaults, so that a stored digest still holds when a later version adds a field."""
+    return {item.name: getattr(value, item.name) for item in fields(value) if getattr(value, item.name) != item.default}
 
 
 def file_stamp(path: Path) -> tuple[str, int, int, int]:

@@ -1,10 +1,18 @@
-"""Reduced precision, by name."""
+"""How networks compute: in which precision, and whether with gradients."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@contextmanager
+def inferring() -> Iterator[None]:
+    """Without gradients, but outside ComfyUI's inference mode, whose tensors could never be used in training."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager[object]:

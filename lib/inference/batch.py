@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
@@ -14,13 +14,14 @@ from ..audio.stream import SoundStream
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import file_sha256, short_digest, sole_writer
 from ..core.host import Host, Quiet
+from ..core.precision import inferring
 from ..core.progress import Progress, tracked
 from ..features.pitch_track import PitchTrack
 from ..voices.voice import Voice
 from .analysis import Hearing
 from .batch_lines import Finder, Line, find_anywhere, list_lines
 from .batch_records import Ledger, summary, write_report
-from .convert import UNGUIDED, StreamedConversion, convert_heard, inferring, listen, made_ready
+from .convert import UNGUIDED, StreamedConversion, convert_heard, listen, made_ready
 from .files import is_long, opened, scratch_for, write_result
 from .pitch import choose_shift
 from .scratch import IN_MEMORY
@@ -103,9 +104,7 @@ class _Job:
     ) -> None:
         self._host, self._quiet, self._output, self._ledger, self._advance = host, Quiet(host), output, ledger, advance
         self._voice, self._settings = made_ready(host, voice, settings, UNGUIDED)
-        self._identity = short_digest(
-            self._voice.digest(), asdict(replace(self._settings, speaker="")), settings.speaker
-        )
+        self._identity = short_digest(self._voice.digest(), replace(self._settings, speaker=settings.speaker))
 
     def run(self, lines: Sequence[Line], batch: BatchSettings) -> None:
         """Lines that share one shift."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..core.errors import MenuraError
 from ..core.files import short_digest
 from ..core.host import Host
+from ..core.precision import inferring
 from ..core.progress import tracked
 from ..models.svc import SvcSynthesizer
 from ..models.vits import LatentSynthesizer, VitsSynthesizer
@@ -154,7 +155,7 @@ def blend_voices(
     """`amount` is the second's share. Of voices with several speakers, the named `speakers` are blended."""
     if not 0 <= amount <= 1:
         raise MenuraError(f"'amount' cannot be {amount}. Give a number from 0 to 1.")
-    with torch.inference_mode(False), torch.no_grad():
+    with inferring():
         _check_blendable(first, second)
         first, second = (
             _as_one_speaker(voice, speaker_shares(voice, text))

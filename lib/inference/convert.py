@@ -1,18 +1,17 @@
 """Any sound, in a voice."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from ..audio.envelope import Envelope, follow_loudness
-from ..audio.level import peak
+from ..audio.level import HIGHEST_PEAK, peak
 from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..core.errors import MenuraError
 from ..core.host import Host
+from ..core.precision import inferring
 from ..core.progress import Progress
 from ..core.settings import AUTO
 from ..features.pitch_track import PitchTrack
@@ -25,8 +24,6 @@ from .scratch import IN_MEMORY, Scratch
 from .settings import ConvertSettings
 from .source import Source, check_convertible
 from .synthesis import Rendering, synthesize
-
-_PEAK = 0.99
 
 
 @dataclass(frozen=True)
@@ -103,12 +100,6 @@ def made_ready(host: Host, voice: Voice, settings: ConvertSettings, guides: Guid
     return voice, replace(settings, speaker=speaker)
 
 
-@contextmanager
-def inferring() -> Iterator[None]:
-    with torch.inference_mode(False), torch.no_grad():
-        yield
-
-
 def listen(
     host: Host, voice: Voice, stream: SoundStream, settings: ConvertSettings, scratch: Scratch, label: str
 ) -> Hearing:
@@ -150,7 +141,7 @@ def convert_heard(
             yield block * np.float32(gain)
 
     # The whole result is turned down by one gain, so its peak has to be known first.
-    gain = _PEAK / max(_PEAK, *map(peak, blocks(1)))
+    gain = HIGHEST_PEAK / max(HIGHEST_PEAK, *map(peak, blocks(1)))
     if not rendering.pieces:
         shift, remark = 0.0, f"{label} is silent, and so is the result."
     return StreamedConversion(lambda: blocks(gain), rate, length, track, shift, remark, not rendering.pieces)

@@ -12,13 +12,14 @@ from ..audio.level import SILENT_PEAK, limit_peak, peak
 from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..core.errors import MenuraError
 from ..core.host import Host, Quiet
+from ..core.precision import inferring
 from ..core.progress import tracked
 from ..models.flow import FlowSynthesizer
 from ..models.flow_field import CONTEXT, context_of
 from ..models.frames import gaussian_noise
 from ..voices.voice import Voice
 from .settings import DrawSettings
-from .vocoding import PEAK, hear, levelling_gain, vocode
+from .vocoding import hear, levelling_gain, vocode
 
 MAX_SPAN_SECONDS = 2
 MAX_SAMPLE_SECONDS = 120
@@ -74,7 +75,7 @@ def repair(host: Host, voice: Voice, sound: Sound, spans: Sequence[Span], settin
         inside = slice(span.start - near.start, span.stop - near.start)
         for channel, gain in zip(result[:, near], gains, strict=True):
             if peak(channel) > SILENT_PEAK:
-                with torch.inference_mode(False), torch.no_grad():
+                with inferring():
                     whole = _regenerated(Quiet(host), voice, channel * gain, sound.rate, is_damaged[near], settings)
                 _splice(channel, inside, limit_peak(whole[inside] / gain, 1.0), int(_FADE_SECONDS * sound.rate))
         is_damaged[span.start : span.stop] = False
@@ -118,11 +119,11 @@ def sample(host: Host, voice: Voice, seconds: float, settings: DrawSettings) -> 
         raise MenuraError(f"'seconds' cannot be {seconds}. Give a number from 0.1 to {MAX_SAMPLE_SECONDS}.")
     host.report("Drawing from noise", 0.0)
     generator, shape = torch.Generator().manual_seed(settings.seed), (1, int(seconds * FRAME_RATE) + 1)
-    with torch.inference_mode(False), torch.no_grad():
+    with inferring():
         flow = voice.placed(host).flow_for("unconditional")
         drawn = flow.coder.unpack(flow.field.sample(shape, {}, settings.sampling, gaussian_noise(generator)))
         audio = vocode(host, lambda: voice.placed(host).flow_for("unconditional").vocoder, drawn, generator)
-    return Sound(limit_peak(audio[None, : round(seconds * voice.sample_rate)], PEAK), voice.sample_rate)
+    return Sound(limit_peak(audio[None, : round(seconds * voice.sample_rate)]), voice.sample_rate)
 
 
 def sample_latents(host: Host, voice: Voice, known: Tensor | int, settings: DrawSettings) -> Tensor:

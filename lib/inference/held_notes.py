@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..audio.spectra import smoothing_window
 from ..core.errors import require
 
 _HELD_FRAMES = 61
@@ -31,6 +32,6 @@ def steadied(content: Tensor, held: Tensor) -> Tensor:
     if not held.any():
         return content
     weights = held.to(content.device)[None, None]
-    window = torch.hann_window(_AVERAGED_FRAMES + 2, periodic=False, device=content.device)[None, None, 1:-1]
+    window = smoothing_window(_AVERAGED_FRAMES, content.device)[None, None]
     sums, counts = (functional.conv1d(part, window, padding="same") for part in (content.T[:, None] * weights, weights))
     return torch.lerp(content, (sums / counts.clamp_min(1e-6))[:, 0].T, weights[0].T)

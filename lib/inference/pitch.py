@@ -8,6 +8,7 @@ import torch
 from ..audio.sound import FRAME_RATE, Sound
 from ..audio.stream import SoundStream
 from ..core.host import Host
+from ..core.precision import inferring
 from ..core.progress import ignore_progress, tracked
 from ..core.settings import AUTO
 from ..core.tiling import tiles
@@ -29,7 +30,7 @@ def extract_pitch(host: Host, sound: Sound, tracker: str) -> PitchTrack:
     check_convertible(stream, "The audio")
     source = Source(stream, IN_MEMORY, ignore_progress)
     frames = range(-_CONTEXT_FRAMES, source.length // ANALYSIS_HOP + _CONTEXT_FRAMES)
-    with torch.inference_mode(False):
+    with inferring():
         for tile in tracked(host, "Tracking pitch", tiles(frames, _TILE_FRAMES, _CONTEXT_FRAMES)):
             parts.append(extractor(source.read(tile.start * ANALYSIS_HOP, tile.stop * ANALYSIS_HOP))[tile.kept()])
     return PitchTrack(torch.cat(parts).numpy()[_CONTEXT_FRAMES:-_CONTEXT_FRAMES])

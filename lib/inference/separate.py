@@ -12,6 +12,7 @@ from ..core.downloads import WebFile, obtain
 from ..core.errors import MenuraError, require
 from ..core.files import file_stamp, short_digest
 from ..core.host import Host
+from ..core.precision import inferring
 from ..core.progress import tracked
 from ..core.tensor_files import read_checkpoint
 from ..core.tiling import tiles
@@ -45,7 +46,7 @@ def separate(host: Host, song: Sound) -> tuple[Sound, Sound]:
             f"demucs-{short_digest(file_stamp(path))}", "the separator Demucs", lambda: _build(path)
         )
         span, places = slice(tile.start, tile.stop), np.arange(tile.stop - tile.start, dtype=np.float32)
-        with torch.inference_mode(False), torch.no_grad():
+        with inferring():
             vocals = network(torch.from_numpy(heard[None, :, span]).to(host.device))[0, SOURCES.index("vocals")]
         # The network knows least at a tile's ends.
         weight = (1 + np.minimum(places, places[::-1])).clip(max=2 * _OVERLAP)

@@ -25,7 +25,8 @@ class ConvertSettings(Settings):
     retrieval: float = setting(
         -1.0,
         "How much of each sound is replaced by its closest matches in the voice's recordings, from 0 to 1. More is "
-        "nearer to the voice's accent; less keeps words clearer. -1 is 0.15 for a quick voice, and 0.5 for others.",
+        "nearer to the voice's accent; less keeps words clearer. -1 is the voice's own choice: 0.15 for a quick "
+        "voice, and 0.5 for others.",
         limits=(-1, 1),
         step=0.05,
     )

@@ -9,12 +9,13 @@ from ..audio.level import limit_peak
 from ..audio.sound import MAX_HOURS, Samples, Sound
 from ..core.errors import MenuraError
 from ..core.host import Host, Quiet
+from ..core.precision import inferring
 from ..core.progress import tracked
 from ..features.phones import PAUSES, START, Phone, check_language, phones_of, phrases_of
 from ..voices.models import SpeechModel
 from ..voices.speakers import speaker_index
 from .settings import SpeakSettings
-from .vocoding import PEAK, vocode
+from .vocoding import vocode
 
 # About eight seconds, which is as long as most training clips get.
 _MOST_PHONES = 100
@@ -51,12 +52,12 @@ def speak(host: Host, model: SpeechModel, text: str, settings: SpeakSettings) ->
     if sum(map(len, sentences)) > 10 * 3600 * MAX_HOURS * settings.speed:
         raise MenuraError(f"The text would take over {MAX_HOURS} hours to say. Split it into parts.")
     generator, pause = torch.Generator().manual_seed(settings.seed), int(_BREATH_SECONDS * rate / settings.speed)
-    with torch.inference_mode(False), torch.no_grad():
+    with inferring():
         said = [
             np.pad(_say(host, model, phones, speaker, settings.speed, generator), (0, pause))
             for phones in tracked(host, "Speaking", sentences)
         ]
-    return Sound(limit_peak(np.concatenate(said)[:-pause], PEAK)[None], rate)
+    return Sound(limit_peak(np.concatenate(said)[:-pause])[None], rate)
 
 
 def _say(

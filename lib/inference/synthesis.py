@@ -22,6 +22,7 @@ from ..models.excitation import starting_phases
 from ..models.flow import FlowSynthesizer
 from ..models.flow_field import Sampling
 from ..models.frames import Frames, Noise, gaussian_noise
+from ..models.source_filter import REFERENCE_HZ
 from ..voices.voice import Voice
 from .analysis import Analysis
 from .held_notes import held_share, steadied
@@ -31,8 +32,6 @@ from .settings import ConvertSettings
 
 _TILE_FRAMES = 12 * FRAME_RATE
 _FADE_FRAMES = 1
-_UNPITCHED_HZ = 200.0
-_RETRIEVAL, _QUICK_RETRIEVAL = 0.5, 0.15
 # An odd number that scatters the tiles' seeds, so that neighbouring seeds share no noise.
 _SEED_STRIDE = 0x9E3779B1
 
@@ -82,9 +81,8 @@ def synthesize(
     voiced = (f0 > 0).float()
     if voice.info.inputs.pitch_filled:
         usual = voice.pitch_range_of(speaker)
-        f0 = fill_unvoiced(f0, usual.median if usual else _UNPITCHED_HZ)
-    usual_retrieval = _QUICK_RETRIEVAL if voice.architecture == "source-filter" else _RETRIEVAL
-    retrieval = usual_retrieval if settings.retrieval < 0 else settings.retrieval
+        f0 = fill_unvoiced(f0, usual.median if usual else REFERENCE_HZ)
+    retrieval = voice.info.retrieval if settings.retrieval < 0 else settings.retrieval
     # RVC protects the frames whose pitch is 0, so none in a voice that takes no pitch.
     protect = settings.protect if voice.info.inputs.tracker else 0.0
     phases = starting_phases(f0)

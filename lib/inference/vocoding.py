@@ -12,6 +12,7 @@ from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.spectra import LogMel, MelConfig
 from ..core.errors import MenuraError
 from ..core.host import Host
+from ..core.precision import inferring
 from ..core.progress import tracked
 from ..core.tiling import tiles
 from ..features.pitch import PitchTracker
@@ -22,7 +23,6 @@ from ..models.source_filter import REFERENCE_HZ
 from ..models.vocoder import Vocoder
 from ..voices.models import VocoderModel
 
-PEAK = 0.99
 _TILE_FRAMES = 12 * FRAME_RATE
 _CONTEXT_FRAMES = FRAME_RATE // 2
 _SHORTEST_FRAMES = 10
@@ -75,7 +75,7 @@ def resynthesize(host: Host, vocoder: VocoderModel, sound: Sound, seed: int = 0)
     config = vocoder.network.config
     samples = resample(sound.mono(), sound.rate, config.mel.rate)
     gain = np.float32(levelling_gain(samples, config.mel.rate))
-    with torch.inference_mode(False), torch.no_grad():
+    with inferring():
         heard = hear(host, samples * gain, config.mel, config.tracker)
         audio = vocode(host, lambda: vocoder.placed(host), heard, torch.Generator().manual_seed(seed))
-    return Sound(np.tile(limit_peak(audio[: len(samples)] / gain, PEAK), (len(sound.samples), 1)), config.mel.rate)
+    return Sound(np.tile(limit_peak(audio[: len(samples)] / gain), (len(sound.samples), 1)), config.mel.rate)

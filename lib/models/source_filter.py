@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..audio.sound import FRAME_RATE
+from ..audio.spectra import smoothing_window
 from ..core.precision import full_precision
 from .excitation import pulse_train
 from .frames import Frames, Noise
@@ -124,9 +125,8 @@ def _exaggerated(envelopes: Tensor, voiced: Tensor, config: SourceFilterConfig) 
     """A network that minimises a distance predicts the mean of all that might be meant, whose formants are too
     shallow and whose consonants too soft. The periodic envelope p gains sharpening · (p − p blurred over bands)."""
     periodic, aperiodic = envelopes.chunk(2, dim=-1)
-    window = torch.hann_window(_BLURRED_BANDS + 2, periodic=False, device=envelopes.device)[1:-1]
     padded = functional.pad(periodic, (_BLURRED_BANDS // 2,) * 2, "replicate")
-    blurred = padded.unfold(-1, _BLURRED_BANDS, 1) @ (window / window.sum())
+    blurred = padded.unfold(-1, _BLURRED_BANDS, 1) @ smoothing_window(_BLURRED_BANDS, envelopes.device)
     lift = config.consonant_lift * (1 - voiced[..., None])
     return torch.cat([periodic + config.sharpening * (periodic - blurred), aperiodic + lift], dim=-1)
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..audio.level import SPEECH_RMS, peak, speech_rms
+from ..audio.level import HIGHEST_PEAK, SPEECH_RMS, peak, speech_rms
 from ..audio.sound import Sound
 from ..audio.write import write_sound
 from ..core.errors import MenuraError
 from ..core.files import sole_writer, write_json
 from ..core.host import Host, Quiet
+from ..core.precision import inferring
 from ..dataset.store import Dataset
 from ..evaluation.comparison import PROXY_WARNING, Figure, in_words, summarise, within_noise
 from ..evaluation.scores import Scorer
@@ -30,7 +30,6 @@ from .run import Run
 from .vocoders import given_vocoder, own_vocoder_folder
 
 _SAMPLED = 3
-_PEAK = 0.99
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def rank_checkpoints(
     if not (folder / "run.json").is_file():
         raise MenuraError(f"{folder} is not a run. Give the folder that training made.")
     run = Run.open(folder)
-    with torch.inference_mode(False), torch.no_grad(), sole_writer(folder):
+    with inferring(), sole_writer(folder):
         recipe = build_recipe(host, dataset.at_version(run.dataset_version), run.plan, sources)
         if not (isinstance(recipe, VoiceRecipe) and recipe.inputs.content):
             raise MenuraError(f"The run '{folder.name}' converts nothing, so it cannot be ranked. Give a voice's run.")
@@ -132,7 +131,7 @@ def _table(host: Host, entries: Sequence[_Entry], judged: bool) -> dict[str, Any
 def level_matched(sounds: Sequence[Sound]) -> list[Sound]:
     """At one speech level, as high as none clips at: of two sounds, listeners prefer the louder."""
     equal = [sound.samples * SPEECH_RMS / max(speech_rms(sound.mono(), sound.rate), 1e-9) for sound in sounds]
-    room = _PEAK / max(_PEAK, *map(peak, equal))
+    room = HIGHEST_PEAK / max(HIGHEST_PEAK, *map(peak, equal))
     return [
         replace(sound, samples=(samples * room).astype(np.float32))
         for sound, samples in zip(sounds, equal, strict=True)

@@ -50,7 +50,8 @@ class Recipe(ABC):
     result_name: ClassVar[str]
     # If so, its plan names a rate and mel bands, and it is given a vocoder before its result is written.
     needs_vocoder: ClassVar[bool] = False
-    # Each network has its own optimizer.
+    # Each network has its own optimizer, with these options.
+    adamw: ClassVar[Mapping[str, Any]]
     networks: nn.ModuleDict
     # For each network, the weight of every term that it may be given.
     loss_weights: Mapping[str, Mapping[str, float]]
@@ -77,9 +78,9 @@ class Recipe(ABC):
     @abstractmethod
     def default_budget(cls, dataset: Dataset, settings: TrainSettings) -> Budget: ...
 
-    @abstractmethod
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         """A fused one can skip a bad step without reading back from the device."""
+        return torch.optim.AdamW(network.parameters(), **self.adamw, fused=self.host.device.type in ("cpu", "cuda"))
 
     def load_base(self) -> None:
         """Take the weights of a base that is neither a run nor a voice."""

@@ -7,7 +7,7 @@ from ..core.errors import MenuraError
 from ..core.files import file_sha256
 from ..core.host import Host
 from ..core.settings import AUTO
-from ..voices.models import RESULT_NAME, VocoderModel
+from ..voices.models import VocoderModel, model_file
 from .budget import Budget
 from .settings import TrainSettings
 
@@ -20,7 +20,7 @@ def given_vocoder_path(host: Host, settings: TrainSettings) -> Path | None:
     if settings.vocoder == AUTO:
         return None
     path = host.find_model("bases", settings.vocoder)
-    path = path / RESULT_NAME if path and path.is_dir() else path
+    path = path and model_file(path)
     if path is None or not path.is_file():
         raise MenuraError(f"There is no vocoder {settings.vocoder!r}. Check its name, or set 'vocoder' to auto.")
     return path

@@ -11,7 +11,7 @@ from ..audio.level import limit_peak
 from ..audio.sound import FRAME_RATE, Sound
 from ..audio.write import encode_sound
 from ..core.errors import MenuraError
-from ..core.files import write_bytes
+from ..core.files import is_free_for, numbered_names, write_bytes
 from ..core.host import Host
 from ..core.progress import Progress
 from ..features.encoder_files import CONTENTVEC, is_hub_id
@@ -60,30 +60,28 @@ def export_to(host: Host, voice: Voice, path: Path) -> list[Path]:
     files = export_files(host, voice, path.stem, path.suffix.lower().removeprefix("."))
     if _meets_stray_index(path, files):
         raise MenuraError(f"{path.with_suffix('.index')} would be taken for this voice's index. Use another name.")
-    return _written({path.with_suffix(suffix): data for suffix, data in files.items()})
+    return _written(path, files)
 
 
 def export_into(host: Host, voice: Voice, folder: Path, name: str, form: str) -> list[Path]:
     """As export_to, but an earlier, different export of that name stays, and this one gets a number."""
     files = export_files(host, voice, name, form)
-    number = 1
-    while True:
-        stem = name if number == 1 else f"{name}-{number}"
-        targets = {folder / (stem + suffix): data for suffix, data in files.items()}
-        is_free = all(not path.exists() or path.read_bytes() == data for path, data in targets.items())
-        if is_free and not _meets_stray_index(folder / f"{stem}.pth", files):
-            return _written(targets)
-        number += 1
+
+    def is_free(path: Path) -> bool:
+        targets = ((path.with_suffix(suffix), data) for suffix, data in files.items())
+        return all(is_free_for(*target) for target in targets) and not _meets_stray_index(path, files)
+
+    return _written(next(filter(is_free, numbered_names(folder / f"{name}.{form}"))), files)
 
 
 def _meets_stray_index(path: Path, files: dict[str, bytes]) -> bool:
     return files.keys() == {".pth"} and path.with_suffix(".index").exists()
 
 
-def _written(targets: dict[Path, bytes]) -> list[Path]:
-    for path, data in targets.items():
-        write_bytes(path, data)
-    return list(targets)
+def _written(path: Path, files: dict[str, bytes]) -> list[Path]:
+    for suffix, data in files.items():
+        write_bytes(path.with_suffix(suffix), data)
+    return list(map(path.with_suffix, files))
 
 
 def _shareable(voice: Voice, name: str) -> Voice:
@@ -125,7 +123,7 @@ def _test_phrase(voice: Voice, bank: torch.Tensor | None) -> Sound:
             f"The voice '{voice.info.name}' gives {result} on a test phrase, so its training had failed and it "
             "was not exported. Train it again."
         )
-    return Sound(limit_peak(audio.numpy(), 0.99)[None], voice.sample_rate)
+    return Sound(limit_peak(audio.numpy())[None], voice.sample_rate)
 
 
 def _zipped(members: dict[str, bytes]) -> bytes:

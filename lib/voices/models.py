@@ -51,7 +51,7 @@ class Model(nn.Module, Generic[Network]):
     @classmethod
     def load(cls, path: Path) -> Self:
         """From its file, or its run's folder."""
-        path = path / RESULT_NAME if path.is_dir() else path
+        path = model_file(path)
         if not path.is_file():
             raise MenuraError(f"There is no file {path}. Check the path, and that its training has finished.")
         with torch.inference_mode(False):
@@ -75,7 +75,7 @@ class Model(nn.Module, Generic[Network]):
     @classmethod
     def shared(cls, host: Host, path: Path) -> Self:
         """The host's copy, which is read again only if the file has changed."""
-        file = path / RESULT_NAME if path.is_dir() else path
+        file = model_file(path)
         key = f"{cls.kind}-{short_digest(file_stamp(file) if file.is_file() else None)}"
         model = host.resident(key, f"the model {file.name}", lambda: cls.load(path))
         model.key = key
@@ -99,6 +99,10 @@ class VocoderModel(Model[Vocoder]):
 class SpeechModel(Model[TextToSpeech]):
     kind = "speech"
     _classes = (SpeechConfig, TextToSpeech)
+
+
+def model_file(path: Path) -> Path:
+    return path / RESULT_NAME if path.is_dir() else path
 
 
 def kind_of(path: Path) -> str | None:

@@ -29,8 +29,8 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
         raise ValueError("its content streams make no sense")
     if any(stream.layer < 1 for stream in inputs.content) or not isinstance(inputs.tracker, str | None):
         raise ValueError("its layer or pitch tracker makes no sense")
-    if stored["search"] not in get_args(Search) or not stored["speakers"]:
-        raise ValueError("its search method or speakers make no sense")
+    if stored["search"] not in get_args(Search) or not 0 <= stored["retrieval"] <= 1 or not stored["speakers"]:
+        raise ValueError("its retrieval or speakers make no sense")
     return VoiceInfo(
         name=str(stored["name"]),
         inputs=inputs,
@@ -39,6 +39,7 @@ def info_from_json(stored: dict[str, Any]) -> VoiceInfo:
         pitch_range=_pitch_range(stored),
         note=str(stored["note"]),
         profiles=tuple(Profile(_pitch_range(profile), int(profile["bank_rows"])) for profile in stored["profiles"]),
+        retrieval=stored["retrieval"],
     )
 
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from ..core.errors import MenuraError, one_line
+from ..core.files import check_format
 from ..core.tensor_files import decode_checkpoint
 from ..core.weights import restored, stored_form, tensors_in, with_reason
 from ..features.encoder_files import CONTENTVEC, RVC_V1_CONTENT, RVC_V2_CONTENT
 from ..features.streams import ContentStream, Inputs
 from ..models.vits import VitsConfig, VitsSynthesizer
-from .native import check_description, info_from_json
+from .native import FORMAT, check_description, info_from_json
 from .rvc_names import generator_names
 from .rvc_shapes import SPECTRA, generator_config, text_of
 from .voice import Voice, VoiceInfo
@@ -55,7 +56,9 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
     if _OWN_FIELD not in fields:
         return Voice(_inferred_info(fields, config, label), synthesizer)
     try:
-        info = info_from_json(json.loads(fields[_OWN_FIELD]))
+        stored = dict(json.loads(fields[_OWN_FIELD]))
+        check_format(stored, FORMAT, label)
+        info = info_from_json(stored)
         check_description(info, config)
     except (KeyError, TypeError, ValueError) as error:
         raise with_reason(fault, one_line(error)) from error
@@ -105,7 +108,7 @@ def encode_rvc_voice(voice: Voice) -> bytes:
         "embedder_model": voice.info.inputs.content[0].encoder,
         "speakers_id": len(voice.info.speakers),
         "model_name": voice.info.name,
-        _OWN_FIELD: json.dumps(asdict(voice.info)),
+        _OWN_FIELD: json.dumps({"format": FORMAT, **asdict(voice.info)}),
     }
     data = io.BytesIO()
     torch.save(fields, data)

@@ -1,7 +1,7 @@
 """A voice: its networks and retrieval bank, and all that conversion needs to know about them."""
 
 import secrets
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -22,6 +22,7 @@ from .speakers import speaker_index
 Synthesizer = SourceFilterSynthesizer | LatentSynthesizer | FlowSynthesizer
 Search = Literal["distance", "cosine"]
 
+VOICE_FILE = "voice.safetensors"
 ARCHITECTURES: dict[str, tuple[type, Any]] = {
     "source-filter": (SourceFilterConfig, SourceFilterSynthesizer),
     "rvc": (VitsConfig, VitsSynthesizer),
@@ -53,8 +54,9 @@ class Profile:
 
 @dataclass(frozen=True)
 class VoiceInfo:
-    """`search` is how the bank is searched; `note` is for the licence or the speaker's consent.
-    Without `profiles`, all speakers share the pitch range and the bank."""
+    """`search` is how the bank is searched, and `retrieval` how much of it a conversion takes unless told.
+    `note` is for the licence or the speaker's consent. Without `profiles`, all speakers share the pitch range
+    and the bank."""
 
     name: str
     inputs: Inputs
@@ -63,6 +65,7 @@ class VoiceInfo:
     pitch_range: PitchRange | None = None
     note: str = ""
     profiles: tuple[Profile, ...] = ()
+    retrieval: float = 0.5
 
 
 class Voice(nn.Module):
@@ -112,7 +115,7 @@ class Voice(nn.Module):
         tensors = (
             value.detach().cpu().contiguous().flatten().view(torch.uint8) for value in self.state_dict().values()
         )
-        described = asdict(replace(self.info, name="", note="", speakers=self.info.speakers[1:]))
+        described = replace(self.info, name="", note="", speakers=self.info.speakers[1:]), self.synthesizer.config
         return short_digest(described, *(short_digest(value.numpy().tobytes()) for value in tensors))
 
     def speaker_index(self, speaker: int | str) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...audio.sound import FRAME_RATE, Sound
 from ...core.errors import MenuraError
@@ -46,6 +46,7 @@ PRESETS = {
     "small": FlowPreset(256, (1, 2, 1, 3, 1, 1), 16, 1.5e-3, 100, Budget(minutes=40)),
     "full": FlowPreset(512, (1, 2, 4, 8) * 3, 32, 3e-4, 400, Budget(steps=100_000)),
 }
+ADAMW = {"betas": (0.9, 0.99), "weight_decay": 0.02}
 _DEMO_GUIDANCE = (1.0, 2.0, 3.0)
 _DEMO_SECONDS = 4
 _DEMO_GAPS = [(0.5, 0.6), (1.2, 1.3), (1.9, 2.0)]
@@ -66,13 +67,9 @@ def flow_config(settings: TrainSettings, rate: int, channels: int, conditions: d
     return FlowConfig(rate, settings.objective, tasks, channels, conditions, preset.width, preset.dilations)
 
 
-def flow_optimizer(network: nn.Module, device: torch.device) -> torch.optim.Optimizer:
-    fused = device.type in ("cpu", "cuda")
-    return torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.02, fused=fused)
-
-
 class FlowRecipe(VoiceRecipe):
     needs_vocoder = True
+    adamw = ADAMW
     search = "cosine"
     max_bank_rows = 30_000
     validation_windows = 16
@@ -117,9 +114,6 @@ class FlowRecipe(VoiceRecipe):
 
     def load_result(self, result: Voice) -> None:
         self._flow.field.load_state_dict(result.synthesizer.get_submodule("field").state_dict())
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        return flow_optimizer(network, self.host.device)
 
     def average_decay(self, number: int) -> float:
         return average_decay(self.settings.ema, number)

@@ -21,20 +21,21 @@ from ...features.streams import CONTENT_STRIDE, Inputs
 from ...models.flow import FlowConfig, FlowSynthesizer
 from ...models.flow_field import Sampling
 from ...voices.native import encode_voice
-from ...voices.voice import Voice, VoiceInfo
+from ...voices.voice import VOICE_FILE, Voice, VoiceInfo
 from ..budget import Budget
 from ..recipe import GENERATOR, Objective, Plan, Recipe
 from ..settings import NO_BASE, TrainSettings
 from ..step import Step
 from .choices import chosen, for_device, refuse_foreign
-from .flow import PRESETS, flow_choices, flow_config, flow_optimizer
+from .flow import ADAMW, PRESETS, flow_choices, flow_config
 from .flow_objective import TERM, FlowBatch, FlowObjective, average_decay
 
 _VALIDATION_WINDOWS = 32
 
 
 class LatentFlowRecipe(Recipe):
-    result_name = "voice.safetensors"
+    result_name = VOICE_FILE
+    adamw = ADAMW
 
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
@@ -59,9 +60,6 @@ class LatentFlowRecipe(Recipe):
         self.loss_weights = {GENERATOR: {TERM: 1.0}}
         self._objective = FlowObjective(self._flow.field, self.settings)
         self._length = CONTENT_STRIDE * PRESETS[self.settings.preset].window_frames
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        return flow_optimizer(network, self.host.device)
 
     def average_decay(self, number: int) -> float:
         return average_decay(self.settings.ema, number)

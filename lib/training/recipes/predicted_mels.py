@@ -21,7 +21,7 @@ from ...models.source_filter import REFERENCE_HZ
 from ...voices.load import load_voice
 from ...voices.models import RESULT_NAME, SpeechModel, kind_of
 from ...voices.settings import LoadSettings
-from ...voices.voice import Voice
+from ...voices.voice import VOICE_FILE, Voice
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Predictor:
     @classmethod
     def named(cls, host: Host, name: str) -> "Predictor":
         path = host.find_model("bases", name)
-        files = [path / RESULT_NAME, path / "voice.safetensors", path] if path else []
+        files = [path / RESULT_NAME, path / VOICE_FILE, path] if path else []
         if not (file := next((file for file in files if file.is_file()), None)):
             raise MenuraError(f"There is no model {name!r} to take mels from. Check 'mels_from'.")
         is_speech = kind_of(file) == SpeechModel.kind

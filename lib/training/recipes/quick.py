@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-
-import torch
-from torch import nn
+from typing import ClassVar
 
 from ...audio.sound import FRAME_RATE
 from ...core.host import Host
@@ -43,6 +41,8 @@ _MEL_EMPHASIS = 0.5
 
 class QuickRecipe(VoiceRecipe):
     search = "cosine"
+    adamw: ClassVar = {"betas": (0.9, 0.99), "weight_decay": 0.05}
+    retrieval = 0.15
     max_bank_rows = 20_000
     window_frames = FRAME_RATE
     validation_windows = 24
@@ -87,10 +87,6 @@ class QuickRecipe(VoiceRecipe):
         voice = super().voice(name)
         voice.synthesizer.config = self._config
         return voice
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        fused = self.host.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.05, fused=fused)
 
     def objectives(self, batch: Batch, step: Step) -> Iterator[Objective]:
         frames = replace(self.thinned(batch.frames, step), energy=roughened(batch.frames.energy, step))

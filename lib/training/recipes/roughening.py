@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...audio.spectra import smoothing_window
 from ..step import Step
 
 _WOBBLE, _WOBBLE_FRAMES = 1.2, 15
@@ -17,8 +18,8 @@ _QUIETEST_FLOOR, _LOUDEST_FLOOR = -7.0, -2.5
 def roughened(energy: Tensor, step: Step) -> Tensor:
     """[batch, frames] of ln RMS, with a slow wobble of about 3 dB, a room's tail and a floor of noise."""
     decay, tail_share, floor = step.uniform(3, 1).unbind(1)
-    window = torch.hann_window(_WOBBLE_FRAMES + 2, periodic=False, device=energy.device)[1:-1]
-    wobble = (_past(step.noise(energy), _WOBBLE_FRAMES, "circular") * window).sum(-1) / window.sum()
+    window = smoothing_window(_WOBBLE_FRAMES, energy.device)
+    wobble = (_past(step.noise(energy), _WOBBLE_FRAMES, "circular") * window).sum(-1)
     power = (2 * (energy + _WOBBLE * wobble)).exp()
     ages = torch.arange(_TAIL_FRAMES - 1, -1, -1, device=energy.device)
     response = (-ages / (1 + (_SLOWEST_DECAY_FRAMES - 1) * decay)).softmax(-1)

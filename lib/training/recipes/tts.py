@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import mean
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,7 @@ _SAMPLE_TEXT = "The ferry leaves at seven, so bring a warm coat."
 class TtsRecipe(Recipe):
     result_name = RESULT_NAME
     needs_vocoder = True
+    adamw: ClassVar = {"betas": (0.9, 0.99), "weight_decay": 0.05}
 
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
@@ -87,10 +89,6 @@ class TtsRecipe(Recipe):
 
     def load_result(self, result: SpeechModel) -> None:
         self._speech.acoustic.load_state_dict(result.network.acoustic.state_dict())
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        fused = self.host.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.05, fused=fused)
 
     def load_data(self, trial: bool, first: float = 0.0) -> None:
         """Even a trial aligns everything, since that is where faults are."""

@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...core.devices import uploaded
 from ...losses.divergence import kl_loss
@@ -24,14 +25,11 @@ class VitsRecipe(VoiceRecipe):
 
     generator: VitsGenerator
     segment_frames: int
+    adamw: ClassVar = {"betas": (0.8, 0.99), "eps": 1e-9, "weight_decay": 0.01}
 
     @property
     def synthesizer(self) -> LatentSynthesizer:
         return self.generator.synthesizer
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        fused = self.host.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(network.parameters(), betas=(0.8, 0.99), eps=1e-9, weight_decay=0.01, fused=fused)
 
     @abstractmethod
     def spectrogram(self, audio: Tensor) -> Tensor:

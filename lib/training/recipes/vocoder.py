@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -86,6 +86,7 @@ def _model(settings: TrainSettings, mel: MelConfig, preset: _Preset) -> dict[str
 
 class VocoderRecipe(Recipe):
     result_name = RESULT_NAME
+    adamw: ClassVar = {"betas": (0.8, 0.99), "weight_decay": 0.01}
 
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
@@ -130,10 +131,6 @@ class VocoderRecipe(Recipe):
         self._losses = WaveformLosses(self.settings, mel_resolutions(config.mel.rate), critics, host.device)
         self.loss_weights = self._losses.weights
         self._features = FeatureCache(host, dataset, Inputs((), config.tracker), config.mel.rate)
-
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        fused = self.host.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(network.parameters(), betas=(0.8, 0.99), weight_decay=0.01, fused=fused)
 
     def load_result(self, result: VocoderModel) -> None:
         self.vocoder.load_state_dict(result.network.state_dict())

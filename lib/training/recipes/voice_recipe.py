@@ -27,8 +27,9 @@ from ...features.streams import CONTENT_STRIDE, Inputs, fill_unvoiced, standardi
 from ...inference.convert import convert
 from ...inference.settings import ConvertSettings
 from ...models.frames import Frames, gaussian_noise
+from ...models.source_filter import REFERENCE_HZ
 from ...voices.native import encode_voice
-from ...voices.voice import PitchRange, Profile, Search, Synthesizer, Voice, VoiceInfo
+from ...voices.voice import VOICE_FILE, PitchRange, Profile, Search, Synthesizer, Voice, VoiceInfo
 from ..recipe import CRITICS, GENERATOR, Plan, Recipe
 from ..step import Step
 from .waveform_losses import WaveformLosses
@@ -37,7 +38,6 @@ _VALIDATION_FRAMES = 2 * FRAME_RATE
 _VALIDATION_BATCH = 2
 _SAMPLE_SECONDS = 5
 _TRIAL_CLIPS = 2
-_UNPITCHED_HZ = 200.0
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ class Batch:
 
 
 class VoiceRecipe(Recipe):
-    result_name = "voice.safetensors"
+    result_name = VOICE_FILE
     search: Search
+    retrieval = VoiceInfo.retrieval
     # For each speaker.
     max_bank_rows: int
     window_frames: int
@@ -102,7 +103,7 @@ class VoiceRecipe(Recipe):
         if self.inputs.pitch_filled:
             spans = (self._speakers[index].pitch for index in windows.speaker.tolist())
             rows = zip(f0, spans, strict=True)
-            f0 = torch.stack([fill_unvoiced(row, span[1] if span else _UNPITCHED_HZ) for row, span in rows])
+            f0 = torch.stack([fill_unvoiced(row, span[1] if span else REFERENCE_HZ) for row, span in rows])
         frames = Frames(
             content=self._as_heard(uploaded(windows.content, device), windows.speaker).repeat_interleave(
                 CONTENT_STRIDE, 1
@@ -200,7 +201,7 @@ class VoiceRecipe(Recipe):
         )
         names = self.dataset.speakers[: len(profiles)] or (name,)
         span, several = profiles[0].pitch_range, profiles if profiles[1:] else ()
-        info = VoiceInfo(name, self.inputs, names, self.search, span, self.settings.note, several)
+        info = VoiceInfo(name, self.inputs, names, self.search, span, self.settings.note, several, self.retrieval)
         # A copy, because a host may move or freeze the networks of a voice.
         synthesizer = copy.deepcopy(self.synthesizer).cpu().requires_grad_(False)
         bank = torch.cat(banks) if self.inputs.content else None
