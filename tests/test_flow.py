@@ -11,7 +11,7 @@ from menura.audio.sound import Sound
 from menura.core.errors import Cancelled
 from menura.inference.convert import Guides, convert
 from menura.inference.generate import parse_spans, repair, sample
-from menura.inference.settings import ConvertSettings, DrawSettings
+from menura.inference.settings import ConvertSettings, DrawSettings, RepairSettings
 from menura.training.run import Run
 from support.runs import metrics, newest, weights
 from support.sounds import SAMPLE_SOURCE, decibels_apart, rms
@@ -44,7 +44,7 @@ def test_the_run_learns_logs_by_noise_level_and_exports_its_average(flow_voice_p
 
 
 def test_it_trains_its_own_vocoder_first_resumes_exactly_and_takes_another_without_retraining(
-    run, models, vocoder_path
+    run, models, vocoder_path, speech
 ):
     chosen = {"recipe": "flow", "task": "infill", "encoder": "auto", "objective": "v", "sample_rate": "16000"}
     unbroken = run("unbroken", **chosen)
@@ -58,8 +58,11 @@ def test_it_trains_its_own_vocoder_first_resumes_exactly_and_takes_another_witho
     assert snapshot(resumed.parent / "checkpoints") == checkpoints
     held, given = menura.load_voice(resumed).synthesizer.vocoder, menura.load_model(vocoder_path).network
     assert torch.equal(held.generator.entry.weight, given.generator.entry.weight)
+    infill, host = menura.load_voice(resumed), RecordingHost(models)
+    takes = [repair(host, infill, speech, [(1, 1.1)], RepairSettings(fresh_noise=eta)).samples for eta in (0, 1)]
+    assert not np.allclose(*takes, atol=1e-3)
     with pytest.raises(MenuraError, match="not trained for the task 'convert'"):
-        menura.convert(menura.load_voice(resumed), np.zeros(16_000), 16_000)
+        menura.convert(infill, np.zeros(16_000), 16_000)
 
 
 def test_it_converts_like_any_voice_with_steps_guidance_and_a_draft(host, voice, speech, run, quick_voice_path):
@@ -74,6 +77,7 @@ def test_it_converts_like_any_voice_with_steps_guidance_and_a_draft(host, voice,
     draft = menura.load_voice(run(sample_rate="16000"))
     for other in (converted(flow_steps=3), converted(guidance=2), converted(draft)):
         assert decibels_apart(other.samples, plain.samples) < 40
+    assert decibels_apart(converted(guidance=3, guidance_rescale=1).samples, converted(guidance=3).samples) < 40
     drafted = convert(host, draft, speech, ConvertSettings()).sound.samples
     assert rms(converted(draft, draft_noise=0.05).samples) == pytest.approx(rms(drafted), rel=0.3)
     with pytest.raises(MenuraError, match="differ in sample rate or encoder"):

@@ -10,6 +10,7 @@ import menura
 from menura import Dataset, MenuraError
 from menura.audio.read import read_sound
 from menura.core.files import short_digest
+from menura.core.settings import setting
 from menura.core.tensor_files import decode_tensors, encode_tensors
 from menura.inference.settings import ConvertSettings
 from menura.training.run import Run
@@ -105,7 +106,9 @@ def test_a_newer_format_is_refused_and_left_alone(pattern, use, release):
 
 
 def test_a_stored_digest_outlasts_a_new_setting():
-    later = make_dataclass("Later", [("added", int, 3)], bases=(ConvertSettings,), frozen=True)
+    later = make_dataclass(
+        "Later", [("added", int, setting(3, "", limits=(0, 9)))], bases=(ConvertSettings,), frozen=True
+    )
     assert short_digest(later(seed=1)) == short_digest(ConvertSettings(seed=1)) != short_digest(later(seed=1, added=4))
 
 

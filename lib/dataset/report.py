@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from ..audio.bandwidth import VOICE_RATES, lowest_rate_for
-from ..audio.sound import FRAME_RATE
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.progress import spoken_duration
@@ -71,8 +70,7 @@ def _histogram(f0: np.ndarray) -> list[list[float]]:
 
 def _voiced_pitch(host: Host, dataset: Dataset) -> np.ndarray | None:
     """From evenly chosen clips, since tracking them all would take longer than the rest of preparing."""
-    clips = dataset.clips(held_out=False)
-    clips = clips[:: sum(clip.frames for clip in clips) // (_PITCH_SECONDS * FRAME_RATE) + 1]
+    clips = dataset.some_clips(_PITCH_SECONDS)
     try:
         features = FeatureCache(host, dataset, Inputs((), "fcpe"), ANALYSIS_RATE)
         features.compute(clips)

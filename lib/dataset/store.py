@@ -141,6 +141,11 @@ class Dataset:
             if clip.held_out == held_out
         ]
 
+    def some_clips(self, seconds: int) -> list[Clip]:
+        """Evenly chosen training clips that last about that long, or all of them."""
+        clips = self.clips(held_out=False)
+        return clips[:: sum(clip.frames for clip in clips) // (seconds * FRAME_RATE) + 1]
+
     @property
     def speakers(self) -> tuple[str, ...]:
         """Empty unless subfolders were taken as speakers."""

@@ -92,6 +92,17 @@ class ConvertSettings(Settings):
         step=0.05,
         advanced=True,
     )
+    guidance_rescale: float = setting(
+        Sampling.rescale,
+        "For a flow voice: how much of the spread that guidance adds is taken out again, from 0 to 1.",
+        limits=(0, 1),
+        step=0.05,
+        advanced=True,
+    )
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.flow_steps, self.guidance, start=self.draft_noise, rescale=self.guidance_rescale)
 
 
 @dataclass(frozen=True)
@@ -115,10 +126,17 @@ class DrawSettings(Settings):
         step=0.05,
         advanced=True,
     )
+    fresh_noise: float = setting(
+        Sampling.eta,
+        "For a voice with the objective v: how much of the noise is drawn anew at each step, from 0 to 1.",
+        limits=(0, 1),
+        step=0.05,
+        advanced=True,
+    )
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.flow_steps, temperature=self.temperature)
+        return Sampling(self.flow_steps, temperature=self.temperature, eta=self.fresh_noise)
 
 
 @dataclass(frozen=True)

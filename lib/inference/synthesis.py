@@ -20,7 +20,6 @@ from ..core.tiling import Tile, tiles
 from ..features.streams import CONTENT_STRIDE, fill_unvoiced
 from ..models.excitation import starting_phases
 from ..models.flow import FlowSynthesizer
-from ..models.flow_field import Sampling
 from ..models.frames import Frames, Noise, gaussian_noise
 from ..models.source_filter import REFERENCE_HZ
 from ..voices.voice import Voice
@@ -168,8 +167,7 @@ def _voiced(
     if not isinstance(voice.synthesizer, FlowSynthesizer):
         return voice.synthesizer(frames, noise, wanted)
     start = draft and draft.placed(host).synthesizer(frames, noise)
-    sampling = Sampling(settings.flow_steps, settings.guidance, start=settings.draft_noise)
-    return voice.placed(host).synthesizer(frames, noise, wanted, sampling, start)
+    return voice.placed(host).synthesizer(frames, noise, wanted, settings.sampling, start)
 
 
 def _content(voice: Voice, speaker: int, rows: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:

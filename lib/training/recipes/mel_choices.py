@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from ...audio.sound import FRAME_RATE
 from ...audio.spectra import LogMel, MelConfig
 from ...core.errors import MenuraError
 from ...core.host import Host
@@ -42,9 +41,7 @@ def with_mel(host: Host, dataset: Dataset, settings: TrainSettings) -> tuple[Tra
 
 
 def measure_scale(host: Host, dataset: Dataset, mel: MelConfig, tracker: str) -> AcousticScale:
-    """From evenly chosen training clips."""
-    clips = dataset.clips(held_out=False)
-    clips = clips[:: sum(clip.frames for clip in clips) // (_MEASURED_SECONDS * FRAME_RATE) + 1]
+    clips = dataset.some_clips(_MEASURED_SECONDS)
     features, log_mel = FeatureCache(host, dataset, Inputs((), tracker), mel.rate), LogMel(mel)
     features.compute(clips)
     frames = torch.cat([log_mel(torch.from_numpy(dataset.read(clip, mel.rate))[None])[0].T for clip in clips])
