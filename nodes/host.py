@@ -19,6 +19,7 @@ from comfy.utils import ProgressBar
 from server import PromptServer
 from torch import nn
 
+from ..lib.core.devices import return_freed_memory
 from ..lib.core.errors import Cancelled
 from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network
 from ..lib.core.paths import find_inside
@@ -222,5 +223,6 @@ def hosted(node_id: str) -> Iterator[ComfyHost]:
         raise management.InterruptProcessingException from cancelled
     finally:
         host.stop_watching()
+        return_freed_memory()
         if host.has_shown_text:
             host.show_text()

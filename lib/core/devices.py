@@ -1,5 +1,7 @@
-"""Keeping a GPU busy."""
+"""Keeping a GPU busy, and memory free."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +28,12 @@ def tiles_at_once(device: torch.device) -> int:
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator has a class for it. Its driver and Apple's raise others."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what was freed between small blocks that live on, such as oneDNN's kernels for each new shape."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 @contextmanager

@@ -39,12 +39,17 @@ class Source:
             self._track.add(index * _TILE, scratch.keep(f"source-{index}", tile.copy))
             highest = max(highest, peak(tile))
         self._gain = np.float32(_PEAK / highest)
+        # Every stage reads all of a short line, so the last stretch is kept.
+        self._span, self._filtered = (0, 0), np.zeros(0, np.float32)
 
     def read(self, start: int, stop: int) -> Samples:
         period = 2 * (self.length - 1)
         places = np.abs((np.arange(start, stop) + self.length - 1) % period - (self.length - 1))
         first, last = max(places.min() - _FILTER_CONTEXT, 0), min(places.max() + 1 + _FILTER_CONTEXT, self.length)
-        return high_pass(self._track.read(first, last) * self._gain, ANALYSIS_RATE)[places - first]
+        if self._span != (first, last):
+            self._filtered = high_pass(self._track.read(first, last) * self._gain, ANALYSIS_RATE)
+            self._span = first, last
+        return self._filtered[places - first]
 
     def blocks(self, margin: int = 0) -> Iterator[Samples]:
         """With `margin` mirrored samples at each end. All but the last hold a whole number of frames."""
