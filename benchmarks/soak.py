@@ -26,6 +26,7 @@ from support.prompts import OPTIONS, PREPARE, TRAIN, conversion, main_job, node,
 from support.sounds import SAMPLE_SOURCE, copy_sample, write
 
 ROUND = 10
+ROWS_PER_SECOND = 50
 SOURCE = read_sound(SAMPLE_SOURCE)
 
 
@@ -47,8 +48,8 @@ def one_round(comfy: ComfyServer, number: int) -> None:
     succeed(comfy, {"1": node("LoadAudio", audio="speech.ogg"), "2": node("PreviewAudio", audio=["1", 0])})
     comfy.client.post("/free", {"unload_models": True, "free_memory": True})
     for turn in range(ROUND - 3):
-        # Another length each time, so that nothing is remembered and every kernel meets a new shape.
-        length = SOURCE.rate + 97 * (ROUND * number + turn)
+        # One content row more each time, so that nothing is remembered and every kernel meets a new shape.
+        length = SOURCE.rate + ((ROUND - 3) * number + turn) * SOURCE.rate // ROWS_PER_SECOND
         write(comfy.base / "input/speech.ogg", SOURCE.samples[:, :length], SOURCE.rate)
         succeed(comfy, conversion(f"runs/voice-{max(number - turn % 3, 0)}/voice.safetensors", shift=turn))
 
