@@ -6,7 +6,6 @@ It installs nothing. Models are otherwise downloaded on first use.
 import argparse
 import importlib
 import importlib.util
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,18 +31,20 @@ def main() -> None:
         choices=("quick", "rvc", "scores", "separate"),
         help="also download the default models: all of them, or those for the named uses",
     )
-    uses = parser.parse_args().download
-    comfyui = Path(os.environ.get("COMFYUI_PATH") or _PLUGIN.parent.parent)
-    if not (comfyui / "folder_paths.py").is_file():
-        sys.exit(f"{comfyui} is not ComfyUI. Put Menura in ComfyUI's custom_nodes, or set COMFYUI_PATH.")
+    parser.add_argument("--models", type=Path, help="where the models go, if not in models/menura beside custom_nodes")
+    given = parser.parse_args()
+    base = _PLUGIN.parent.parent
+    if _PLUGIN.parent.name != "custom_nodes" and not given.models:
+        # Not an error: extra_model_paths.yaml may name any folder for plugins, and the Manager then installs there.
+        print("Menura is not in ComfyUI's custom_nodes. Move it there, or name its models folder with --models.")
+        sys.exit(given.download is not None)
     versions = _plugin_module("versions")
     try:
-        versions.refuse_old_versions(comfyui)
+        # ComfyUI Desktop keeps models and plugins apart from its own code, whose version is then checked at start.
+        versions.refuse_old_versions(base if (base / "folder_paths.py").is_file() else None)
     except versions.TooOld as error:
         sys.exit(str(error))
-    # ComfyUI Desktop keeps models and plugins apart from its own code.
-    base = _PLUGIN.parent.parent if _PLUGIN.parent.name == "custom_nodes" else comfyui
-    sys.exit(_plugin_module("lib.installation").install(base / "models" / "menura", uses))
+    sys.exit(_plugin_module("lib.installation").install(given.models or base / "models" / "menura", given.download))
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ def _torch_version() -> str:
     return next((package.version for package in metadata.distributions(name="torch")), "")
 
 
-def refuse_old_versions(comfyui: Path) -> None:
+def refuse_old_versions(comfyui: "Path | None") -> None:
     for name, needed, found, cure in (
         ("Python", PYTHON, sys.version.split()[0], "Run ComfyUI with a newer Python"),
-        ("ComfyUI", COMFYUI, _comfyui_version(comfyui), "Update ComfyUI"),
+        ("ComfyUI", COMFYUI, _comfyui_version(comfyui) if comfyui else COMFYUI, "Update ComfyUI"),
         ("PyTorch", TORCH, _torch_version(), "Use the Python that runs ComfyUI, and update its PyTorch"),
     ):
         if _numbers(found) < _numbers(needed):

@@ -6,7 +6,7 @@ Trains one warm start on the mel loss, fine-tunes it in every arm for the same n
 SOURCES (other speakers) with each, and prints a Markdown table. It runs on one thread, in fp32. Finished
 work stays in FOLDER, and several copies may run at once; the last to finish times the steps and prints.
 
-Needs: pip install speechmos onnxruntime pandas, and pip install --no-deps resemblyzer
+Needs: pip install speechmos onnxruntime pandas
 """
 
 import argparse

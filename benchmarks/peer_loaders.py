@@ -20,11 +20,11 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import faiss
 import numpy as np
 import torch
 
 import menura
+from menura.core.precision import fastest_precision
 from menura.models.prior import pitch_bins
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -35,12 +35,18 @@ TOLERANCE = 1e-4
 # The peers import these at the top of their loaders' files, but loading a voice uses none of them.
 UNUSED_PACKAGES = ("ffmpeg", "noisereduce", "parselmouth", "pedalboard", "torchcrepe", "wget")
 # What both choose for themselves in fp32.
-FP32_CONFIG = SimpleNamespace(device="cpu", is_half=False, x_pad=1, x_query=6, x_center=38, x_max=41)
+CONFIG = SimpleNamespace(device="cpu", is_half=False, x_pad=1, x_query=6, x_center=38, x_max=41)
+# What RVC WebUI changes in fp16.
+HALF = {"is_half": True, "x_pad": 3, "x_query": 10, "x_center": 60, "x_max": 65}
+
+
+def is_half_on(device: str) -> bool:
+    return fastest_precision(torch.device(device)) != "fp32" and device.startswith("cuda")
 
 
 def open_in_webui(path: Path) -> torch.nn.Module:
     os.environ.update(weight_root=str(path.parent), index_root=str(path.parent), outside_index_root=str(path.parent))
-    loader = importlib.import_module("infer.vc.modules").VC(FP32_CONFIG)
+    loader = importlib.import_module("infer.vc.modules").VC(CONFIG)
     loader.get_vc(path.name)
     return loader.net_g
 
@@ -79,7 +85,7 @@ def compare(voice: menura.Voice, path: Path, open_in_peer: Callable[[Path], Any]
     pitch = {"pitch": pitch_bins(f0), "nsff0": f0} if ours.info.inputs.tracker else {}
     with mock.patch("torch.randn_like", torch.zeros_like):
         audio = theirs.infer(features, torch.tensor([FRAMES]), sid=torch.tensor([0]), **pitch)[0][:, 0]
-    index = faiss.read_index(str(path.with_suffix(".index")))
+    index = importlib.import_module("faiss").read_index(str(path.with_suffix(".index")))
     (report,) = reports
     return {
         "missing": report.missing_keys,

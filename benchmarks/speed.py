@@ -4,9 +4,9 @@ usage: python benchmarks/speed.py SPEECH [--webui CHECKOUT] [--applio CHECKOUT] 
                                   [--seconds S] [--rounds N] [--device D] [--precision P]...
 
 Joins the files in the folder SPEECH, and converts the first S seconds with RVC v2 at 40 kHz, HuBERT, RMVPE and
-an index of 30,000 rows. All get the tests' synthetic weights, and the peers always run in fp32. Each program
-has a process of its own, loads its models and warms up; then they take turns. Prints each one's best round
-as JSON. --quick also times a quick voice. Run it on a quiet machine.
+an index of 30,000 rows. All get the tests' synthetic weights. The peers run as they choose to: in fp32, but RVC
+WebUI on a GPU in fp16 with CUDA graphs. Each program has a process of its own, loads its models and warms up; then
+they take turns. Prints each one's best round as JSON. --quick also times a quick voice. Run it on a quiet machine.
 """
 
 import argparse
@@ -33,7 +33,7 @@ from menura.inference.analysis import remembered
 from menura.inference.convert import convert
 from menura.inference.settings import ConvertSettings
 from menura.inference.source import listenable
-from support import reference
+from support import published, reference
 from support.standins import save
 
 RATE, VOICE_RATE = 16_000, 40_000
@@ -42,10 +42,12 @@ Converter = Callable[[np.ndarray], np.ndarray]
 
 
 def lay_out(folder: Path, speech: Path, seconds: int) -> None:
-    joined = np.concatenate([listenable(read_sound(path)) for path in sorted(speech.iterdir())])
+    joined = np.concatenate(
+        [listenable(read_sound(path)) for path in sorted(speech.iterdir()) if path.suffix != ".csv"]
+    )
     np.save(folder / "speech.npy", np.resize(joined, seconds * RATE))
-    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
-    save(folder / "pitch/rmvpe.pt", reference.weights("rmvpe"))
+    published.save_contentvec(folder)
+    published.save_rmvpe(folder)
     shutil.copytree(folder / "pitch", folder / "rvc/models/predictors")
     voice = menura.load_voice(save(folder / "original/voice.pth", reference.rvc_voice("synth_v2_40k_f0")))
     voice.bank = torch.randn(30_000, 768, generator=torch.Generator().manual_seed(0))
@@ -71,10 +73,14 @@ def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
         hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
     peer_loaders.enter(checkout)
+    peer_loaders.CONFIG.device = device
+    if peer == "webui" and peer_loaders.is_half_on(device):
+        vars(peer_loaders.CONFIG).update(peer_loaders.HALF)
+        importlib.import_module("tools.cuda_graph").configure_cuda_graph(device)
+        hubert.half()
     network = getattr(peer_loaders, f"open_in_{peer}")(folder / "voice.pth").to(device)
-    peer_loaders.FP32_CONFIG.device = device
     module = importlib.import_module("infer.vc.pipeline" if peer == "webui" else "rvc.infer.pipeline")
-    pipeline = module.Pipeline(VOICE_RATE, peer_loaders.FP32_CONFIG)
+    pipeline = module.Pipeline(VOICE_RATE, peer_loaders.CONFIG)
     search = ("rmvpe", str(folder / "voice.index"), RETRIEVAL)
     os.chdir(folder)
     if peer == "webui":

@@ -1,10 +1,11 @@
 """How long a full-size rvc training step takes, in Menura and in RVC WebUI's own loop.
 
-usage: python benchmarks/training_speed.py DATASET [--webui CHECKOUT] [--rounds N] [--device D] [--precision P]...
+usage: python benchmarks/training_speed.py [--webui CHECKOUT] [--batch N] [--rounds N] [--device D] [--precision P]...
 
-RVC v2 at 40 kHz with all nine discriminators, on batches of four 3 s windows of DATASET, from the tests' synthetic
-base. The peer gets the same weights and batch, and runs in fp32. Each program has a process of its own and
-takes a step to warm up; then they take turns. Prints each one's best round as JSON. Run it on a quiet machine.
+RVC v2 at 40 kHz with all nine discriminators, on batches of four 3 s windows of the built-in speech, from the
+tests' synthetic base. The peer gets the same weights and batch, and runs in fp32, or on a GPU in fp16. Each program has
+a process of its own and takes a step to warm up; then they take turns. Prints each one's best round as JSON.
+Run it on a quiet machine.
 """
 
 import argparse
@@ -23,26 +24,25 @@ import turns
 
 import menura
 from menura.core.local_host import LocalHost
+from menura.doctor.rehearsal import Stage
 from menura.models.prior import pitch_bins
 from menura.training.planning import make_plan
 from menura.training.recipes.rvc import RvcRecipe
 from menura.training.settings import TrainSettings
 from menura.training.stepper import Stepper
-from support import reference
-from support.standins import save
-
-BATCH = 4
+from support import published
 
 
 def lay_out(folder: Path) -> None:
-    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
-    save(folder / "bases/f0G40k.pth", {"model": reference.weights("generator_v2_40k_f0")})
-    save(folder / "bases/f0D40k.pth", {"model": reference.weights("discriminator_v2")})
+    stage = Stage.build(folder)
+    stage.dataset.publish()
+    published.save_contentvec(stage.models)
+    published.save_bases(stage.models)
 
 
 def ready_recipe(given: argparse.Namespace, precision: str) -> RvcRecipe:
-    host, dataset = LocalHost(given.device, given.folder), menura.Dataset.open(given.dataset)
-    settings = TrainSettings(recipe="rvc", base="f0G40k.pth", pitch="fcpe", batch_size=BATCH, precision=precision)
+    host, dataset = LocalHost(given.device, given.folder / "models"), menura.Dataset.open(given.folder / "dataset")
+    settings = TrainSettings(recipe="rvc", base="f0G40k.pth", pitch="fcpe", batch_size=given.batch, precision=precision)
     recipe = RvcRecipe(host, dataset, make_plan(host, dataset, settings))
     recipe.load_base()
     recipe.load_data(trial=True)
@@ -60,8 +60,8 @@ class _OneBatch(list):
 
 def webui(given: argparse.Namespace) -> Callable[[], object]:
     recipe = ready_recipe(given, "fp32")
-    batch = recipe.batch(recipe.training_tape, [0, 100, 200, 300], recipe.window_frames)
-    frames, lengths = batch.frames, torch.full((BATCH,), recipe.window_frames)
+    batch = recipe.batch(recipe.training_tape, range(0, 50 * given.batch, 50), recipe.window_frames)
+    frames, lengths = batch.frames, torch.full((given.batch,), recipe.window_frames, device=given.device)
     streams = (frames.content, lengths, pitch_bins(frames.f0), frames.f0, recipe.spectrogram(batch.audio), lengths)
     loader = _OneBatch([(*streams, batch.audio[:, None], lengths * 400, frames.speaker)])
     peer_loaders.enter(given.webui.resolve())
@@ -70,13 +70,13 @@ def webui(given: argparse.Namespace) -> Callable[[], object]:
     vars(chosen).update({name: SimpleNamespace(**part) for name, part in config.items()}, total_epoch=9)
     with mock.patch("train.utils.get_hparams", lambda: chosen):
         loop = importlib.import_module("train.train")
-    loop.training_is_half = False
-    generator = loop.RVC_Model_f0(1025, recipe.segment_frames, **config["model"], is_half=False, sr="40k")
+    half = loop.training_is_half = peer_loaders.is_half_on(given.device)
+    generator = loop.RVC_Model_f0(1025, recipe.segment_frames, **config["model"], is_half=half, sr="40k")
     networks = (generator.to(given.device), loop.MultiPeriodDiscriminator(False).to(given.device))
     for network, name in zip(networks, "GD", strict=True):
-        network.load_state_dict(torch.load(given.folder / f"bases/f0{name}40k.pth")["model"])
+        network.load_state_dict(torch.load(given.folder / f"models/bases/f0{name}40k.pth")["model"])
     optimizers = [torch.optim.AdamW(network.parameters(), 1e-4, (0.8, 0.99), 1e-9) for network in networks]
-    scaler = torch.amp.GradScaler(enabled=False)
+    scaler = torch.amp.GradScaler(enabled=half)
     # Any rank but 0 leaves out the peer's logging and saving.
     rest = (1, chosen, networks, optimizers, None, scaler, (loader, None), None, None, [])
     return lambda: loop.train_and_evaluate(torch.device(given.device), *rest)
@@ -90,7 +90,7 @@ def warmed_up(program: str, given: argparse.Namespace) -> Callable[[], object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--webui", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .audio.read import read_sound
 from .audio.sound import Samples, Sound
 from .core.errors import MenuraError
 from .core.local_host import LocalHost
@@ -24,7 +25,7 @@ from .inference.speak import speak as speak_text
 from .training.settings import TrainSettings
 from .training.train import train as train_run
 from .voices.export import export_to
-from .voices.load import load_voice as read_voice
+from .voices.load import open_voice
 from .voices.models import SpeechModel, VocoderModel, kind_of, model_file
 from .voices.settings import LoadSettings
 from .voices.voice import Voice
@@ -84,9 +85,10 @@ def sample_latents(voice: Voice, frames: int | Tensor, *, device: str | None = N
     return draw_latents(_host(device), voice, frames, DrawSettings.of(settings))
 
 
-def load_voice(path: str | Path, **settings: Any) -> Voice:
-    """Open a Menura voice, an RVC .pth or a zip of either. `voice.remarks` says which index was taken."""
-    return read_voice(Path(path), LoadSettings.of(settings))
+def load_voice(path: str | Path, *, sample: str | Path | None = None, **settings: Any) -> Voice:
+    """Open a Menura voice, an RVC .pth or a zip of either. `voice.remarks` says which index was taken.
+    `sample` is a recording of a downloaded voice, which gives it a pitch range and so an automatic shift."""
+    return open_voice(_host("cpu"), Path(path), LoadSettings.of(settings), read_sound(Path(sample)) if sample else None)
 
 
 def convert(

@@ -21,7 +21,7 @@ from .losses.settings import TERMS
 from .terminal import TerminalHost
 from .training.settings import TrainSettings
 from .training.team import launched_device
-from .voices.settings import LoadSettings
+from .voices.settings import SAMPLE_HELP, LoadSettings
 
 _CANCELLED_STATUS = 130
 
@@ -64,6 +64,11 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **speci
         if isinstance(spec.default, bool):
             options = {"action": argparse.BooleanOptionalAction, "help": options["help"]}
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options | special.get(name, {}))
+
+
+def _add_loading(parser: argparse.ArgumentParser) -> None:
+    _add_settings(parser, LoadSettings)
+    parser.add_argument("--sample", type=_path, metavar="FILE", help=SAMPLE_HELP)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -112,7 +117,7 @@ def build_parser() -> argparse.ArgumentParser:
     added.add_argument("--dataset", type=_path, help="The speaker's recordings, to score likeness.")
     added.add_argument("--sources", **sources)
     _add_settings(added, ScoreSettings)
-    _add_settings(added, LoadSettings)
+    _add_loading(added)
     added = command(
         commands.run_rank,
         "Pick a run's best checkpoint.",
@@ -132,7 +137,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     shift_help = "Semitones, or 'auto' to move the pitch into the voice's range. Default: 'auto'."
     _add_settings(added, ConvertSettings, shift={"type": _shift, "metavar": "N|auto", "help": shift_help})
-    _add_settings(added, LoadSettings)
+    _add_loading(added)
     _add_settings(added, BatchSettings)
     vocoder: dict[str, Any] = {"type": _path, "help": "A vocoder to use in place of the model's own."}
     added.add_argument("--vocoder", **vocoder)
@@ -168,10 +173,11 @@ def build_parser() -> argparse.ArgumentParser:
     added = command(
         commands.run_export, "Write a voice for sharing.", voice=voice, output="a .zip, .pth or .safetensors"
     )
-    _add_settings(added, LoadSettings)
+    _add_loading(added)
     command(
         commands.run_inspect, "Print what a file is, as JSON.", file="a voice, model, index, recording, dataset or run"
     )
+    command(commands.run_doctor, "Test Menura on this machine, and print a report.", on_device=True)
     return parser
 
 

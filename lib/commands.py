@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from .audio.read import read_sound
 from .audio.sound import Sound
-from .audio.write import check_writable_format, write_sound
+from .audio.write import at_nearest_rate, format_of, write_sound
 from .core.errors import MenuraError
 from .core.files import write_bytes
 from .core.paths import unquoted
@@ -17,6 +17,8 @@ from .core.tables import decode_text
 from .dataset.prepare import prepare
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
+from .doctor.findings import as_text, count_faults
+from .doctor.self_test import self_test
 from .evaluation.report import score_voice
 from .evaluation.settings import ScoreSettings
 from .evaluation.sources import read_sources
@@ -72,8 +74,13 @@ def _sources(given: dict[str, Any]) -> list[Sound]:
     return read_sources(given["sources"]) if given["sources"] else []
 
 
+def _voice(host: TerminalHost, given: dict[str, Any]) -> Voice:
+    sample = given["sample"] and read_sound(given["sample"])
+    return shared_voice(host, given["voice"], _settings(LoadSettings, given), sample)
+
+
 def run_score(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    voice = shared_voice(host, given["voice"], _settings(LoadSettings, given))
+    voice = _voice(host, given)
     dataset = given["dataset"] and Dataset.open(given["dataset"])
     return [json.dumps(score_voice(host, voice, dataset, _sources(given), _settings(ScoreSettings, given)), indent=1)]
 
@@ -93,7 +100,7 @@ def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     elif "shift" in given:
         given.setdefault("auto_shift", "off")
     settings, source, target = _settings(ConvertSettings, given), given["input"], given["output"]
-    voice = with_vocoder(shared_voice(host, given["voice"], _settings(LoadSettings, given)), _vocoder(host, given))
+    voice = with_vocoder(_voice(host, given), _vocoder(host, given))
     if not (source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES):
         if misplaced := given.keys() & BatchSettings.specs().keys():
             raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
@@ -120,10 +127,10 @@ def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 
 def _written(given: dict[str, Any], make: Callable[[], Sound]) -> list[Any]:
-    """The output's name is checked before the work."""
+    """For sound at a model's own rate. The output's name is checked before the work."""
     target = _fresh_output(given)
-    check_writable_format(target)
-    write_sound(target, make())
+    form = format_of(target)
+    write_sound(target, at_nearest_rate(make(), form))
     return [target]
 
 
@@ -151,9 +158,10 @@ def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 def run_repair(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     voice, spans = shared_voice(host, given["voice"], LoadSettings()), parse_spans(given["spans"])
-    return _written(
-        given, lambda: repair(host, voice, read_sound(given["input"]), spans, _settings(RepairSettings, given))
-    )
+    target, sound = _fresh_output(given), read_sound(given["input"])
+    format_of(target).check_holds(sound.rate, len(sound.samples), "A repair keeps the recording's, so write a .wav.")
+    write_sound(target, repair(host, voice, sound, spans, _settings(RepairSettings, given)))
+    return [target]
 
 
 def run_pitch(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
@@ -169,8 +177,17 @@ def run_blend(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 def run_export(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     target = _fresh_output(given)
-    return export_to(host, shared_voice(host, given["voice"], _settings(LoadSettings, given)), target)
+    return export_to(host, _voice(host, given), target)
 
 
 def run_inspect(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    return [json.dumps(inspect(given["file"]), indent=1)]
+    return [json.dumps(inspect(host, given["file"]), indent=1)]
+
+
+def run_doctor(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+    findings = self_test(host)
+    host.clear_line()
+    print(as_text(findings))
+    if count_faults(findings):
+        raise MenuraError("The self-test failed. Each fault above names its cure.")
+    return []

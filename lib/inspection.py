@@ -7,17 +7,18 @@ from typing import Any
 from .audio.read import read_sound
 from .core.errors import MenuraError
 from .core.files import read_json
+from .core.host import Host
 from .dataset.store import Dataset
 from .training.run import Run
 from .voices.describe import describe
-from .voices.load import load_voice
+from .voices.load import open_voice
 from .voices.models import SpeechModel, VocoderModel, kind_of
 from .voices.pairing import INDEX_SUFFIX, MODEL_SUFFIXES
 from .voices.rvc_index import decode_index
 from .voices.settings import LoadSettings
 
 
-def inspect(path: Path) -> dict[str, Any]:
+def inspect(host: Host, path: Path) -> dict[str, Any]:
     """A file that cannot be used raises the same error, naming what it is, that using it would."""
     if (path / "dataset.json").is_file():
         return {"kind": "dataset", "version": Dataset.open(path).version, **read_json(path / "report.json")}
@@ -38,8 +39,8 @@ def inspect(path: Path) -> dict[str, Any]:
         return {"kind": "index", "rows": rows, "width": width}
     if kind := next((kind for kind in (VocoderModel, SpeechModel) if kind.kind == kind_of(path)), None):
         return kind.load(path).describe()
-    if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt"):
-        return describe(load_voice(path, LoadSettings()))
+    if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt", ".onnx"):
+        return describe(open_voice(host, path, LoadSettings()))
     sound = read_sound(path)
     seconds = sound.length / sound.rate
     return {"kind": "audio", "sample_rate": sound.rate, "channels": len(sound.samples), "seconds": seconds}

@@ -4,6 +4,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from .conversion import MenuraConvert, MenuraConvertFolder
 from .datasets import MenuraPrepareDataset
+from .doctor import MenuraCheckSetup
 from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
 from .flow import MenuraRepairAudio, MenuraSampleAudio
 from .host import register_folders
@@ -57,4 +58,5 @@ class MenuraExtension(ComfyExtension):
             MenuraTrainSpeechModel,
             MenuraLoadSpeechModel,
             MenuraSpeak,
+            MenuraCheckSetup,
         ]

@@ -7,6 +7,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
+from ..lib.audio.write import MP3
 from ..lib.core.errors import MenuraError
 from ..lib.features.pitch_track import PitchTrack
 from ..lib.inference.batch import convert_batch
@@ -55,7 +56,7 @@ class MenuraConvert(io.ComfyNode):
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a flow voice: in place of its own."),
             ],
             outputs=[
-                io.Audio.Output("audio", tooltip="With the input's batch size, channels and duration."),
+                io.Audio.Output("audio", tooltip="With the input's batch size and duration, in mono or stereo."),
                 io.Float.Output("shift", tooltip="The semitones applied, to a batch's first item. Connect it to Mix."),
             ],
             hidden=[io.Hidden.unique_id],
@@ -76,7 +77,7 @@ class MenuraConvert(io.ComfyNode):
             raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
         with hosted(cls.hidden.unique_id) as host:
             voice = with_vocoder(voice, vocoder)
-            results = [convert(host, voice, sound, chosen, guides=guides) for sound in sounds]
+            results = [convert(host, voice, sound, chosen, guides=guides, form=MP3) for sound in sounds]
             for result in results:
                 host.notify(result.remark)
         converted = audio_from([result.sound for result in results])

@@ -23,7 +23,7 @@ from .schema import (
     RunSocket,
     TrainedRun,
     VoiceSocket,
-    audio_from,
+    savable,
     sounds_from,
     widgets,
     with_notices,
@@ -107,7 +107,7 @@ class MenuraRankCheckpoints(_JudgingNode):
             chosen = ScoreSettings.of(settings)
             ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(sources, audio), chosen)
             voice = shared_voice(host, ranking.winner, LoadSettings())
-        samples = audio_from(ranking.samples)
+        samples = savable(ranking.samples)
         return with_notices(
             host.notices,
             voice,

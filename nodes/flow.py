@@ -8,7 +8,7 @@ from ..lib.inference.generate import MAX_SAMPLE_SECONDS, MAX_SPAN_SECONDS, parse
 from ..lib.inference.settings import DrawSettings, RepairSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
-from .schema import CATEGORY, VoiceSocket, audio_from, sounds_from, widgets
+from .schema import CATEGORY, VoiceSocket, audio_from, savable, sounds_from, widgets, with_notices
 
 _SECONDS = 5.0
 
@@ -39,9 +39,8 @@ class MenuraRepairAudio(io.ComfyNode):
     def execute(cls, voice: Voice, audio: dict[str, Any], spans: str, **settings: Any) -> io.NodeOutput:
         marked, chosen = parse_spans(spans), RepairSettings.of(settings)
         with hosted(cls.hidden.unique_id) as host:
-            return io.NodeOutput(
-                audio_from([repair(host, voice, sound, marked, chosen) for sound in sounds_from(audio)])
-            )
+            repaired = [repair(host, voice, sound, marked, chosen) for sound in sounds_from(audio)]
+        return with_notices(host.notices, audio_from(repaired))
 
 
 class MenuraSampleAudio(io.ComfyNode):
@@ -72,4 +71,5 @@ class MenuraSampleAudio(io.ComfyNode):
     @classmethod
     def execute(cls, voice: Voice, seconds: float = _SECONDS, **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            return io.NodeOutput(audio_from([sample(host, voice, seconds, DrawSettings.of(settings))]))
+            sound = sample(host, voice, seconds, DrawSettings.of(settings))
+        return with_notices(host.notices, savable([sound]))

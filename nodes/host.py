@@ -1,6 +1,5 @@
 """ComfyUI as the engine's host. The only door to comfy.*, folder_paths and the server."""
 
-import html
 import logging
 import math
 import time
@@ -13,9 +12,11 @@ from typing import Any, cast
 import comfy.model_management as management
 import folder_paths
 import torch
+from comfy.cli_args import DEFAULT_VERSION_STRING, args
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import CallbacksMP
 from comfy.utils import ProgressBar
+from comfyui_version import __version__ as comfyui_version
 from server import PromptServer
 from torch import nn
 
@@ -23,6 +24,8 @@ from ..lib.core.devices import return_freed_memory
 from ..lib.core.errors import Cancelled
 from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network
 from ..lib.core.paths import find_inside
+from ..lib.core.precision import fastest_precision, has_tensor_cores
+from ..lib.doctor.packages import version_of
 from ..lib.inference.analysis import remembered
 
 # Keys for extra_model_paths.yaml.
@@ -34,13 +37,20 @@ _WORKING_BYTES = 2**30
 _BAR_STEPS = 1000
 _TEXT_SECONDS = 0.25
 _EVENT_SECONDS = 1
-TRAINING_EVENT = "menura.training"
+TRAINING_EVENT, NOTICES_EVENT = "menura.training", "menura.notices"
+_WITHOUT_MARKUP = str.maketrans("<>&", "‹›＆")
 
 # By name within output/menura/runs: the status of what is training now, and what has been told to finish.
 live_runs: dict[str, dict[str, float]] = {}
 finishing_runs: set[str] = set()
 
 log = logging.getLogger("menura")
+
+
+def comfy_versions() -> dict[str, str]:
+    """The page may also be served from a folder that the user names, which has no version."""
+    is_packaged = not args.front_end_root and args.front_end_version == DEFAULT_VERSION_STRING
+    return {"ComfyUI": comfyui_version, "frontend": version_of("comfyui-frontend-package") if is_packaged else "custom"}
 
 
 def register_folders() -> None:
@@ -114,6 +124,10 @@ _patchers: OrderedDict[str, Any] = OrderedDict()
 class ComfyHost:
     """The host for one execution of one node. `notices` become the node's text."""
 
+    # The search can take nearly a whole card's memory, so ComfyUI leaves it to the user: --fast autotune.
+    may_autotune = False
+    may_download = True
+
     def __init__(self, node_id: str) -> None:
         self.device: torch.device = management.get_torch_device()
         self.notices: list[str] = []
@@ -121,6 +135,14 @@ class ComfyHost:
         self._bar = ProgressBar(_BAR_STEPS, node_id)
         self._share = 0.0
         self._text_shown_at = self._watched_at = 0.0
+
+    @property
+    def training_precision(self) -> str:
+        if self.device.type != "cuda":
+            return fastest_precision(self.device)
+        if management.should_use_bf16(self.device):
+            return "bf16"
+        return "fp16" if management.should_use_fp16(self.device) and has_tensor_cores(self.device) else "fp32"
 
     def report(self, text: str, share: float) -> None:
         if share < self._share:
@@ -135,7 +157,7 @@ class ComfyHost:
     def notify(self, text: str) -> None:
         log.info("Menura: %s", text)
         self.notices.append(text)
-        self.show_text()
+        self.show_notices()
 
     def watch(self, run: Path, status: Mapping[str, float]) -> bool:
         name = run.relative_to(output_root().absolute() / "runs").as_posix()
@@ -158,13 +180,18 @@ class ComfyHost:
     def has_shown_text(self) -> bool:
         return self._text_shown_at > 0
 
-    def show_text(self, *progress: str) -> None:
+    def show_text(self, progress: str) -> None:
         self._text_shown_at = time.monotonic()
-        # The page reads this as HTML, and makes links of [[label|address]].
-        # It also ignores an empty text, which would leave the last progress showing.
-        text = html.escape("\n".join([*progress, *self.notices]) or " ", quote=False).replace("[[", "[&#91;")
+        # Before version 1.55.18 the page reads this as HTML, and since then as text, so escaping suits only one.
+        # Both make a link of [[label|address]].
+        text = progress.translate(_WITHOUT_MARKUP).replace("[[", "[ [")
         # A file name that is not valid Unicode must not break the message.
         PromptServer.instance.send_progress_text(text.encode(errors="replace"), self._node_id)
+
+    def show_notices(self) -> None:
+        """In the node's own widget: the page clears its progress text when the node ends."""
+        server = PromptServer.instance
+        server.send_sync(NOTICES_EVENT, {"node": str(self._node_id), "text": list(self.notices)}, server.client_id)
 
     def check_cancelled(self) -> None:
         with _as_cancelled():
@@ -217,6 +244,7 @@ def _as_cancelled() -> Iterator[None]:
 def hosted(node_id: str) -> Iterator[ComfyHost]:
     """Run the engine for a node. Its cancelling becomes ComfyUI's, and only notices stay on the node."""
     host = ComfyHost(node_id)
+    host.show_notices()
     try:
         yield host
     except Cancelled as cancelled:
@@ -225,4 +253,5 @@ def hosted(node_id: str) -> Iterator[ComfyHost]:
         host.stop_watching()
         return_freed_memory()
         if host.has_shown_text:
-            host.show_text()
+            # An older page ignores an empty text, which would leave the last progress showing.
+            host.show_text(" ")

@@ -13,7 +13,7 @@ from ..lib.voices.models import SpeechModel, VocoderModel
 from ..lib.voices.refit import with_vocoder
 from .host import hosted
 from .places import find_voice_file, list_models
-from .schema import CATEGORY, SpeechSocket, VocoderSocket, audio_from, sounds_from, widgets, with_notices
+from .schema import CATEGORY, SpeechSocket, VocoderSocket, savable, sounds_from, widgets, with_notices
 
 
 class _LoadingNode(io.ComfyNode):
@@ -93,7 +93,8 @@ class MenuraResynthesize(io.ComfyNode):
     @classmethod
     def execute(cls, vocoder: VocoderModel, audio: dict[str, Any]) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            return io.NodeOutput(audio_from([resynthesize(host, vocoder, sound) for sound in sounds_from(audio)]))
+            sounds = [resynthesize(host, vocoder, sound) for sound in sounds_from(audio)]
+        return with_notices(host.notices, savable(sounds))
 
 
 class MenuraSpeak(io.ComfyNode):
@@ -124,6 +125,5 @@ class MenuraSpeak(io.ComfyNode):
         cls, model: SpeechModel, text: str, vocoder: VocoderModel | None = None, **settings: Any
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            return io.NodeOutput(
-                audio_from([speak(host, with_vocoder(model, vocoder), text, SpeakSettings.of(settings))])
-            )
+            sound = speak(host, with_vocoder(model, vocoder), text, SpeakSettings.of(settings))
+        return with_notices(host.notices, savable([sound]))

@@ -15,7 +15,7 @@ from ..lib.training.overview import latest_run, overview
 from ..lib.training.vocoders import own_vocoder_folder
 from .host import add_route, finishing_runs, live_runs, recording_roots
 from .places import dataset_folder, find_recordings, run_folder, viewable
-from .uploads import SUFFIXES, Refusal, upload
+from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, upload
 
 _LISTENED_SECONDS = 60
 _MOST_LISTED = 500
@@ -28,7 +28,8 @@ def _recordings(request: web.Request) -> Any:
         for path in found
         if path.name[0] != "." and (path.is_dir() or path.suffix.lower() in (".zip", ".csv"))
     }
-    return {"names": sorted(names, key=str.casefold)[:_MOST_LISTED], "suffixes": SUFFIXES}
+    listed = sorted(names, key=str.casefold)[:_MOST_LISTED]
+    return {"names": listed, "suffixes": SUFFIXES, "refused": {"voices": REFUSED_VOICES}}
 
 
 def _recording(request: web.Request) -> Any:

@@ -11,6 +11,7 @@ import torch
 from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
+from ..lib.audio.write import MP3, at_nearest_rate
 from ..lib.core.errors import MenuraError
 from ..lib.core.settings import Settings, Spec
 from ..lib.dataset.store import Dataset
@@ -78,6 +79,11 @@ def paired(audio: dict[str, Any] | None, count: int) -> Sequence[Sound | None]:
 
 def audio_from(sounds: Sequence[Sound]) -> dict[str, Any]:
     return {"waveform": torch.from_numpy(np.stack([sound.samples for sound in sounds])), "sample_rate": sounds[0].rate}
+
+
+def savable(sounds: Sequence[Sound]) -> dict[str, Any]:
+    """AUDIO that a model made, at a rate that all of ComfyUI's savers take."""
+    return audio_from([at_nearest_rate(sound, MP3) for sound in sounds])
 
 
 def with_notices(notices: list[str], *outputs: object, **details: list[Any]) -> Any:

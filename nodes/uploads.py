@@ -11,6 +11,7 @@ from ..lib.audio.read import SOUND_SUFFIXES
 from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_sha256, replacing
 from ..lib.core.paths import checked_name
+from ..lib.core.tensor_files import ONNX
 from ..lib.voices.load import VOICE_SUFFIXES
 from ..lib.voices.pairing import INDEX_SUFFIX
 from .host import model_roots, recording_roots
@@ -20,6 +21,7 @@ _SPARE_BYTES = 2**29
 _CHUNK_BYTES = 2**20
 _MAX_DEPTH, _LONGEST_NAME = 8, 200
 SUFFIXES = {"recordings": (*SOUND_SUFFIXES, ".zip", ".csv", ".tsv", ".txt"), "voices": (*VOICE_SUFFIXES, INDEX_SUFFIX)}
+REFUSED_VOICES = {".onnx": ONNX}
 
 
 class Refusal(MenuraError):
@@ -38,7 +40,10 @@ def _place(kind: str, path: str) -> tuple[Path, str]:
     parts = [checked_name(part, _LONGEST_NAME) for part in path.replace("\\", "/").split("/")]
     if len(parts) > _MAX_DEPTH:
         raise MenuraError(f"{path[:200]} is more than {_MAX_DEPTH} folders deep. Upload it as a zip.")
-    if PurePosixPath(parts[-1]).suffix.lower() not in SUFFIXES[kind]:
+    suffix = PurePosixPath(parts[-1]).suffix.lower()
+    if kind == "voices" and suffix in REFUSED_VOICES:
+        raise Refusal(415, f"{parts[-1]} is {REFUSED_VOICES[suffix]}.")
+    if suffix not in SUFFIXES[kind]:
         raise Refusal(415, f"{parts[-1]} is not among the files taken as {kind}: {' '.join(SUFFIXES[kind])}")
     root = recording_roots()[0] if kind == "recordings" else model_roots()[0] / "voices"
     return root, "/".join(parts)

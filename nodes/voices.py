@@ -15,11 +15,11 @@ from ..lib.voices.describe import card, describe
 from ..lib.voices.export import FORMATS, export_into
 from ..lib.voices.load import VOICE_SUFFIXES, shared_voice, voice_stamp
 from ..lib.voices.pairing import INDEX_SUFFIX
-from ..lib.voices.settings import NO_INDEX, LoadSettings
+from ..lib.voices.settings import NO_INDEX, SAMPLE_HELP, LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
 from .places import export_folder, find_voice_file, list_voice_files, viewable
-from .schema import CATEGORY, VoiceSocket, widget, widgets, with_notices
+from .schema import CATEGORY, VoiceSocket, paired, widget, widgets, with_notices
 
 
 def _load_settings(given: dict[str, Any]) -> LoadSettings:
@@ -44,6 +44,7 @@ class MenuraLoadVoice(io.ComfyNode):
                     tooltip="A .zip, .pth or .safetensors in models/menura/voices, or one of your runs or exports.",
                 ),
                 *widgets(LoadSettings, index=[AUTO, NO_INDEX, *list_voice_files(INDEX_SUFFIX)]),
+                io.Audio.Input("sample", optional=True, tooltip=SAMPLE_HELP),
             ],
             outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert.")],
             hidden=[io.Hidden.unique_id],
@@ -61,15 +62,16 @@ class MenuraLoadVoice(io.ComfyNode):
         return True
 
     @classmethod
-    def fingerprint_inputs(cls, voice: str | None, **settings: Any) -> object:
+    def fingerprint_inputs(cls, voice: str | None, sample: object = None, **settings: Any) -> object:
         if voice is None or None in settings.values():
             return float("nan")  # A linked input cannot be seen from here, so the files are always checked.
         return voice_stamp(find_voice_file(voice), _load_settings(settings))
 
     @classmethod
-    def execute(cls, voice: str, **settings: Any) -> io.NodeOutput:
+    def execute(cls, voice: str, sample: dict[str, Any] | None = None, **settings: Any) -> io.NodeOutput:
+        (heard,) = paired(sample, 1)
         with hosted(cls.hidden.unique_id) as host:
-            loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings))
+            loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings), heard)
         return with_notices(host.notices, loaded, voice=[describe(loaded)])
 
 

@@ -1,22 +1,23 @@
 import shutil
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 from menura import MenuraError
+from menura.core import published as published_models
 from menura.core.local_host import LocalHost
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.features.encoder_files import locate_encoder
 from menura.features.phones import check_installed
-from menura.features.speaker import speaker_weights
 from menura.features.words import Transcriber
 from menura.inference.analysis import remembered
 from menura.training.settings import TrainSettings
 from menura.training.train import train
-from support import reference, sounds
+from support import published, sounds
 from support.runs import TINY
-from support.standins import TINY_ENCODER, RecordingHost, save, save_tiny_encoder
+from support.standins import TINY_ENCODER, RecordingHost, save_tiny_encoder
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -28,6 +29,18 @@ settings.load_profile("seeded")
 def offline(monkeypatch):
     """No test downloads by accident."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture
+def without_packaged_weights(monkeypatch):
+    """Call it with FCPE_FILE or SPEAKER_FILE, for a normal install in which that has not been downloaded."""
+    find = published_models._kept_elsewhere
+
+    def hide(*files):
+        monkeypatch.setattr(published_models, "_kept_elsewhere", lambda file: None if file in files else find(file))
+
+    return hide
 
 
 @pytest.fixture(autouse=True)
@@ -37,9 +50,7 @@ def nothing_remembered():
 
 @pytest.fixture(scope="session")
 def judges(models):
-    """The real Whisper, downloaded once into the user's cache, and the real speaker encoder."""
-    if speaker_weights() is None:
-        pytest.skip("needs the extra 'judges'")
+    """The real Whisper, downloaded once into the user's cache."""
     cache, name = LocalHost("cpu"), "openai--whisper-base"
     try:
         Transcriber(cache)
@@ -66,12 +77,10 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stand_in_models(tmp_path_factory):
-    """ContentVec, RMVPE and the 40k bases at full size and under their published names, with synthetic weights."""
+    """ContentVec, RMVPE, the 40k bases and Demucs as they are published, with synthetic weights."""
     folder = tmp_path_factory.mktemp("stand-ins")
-    save(folder / "encoders/hubert_base.pt", {"model": reference.weights("hubert_fairseq")})
-    save(folder / "pitch/rmvpe.pt", reference.weights("rmvpe"))
-    save(folder / "bases/f0G40k.pth", {"model": reference.weights("generator_v2_40k_f0"), "iteration": 1})
-    save(folder / "bases/f0D40k.pth", {"model": reference.weights("discriminator_v2"), "iteration": 1})
+    for save in (published.save_contentvec, published.save_rmvpe, published.save_bases, published.save_demucs):
+        save(folder)
     return folder
 
 

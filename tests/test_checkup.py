@@ -10,11 +10,10 @@ from menura.audio.health import clipped_share, noise_floor
 from menura.audio.read import read_sound
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.features.speaker import speaker_weights
+from menura.features.speaker import SPEAKER_FILE
 from support.sounds import REAL_SPEECH, SAMPLE_RECORDINGS, SAMPLE_SOURCE, copy_sample, rms, silence, vowel, write
 
 RATE = 22_050
-needs_judges = pytest.mark.skipif(speaker_weights() is None, reason="needs the extra 'judges'")
 
 
 def speech(number):
@@ -49,7 +48,6 @@ def check(host, recordings, tmp_path):
     return report
 
 
-@needs_judges
 def test_each_fault_is_named_and_no_good_file_is(check, host):
     files = check()["files"]
     assert {path: (*file["faults"], file["used"]) for path, file in files.items() if file["problems"]} == {
@@ -102,10 +100,10 @@ def test_the_report_gives_minutes_pitch_bandwidth_and_a_rate(check, tmp_path):
     assert report["recommended_rate"] == 16_000
 
 
-def test_without_the_judges_the_missing_check_is_named(check, host, monkeypatch):
-    monkeypatch.setattr("menura.dataset.checkup.speaker_weights", lambda: None)
+def test_without_the_judges_the_missing_check_is_named(check, host, without_packaged_weights):
+    without_packaged_weights(SPEAKER_FILE)
     assert check()["unchecked"] == ["speaker"]
-    assert host.said("not checked for other speakers. Install the extra 'judges'")
+    assert host.said("not checked for other speakers. The model file Resemblyzer")
 
 
 @pytest.mark.parametrize("decibels", [-30, -20, -10])

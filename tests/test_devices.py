@@ -147,19 +147,20 @@ def test_trackers_and_encoders_stay_on_the_device(name, host, stand_in_models):
         network = ContentEncoder(host, default_stream(host, name))._build()
     else:
         tracker = PitchTracker(RecordingHost(stand_in_models), name)
-        network = tracker._build(host, tracker._weights)
+        network = tracker._build()
     network.to(META)
     with StrictDevice(), torch.no_grad():
         assert network(torch.zeros(1, 8_000, device=META)).is_meta
 
 
-def test_the_gpus_flags_are_set_for_a_step_and_put_back_even_after_an_error():
+@pytest.mark.parametrize("autotune", [True, False])
+def test_the_gpus_flags_are_set_for_a_step_and_put_back_even_after_an_error(autotune):
     def flags():
         return torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.fp32_precision
 
     before = flags()
-    with pytest.raises(ZeroDivisionError), tuned_for_training(torch.device("cuda")):
-        assert flags() == (True, "tf32") != before
+    with pytest.raises(ZeroDivisionError), tuned_for_training(torch.device("cuda"), autotune):
+        assert flags() == (autotune, "tf32") != before
         _ = 1 / 0
     assert flags() == before
     assert torch.backends.cuda.matmul.allow_tf32 is False
@@ -171,11 +172,14 @@ def test_the_gpus_flags_are_set_for_a_step_and_put_back_even_after_an_error():
         ("RTX 3060", (8, 6), "bf16"),
         ("RTX 2060", (7, 5), "fp16"),
         ("GTX 1660", (7, 5), "fp32"),
+        ("Tesla T4", (7, 5), "fp16"),
+        ("T1000 8GB", (7, 5), "fp32"),
+        ("Quadro T2000", (7, 5), "fp32"),
+        ("GeForce MX550", (7, 5), "fp32"),
         ("P100", (6, 0), "fp32"),
     ],
 )
 def test_precision_follows_the_card(name, capability, precision, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: capability >= (8, 0))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: f"NVIDIA {name}")
     assert fastest_precision(torch.device("cuda")) == precision

@@ -18,6 +18,7 @@ from menura.evaluation.report import score_voice
 from menura.evaluation.scores import Scorer, pause_noise, pitch_error
 from menura.evaluation.settings import ScoreSettings
 from menura.evaluation.sources import source_clips
+from menura.features.speaker import SPEAKER_FILE
 from menura.features.words import Transcriber, word_errors, words_of
 from menura.inference.convert import Conversion
 from menura.inference.source import listenable
@@ -116,8 +117,10 @@ def test_ranking_gives_the_winner_and_level_matched_samples(judges, host, datase
     assert json.loads((spoiled_run / "ranking/ranking.json").read_text()) == ranking.table
 
 
-def test_without_the_judges_ranking_goes_by_held_out_error_and_says_so(host, dataset, spoiled_run, monkeypatch):
-    monkeypatch.setattr("menura.training.ranking.speaker_weights", lambda: None)
+def test_without_the_judges_ranking_goes_by_held_out_error_and_says_so(
+    host, dataset, spoiled_run, without_packaged_weights
+):
+    without_packaged_weights(SPEAKER_FILE)
     checkpoints = Run.open(spoiled_run).checkpoints
     tensors, header = read_tensors(checkpoints.path(40))
     write_tensors(checkpoints.path(39), tensors, header | {"step": 39})

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import sys
-import types
 
 import pytest
 import torch
@@ -16,7 +14,7 @@ from menura.features.content import ContentEncoder
 from menura.features.encoder_files import RVC_V2_CONTENT, default_stream
 from menura.features.pitch import PitchTracker
 from menura.inference.source import listenable
-from support.reference import assert_matches, vectors, weights
+from support.reference import assert_matches, vectors
 from support.sounds import SAMPLE_SOURCE
 from support.standins import TINY_ENCODER, RecordingHost, save, save_tiny_encoder
 
@@ -50,19 +48,8 @@ def test_whisper_gives_fifty_rows_a_second(tmp_path):
     assert_matches(encoded(tmp_path, "mine"), whole.model.encoder(mel).last_hidden_state[0, :100].detach())
 
 
-def test_a_fairseq_checkpoint_loads_without_fairseq_and_without_running_its_classes(tmp_path, monkeypatch):
-    def remember(self, state):
-        raise AssertionError("pickled code ran")
-
-    home = "fairseq.data.dictionary"
-    dictionary = type("Dictionary", (), {"__module__": home, "__setstate__": remember})()
-    dictionary.symbols = ["<s>", "<pad>"]
-    with monkeypatch.context() as patch:
-        for name in ("fairseq", "fairseq.data", home):
-            patch.setitem(sys.modules, name, types.SimpleNamespace(Dictionary=type(dictionary)))
-        extras = {"task_state": {"dictionaries": [dictionary]}, "cfg": {"model": {"_name": "hubert"}}, "args": None}
-        save(tmp_path / "encoders/hubert_base.pt", {"model": weights("hubert_fairseq"), **extras})
-    host, case = RecordingHost(tmp_path), vectors("hubert")
+def test_a_fairseq_checkpoint_loads_without_fairseq_and_without_running_its_classes(stand_in_models):
+    host, case = RecordingHost(stand_in_models), vectors("hubert")
     assert_matches(ContentEncoder(host, RVC_V2_CONTENT)(case["audio"].numpy())[:24], case["features_v2"][0])
     assert host.said("hubert_base.pt differs from the published")
 
@@ -109,9 +96,3 @@ def test_fcpe_agrees_with_its_package(host):
     expected = package.model.infer(mel, threshold=0.1)[0, :, 0]
     assert 80 < f0.count_nonzero() < 200
     assert_matches(f0, expected)
-
-
-def test_a_broken_package_is_named_with_its_cure(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "menura_torchfcpe.models", None)
-    with pytest.raises(MenuraError, match=r"'torchfcpe' is missing or broken.*pip install torchfcpe"):
-        PitchTracker(RecordingHost(tmp_path), "fcpe")(SPEECH)

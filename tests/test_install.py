@@ -5,10 +5,13 @@ import runpy
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 
 from devkit.environment import copy_plugin
+from menura.doctor.packages import ESSENTIAL, FOR_SOME_JOBS
 from support.runs import child_environment
 from support.sounds import ROOT, SAMPLE_SOURCE, copy_sample
 from support.standins import TINY_ENCODER, break_packages
@@ -23,14 +26,18 @@ def comfyui_with_the_plugin(folder, version):
 
 
 def python(*arguments, **variables):
-    variables = {name: value for name, value in os.environ.items() if name != "COMFYUI_PATH"} | variables
+    variables = os.environ | variables
     # With -P, as in ComfyUI's portable build, a script's own folder is not on the path.
     return subprocess.run([sys.executable, "-P", *arguments], env=variables, capture_output=True, text=True)
 
 
-def test_nothing_is_made_outside_a_comfyui(tmp_path):
-    assert "is not ComfyUI" in python(ROOT / "install.py", COMFYUI_PATH=str(tmp_path)).stderr
-    assert not list(tmp_path.iterdir())
+def test_outside_custom_nodes_nothing_is_made_unless_a_folder_is_named(tmp_path):
+    copy_plugin(tmp_path / "a/b")
+    assert "not in ComfyUI's custom_nodes" in python(tmp_path / "a/b/install.py").stdout
+    assert python(tmp_path / "a/b/install.py", "--download").returncode == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    assert python(tmp_path / "a/b/install.py", "--models", tmp_path / "mine").returncode == 0
+    assert (tmp_path / "mine/voices").is_dir()
 
 
 def test_folders_are_made_and_each_problem_is_named(tmp_path):
@@ -43,7 +50,7 @@ def test_folders_are_made_and_each_problem_is_named(tmp_path):
     done = python(plugin / "install.py", "--download", "separate", PYTHONPATH=break_packages(tmp_path / "broken", "av"))
     assert done.returncode == 1
     assert "pip install --upgrade av" in done.stderr
-    assert "HF_HUB_OFFLINE switches downloads off" in done.stderr
+    assert "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE switches downloads off" in done.stderr
 
 
 @pytest.mark.parametrize(("version", "found"), [("0.3.64", "0.3.64"), (None, "no version")])
@@ -65,7 +72,22 @@ def test_the_versions_needed_are_stated_alike_everywhere():
     needed, project = runpy.run_path(ROOT / "versions.py"), tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert project["project"]["requires-python"] == f">={needed['PYTHON']}"
     assert project["tool"]["comfy"]["requires-comfyui"] == f">={needed['COMFYUI']}"
-    assert f"torch>={needed['TORCH']}" in (ROOT / "requirements.txt").read_text().split()
+    assert f"PyTorch {needed['TORCH']} or newer" in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_no_requirement_can_change_pytorch():
+    """pip replaces an installed package only to meet a version, or for an extra. Followed through every dependency."""
+    waiting, seen = list(map(Requirement, (ROOT / "requirements.txt").read_text().split())), set()
+    assert {wanted.name for wanted in waiting} == {"torch", *ESSENTIAL, *FOR_SOME_JOBS}
+    while waiting:
+        wanted = waiting.pop()
+        if wanted.name.startswith("torch"):
+            assert str(wanted) == "torch"
+        elif wanted.name not in seen:
+            seen.add(wanted.name)
+            needs = map(Requirement, metadata.requires(wanted.name) or ())
+            waiting += [need for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    assert "numba" in seen
 
 
 JOBS = """
@@ -77,24 +99,16 @@ dataset = menura.prepare(f"{folder}/takes", f"{folder}/set")
 menura.train(dataset, f"{folder}/run", encoder=encoder, steps=2, device="cpu")
 print(main(["convert", f"{folder}/run/voice.safetensors", source, f"{folder}/converted.wav"]))
 print(main(["pitch", source, f"{folder}/pitch.csv", "--tracker", "pyin"]))
-for job in (lambda: encode_index(torch.randn(50, 8)), lambda: menura.features.words.word_errors("a", "b")):
-    try:
-        job()
-    except menura.MenuraError as error:
-        print(error, file=sys.stderr)
+print(len(encode_index(torch.randn(50, 8))) > 0, menura.features.words.word_errors("ab", "b"))
 """
 
 
 def test_with_broken_packages_only_what_needs_them_fails(models, tmp_path):
+    """faiss would bring a second OpenMP runtime, so nothing may load it."""
     copy_sample(tmp_path / "takes", [1, 2])
     broken = break_packages(tmp_path / "broken", "numba", "faiss", "torchaudio")
     done = python(
         "-c", JOBS, tmp_path, SAMPLE_SOURCE, TINY_ENCODER, **child_environment(models) | {"PYTHONPATH": broken}
     )
-    assert done.stdout.split()[-2:] == ["0", "1"], done.stderr
-    for cure in (
-        "pip install --upgrade numba",
-        "pip install --upgrade faiss-cpu",
-        "the build that matches your PyTorch",
-    ):
-        assert cure in done.stderr
+    assert done.stdout.split()[-4:] == ["0", "1", "True", "1"], done.stderr
+    assert "pip install --upgrade numba" in done.stderr

@@ -1,6 +1,7 @@
 """The shape of the code base."""
 
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,7 +10,19 @@ import pytest
 
 from support.sounds import ROOT
 
-LAYERS = ["core", "audio", "models", "features", "losses", "dataset", "voices", "inference", "evaluation", "training"]
+LAYERS = [
+    "core",
+    "audio",
+    "models",
+    "features",
+    "losses",
+    "dataset",
+    "voices",
+    "inference",
+    "evaluation",
+    "training",
+    "doctor",
+]
 COMFYUI = {"comfy", "folder_paths", "server"}
 
 
@@ -52,6 +65,23 @@ def test_every_package_is_installed_and_has_a_layer():
 def test_fragile_libraries_are_not_loaded_with_the_engine():
     code = "import sys, menura.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    fragile = {"librosa", "numba", "faiss", "torchaudio", "transformers", "torchfcpe", "soundfile", "soxr", "av"}
+    fragile = {
+        "librosa",
+        "numba",
+        "faiss",
+        "torchaudio",
+        "transformers",
+        "torchfcpe",
+        "soundfile",
+        "soxr",
+        "av",
+        "pydantic",
+    }
     assert "menura.training.train" in loaded
     assert not fragile & set(loaded)
+
+
+def test_what_ships_has_nothing_that_the_registrys_scanner_flags():
+    flagged = re.compile(r"os\.environ|getenv|\brequests\b|urllib|httpx|subprocess|os\.system|(?<!\.)\b(eval|exec)\(")
+    for path in [*ROOT.glob("*.py"), *ROOT.glob("lib/**/*.py"), *ROOT.glob("nodes/*.py"), *ROOT.glob("web/**/*.js")]:
+        assert not flagged.search(path.read_text(encoding="utf-8")), path

@@ -74,7 +74,7 @@ def test_tensorboard_gets_the_metrics_and_the_samples(run):
 
 def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models, frequent_reviews, monkeypatch):
     scores = iter([0.1, 0.5, 0.4, 0.5, 0.3, 0.6, 0.1, 0.1, 0.1, 0.1])
-    monkeypatch.setattr("menura.training.recipes.voice_recipe.speaker_weights", lambda: None)
+    monkeypatch.setattr("menura.training.recipes.voice_recipe.missing_speaker_encoder", lambda host: "Missing.")
     monkeypatch.setattr(QuickRecipe, "score", lambda recipe: next(scores))
     with pytest.raises(Cancelled):
         run(steps=20, patience=3, keep="none", host=RecordingHost(models, cancel_at="step 7 of"))
@@ -103,7 +103,7 @@ def test_a_review_that_a_cancel_cut_short_is_made_on_resuming(run, tmp_path, mon
 
 
 def test_without_the_judges_patience_goes_by_held_out_error_and_says_so(run, host, monkeypatch):
-    monkeypatch.setattr("menura.training.recipes.voice_recipe.speaker_weights", lambda: None)
+    monkeypatch.setattr("menura.training.recipes.voice_recipe.missing_speaker_encoder", lambda host: "Missing.")
     last = metrics(run(patience=1))[-1]
     assert last["val/score"] == -last["val/loss"]
     assert host.said("Early stopping goes by held-out mel error")

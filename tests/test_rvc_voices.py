@@ -206,6 +206,16 @@ def test_an_index_beside_the_voice_is_found_overruled_and_watched(host, tmp_path
     assert menura.load_voice(path, index="none").bank is None
 
 
+def test_our_index_is_byte_for_byte_what_faiss_would_write_and_finds_each_vector():
+    vectors = torch.cat([bank(3000, 16), torch.zeros(400, 16)])
+    data = encode_index(vectors)
+    index = faiss.deserialize_index(np.frombuffer(data, np.uint8))
+    assert faiss.serialize_index(index).tobytes() == data
+    assert 60 < index.nlist <= 3400 // 39
+    assert all(index.invlists.list_size(number) for number in range(index.nlist))
+    assert index.search(vectors[:3000].numpy(), 1)[1][:, 0].tolist() == list(range(3000))
+
+
 def test_flat_sparse_and_mapped_indexes_read_as_faiss_wrote_them():
     vectors = bank(4, 16).numpy()
     lists = faiss.IndexIVFFlat(faiss.IndexFlatL2(16), 16, 20)

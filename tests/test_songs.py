@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from menura import MenuraError
 from menura.audio.mix import MixSettings, loudness, mix
 from menura.audio.sound import Sound
-from menura.core.weights import private_randomness
 from menura.inference import separate as separation
 from support.sounds import decibels_apart, rms, vowel
 from support.standins import RecordingHost, save
@@ -61,15 +60,11 @@ def test_another_shift_transposes_the_backing_the_short_way(backing):
     assert remarks == ["The vocal is 2.0 s shorter than the backing.", "The backing was transposed by -2 semitones."]
 
 
-def test_the_real_network_gives_stereo_stems_that_add_up(tmp_path):
-    from torchaudio.models import hdemucs_high
-
+def test_the_real_network_gives_stereo_stems_that_add_up(tmp_path, stand_in_models):
     host, song = RecordingHost(tmp_path), Sound(vowel(1.2, 32_000)[None], 32_000)
     with pytest.raises(MenuraError, match=r"Download https://download\.pytorch\.org/.* save it as .*separators"):
         separation.separate(host, song)
-    with private_randomness():
-        save(tmp_path / "separators" / separation.WEIGHTS.name, hdemucs_high(separation.SOURCES).half().state_dict())
-    vocals, rest = separation.separate(host, song)
+    vocals, rest = separation.separate(RecordingHost(stand_in_models), song)
     assert vocals.samples.shape == (2, song.length) and rms(vocals.samples) > 1e-4
     assert np.allclose(vocals.samples + rest.samples, song.samples, atol=1e-6)
 
@@ -82,7 +77,7 @@ def test_a_long_song_passes_in_bounded_tiles_that_join(tmp_path, monkeypatch):
             lengths.append(song.shape[2])
             return torch.stack([song * share for share in (0.1, 0.1, 0.3, 0.5)], 1)
 
-    monkeypatch.setattr(separation, "_build", lambda path: Halves())
+    monkeypatch.setattr(separation, "_build", lambda host, path: Halves())
     save(tmp_path / "separators" / separation.WEIGHTS.name, {})
     song = Sound(np.stack([vowel(30, 44_100, top_hz=500), vowel(30, 44_100, 300, top_hz=500)]), 44_100)
     vocals, _ = separation.separate(RecordingHost(tmp_path), song)

@@ -41,6 +41,7 @@ def main() -> int:
     commands.add_parser("templates", help="lay out the workflow templates again; needs Chromium")
     installs = commands.add_parser("installs", help="install the last commit in four ways, and run the main job")
     installs.add_argument("--python", type=Path, default=sys.executable, help="the Python to install it under")
+    installs.add_argument("--torch", default="2.10.0", help="the version of PyTorch that the host has")
     commands.add_parser("python", help="run the environment's Python with the further arguments")
     given, further = parser.parse_known_args()
     if further and given.command in ("demo", "lint", "templates", "installs"):
@@ -61,7 +62,8 @@ def main() -> int:
     if given.command == "templates":
         return subprocess.call([python, "-m", "devkit.templates"], cwd=PLUGIN / "tools")
     if given.command == "installs":
-        return subprocess.call([python, "-m", "devkit.installs", given.python.absolute()], cwd=PLUGIN / "tools")
+        chosen = [given.python.absolute(), given.torch]
+        return subprocess.call([python, "-m", "devkit.installs", *chosen], cwd=PLUGIN / "tools")
     sample = PLUGIN / "tools" / "sample"
     inputs = [given.recordings or sample / "synthetic-target", given.source or sample / "synthetic-source.ogg"]
     return subprocess.call([python, "-m", "devkit.demo", *(path.absolute() for path in inputs)], cwd=PLUGIN / "tools")

@@ -27,7 +27,7 @@ def read_sound(path: Path, advance: Advance = ignore_progress) -> Sound:
 
 
 def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Sound:
-    return _joined(_decode_blocks(stream, label, advance))
+    return _joined(decode_blocks(stream, label, advance))
 
 
 def _joined(blocks: Iterator[Sound]) -> Sound:
@@ -40,12 +40,12 @@ def read_blocks(path: Path, advance: Advance) -> Iterator[Sound]:
         raise MenuraError(f"There is no file {path}. Check the path.")
     try:
         with path.open("rb") as stream:
-            yield from _decode_blocks(stream, path.name, advance)
+            yield from decode_blocks(stream, path.name, advance)
     except OSError as error:
         raise MenuraError(f"{path.name} cannot be opened ({one_line(error)}). Check its permissions.") from error
 
 
-def _decode_blocks(stream: BinaryIO, label: str, advance: Advance) -> Iterator[Sound]:
+def decode_blocks(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Iterator[Sound]:
     av = require("av")
     size = stream.seek(0, io.SEEK_END)
     if not size:

@@ -1,21 +1,53 @@
 """Encoding sound with libsndfile."""
 
 import io
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from ..core.errors import MenuraError, one_line, require
+from ..core.errors import MenuraError, require
 from ..core.files import replacing
-from .sound import Samples, Sound
+from .filters import resample
+from .sound import MAX_CHANNELS, MAX_RATE, MIN_RATE, Samples, Sound
 
+_MP3_RATES = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+_ANY_RATE = range(MIN_RATE, MAX_RATE + 1)
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    container: str
+    encoding: str
+    rates: Sequence[int] = _ANY_RATE
+    most_channels: int = MAX_CHANNELS
+
+    def nearest_rate(self, rate: int) -> int:
+        """`rate` if it can be held; else the next one up, so that no band is lost, or the highest."""
+        return self.rates[min(bisect_left(self.rates, rate), len(self.rates) - 1)]
+
+    def nearest_channels(self, channels: int) -> int:
+        """For the same signal in every channel, where nothing is lost by having fewer."""
+        return channels if channels <= self.most_channels else 2
+
+    def check_holds(self, rate: int, channels: int, cure: str) -> None:
+        if rate not in self.rates or channels > self.most_channels:
+            what = f"{channels} channels" if channels > self.most_channels else f"a sample rate of {rate} Hz"
+            raise MenuraError(f"{self.container} cannot hold {what}. {cure}")
+
+
+WAV = FileFormat("WAV", "PCM_24")
+# The narrowest of ours and of ComfyUI's savers, which also take any audio of over two channels for stereo.
+MP3 = FileFormat("MP3", "MPEG_LAYER_III", _MP3_RATES, 2)
 _FORMATS = {
-    ".wav": ("WAV", "PCM_24"),
-    ".flac": ("FLAC", "PCM_24"),
-    ".ogg": ("OGG", "VORBIS"),
-    ".mp3": ("MP3", "MPEG_LAYER_III"),
+    ".wav": WAV,
+    # libsndfile keeps to FLAC's streamable subset, which counts higher rates in tens.
+    ".flac": FileFormat("FLAC", "PCM_24", (*range(MIN_RATE, 65_536), *range(65_540, MAX_RATE + 1, 10)), 8),
+    ".ogg": FileFormat("OGG", "VORBIS", range(MIN_RATE, 200_001)),
+    ".mp3": MP3,
 }
 # libsndfile's Vorbis encoder overflows the stack when given a long file in one call.
 _BLOCK = 2**15
@@ -23,15 +55,24 @@ _BLOCK = 2**15
 _LARGEST_WAV_BYTES = 2**32 - 2**16
 
 
-def check_writable_format(path: Path) -> None:
+def format_of(path: Path) -> FileFormat:
     if path.suffix.lower() not in _FORMATS:
         raise MenuraError(f"Cannot write audio as '{path.name}'. End the name in one of: {', '.join(_FORMATS)}.")
+    return _FORMATS[path.suffix.lower()]
+
+
+def at_nearest_rate(sound: Sound, form: FileFormat) -> Sound:
+    """For sound at a rate that the user did not choose, such as a model's own."""
+    rate = form.nearest_rate(sound.rate)
+    return Sound(np.stack([resample(channel, sound.rate, rate) for channel in sound.samples]), rate)
 
 
 def _encode(stream: BinaryIO, blocks: Iterable[Samples], suffix: str, rate: int, channels: int, length: int) -> None:
     """Each block is [channels, samples], or [samples] for the same in every channel."""
     soundfile = require("soundfile")
-    container, encoding = _FORMATS[suffix.lower()]
+    form = _FORMATS[suffix.lower()]
+    form.check_holds(rate, channels, "Write a .wav instead.")
+    container, encoding = form.container, form.encoding
     if container == "WAV" and 3 * channels * length > _LARGEST_WAV_BYTES:
         container = "RF64"
     target = _Target(stream)
@@ -44,9 +85,8 @@ def _encode(stream: BinaryIO, blocks: Iterable[Samples], suffix: str, rate: int,
                 target.check()
     except soundfile.SoundFileError as error:
         target.check()
-        raise MenuraError(
-            f"{container} cannot hold {channels} channels at {rate} Hz ({one_line(error)}). Write a .wav instead."
-        ) from error
+        reason = getattr(error, "error_string", "no reason given").rstrip(".")
+        raise MenuraError(f"The sound could not be encoded as {container} ({reason}). Write a .wav instead.") from error
     target.check()
 
 
@@ -82,7 +122,7 @@ def encode_sound(sound: Sound, suffix: str) -> bytes:
 
 
 def write_blocks(path: Path, blocks: Iterable[Samples], rate: int, channels: int, length: int) -> None:
-    check_writable_format(path)
+    format_of(path)
     with replacing(path) as stream:
         _encode(stream, blocks, path.suffix, rate, channels, length)
 

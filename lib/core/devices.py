@@ -37,13 +37,14 @@ def return_freed_memory() -> None:
 
 
 @contextmanager
-def tuned_for_training(device: torch.device) -> Iterator[None]:
-    """TF32, and cuDNN's search for the fastest kernels, which pays because every batch has one shape.
-    These flags are the whole process's, so they are put back."""
+def tuned_for_training(device: torch.device, autotune: bool) -> Iterator[None]:
+    """TF32, and with `autotune` cuDNN's search for the fastest kernels, which pays because every batch has one
+    shape. These flags are the whole process's, so they are put back."""
     matmul = torch.backends.cuda.matmul
     # PyTorch 2.9 added a new flag, and refuses to read the old one once that has been set.
     name, value = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
-    flags: list[tuple[Any, str, Any]] = [(matmul, name, value), (torch.backends.cudnn, "benchmark", True)]
+    flags: list[tuple[Any, str, Any]] = [(matmul, name, value)]
+    flags += [(torch.backends.cudnn, "benchmark", True)] if autotune else []
     earlier = [(owner, name, getattr(owner, name)) for owner, name, _ in flags] if device.type == "cuda" else []
     try:
         for owner, name, value in flags[: len(earlier)]:

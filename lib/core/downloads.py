@@ -1,132 +1,156 @@
-"""Finding a pretrained model, and fetching it on first use."""
+"""Fetching one file through huggingface_hub, with progress and cancelling. A broken download resumes."""
 
-import hashlib
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from .errors import MenuraError, one_line, require
-from .files import file_sha256, replacing
-from .host import Host, ModelKind
+from .files import file_sha256, put_in_place, short_digest
 from .progress import Progress
 
 MAX_DOWNLOAD_BYTES = 8 * 2**30
-_TIMEOUT_SECONDS = 60
-_CHUNK_BYTES = 2**18
+_POLL_SECONDS = 0.2
+_HUBS_BAR = "huggingface_hub.http_get"
+
+
+class DownloadFailed(Exception):
+    """Its text is the reason. `status` is the server's answer, if there was one."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 @dataclass(frozen=True)
-class HubFile:
-    """A file on the Hub, and its place among the host's models of one kind."""
+class Remote:
+    """`version` changes with the content, so that two versions are never joined into one file."""
 
-    kind: ModelKind
-    name: str
-    repo: str
-    path: str
-    revision: str = "main"
-    sha256: str | None = None
-
-    @property
-    def url(self) -> str:
-        endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
-        hub = require("huggingface_hub")
-        return hub.hf_hub_url(self.repo, self.path, revision=self.revision, endpoint=endpoint)
-
-
-@dataclass(frozen=True)
-class WebFile:
-    """As HubFile, for a model that its makers publish elsewhere."""
-
-    kind: ModelKind
-    name: str
     url: str
-    sha256: str | None = None
+    size: int
+    version: str
+    sha256: str | None
+    headers: dict[str, str] = field(default_factory=dict)
 
 
-class NotPublished(MenuraError):
-    """The Hub has no such file."""
+def on_hub(url: str, sha256: str | None, progress: Progress) -> Remote:
+    """Only the Hub, or the mirror that the user chose for it, is sent the user's login."""
+    hub = require("huggingface_hub")
+    found = _patiently(lambda: hub.get_hf_file_metadata(url), lambda: progress.update(0.0, "connecting"))
+    if found.size is None or found.etag is None:
+        raise DownloadFailed("the server does not answer as the Hugging Face Hub does")
+    return Remote(url, found.size, found.etag, sha256, require("huggingface_hub.utils").build_hf_headers())
 
 
-class _DownloadFailed(Exception):
-    pass
-
-
-def rvc_file(kind: ModelKind, path: str, sha256: str) -> HubFile:
-    """A file published by the RVC project."""
-    revision = "e6d0c1a17da07c33557852f9dfa2bd44cc75737d"
-    return HubFile(kind, path.rpartition("/")[2], "lj1995/VoiceConversionWebUI", path, revision, sha256)
-
-
-def obtain(host: Host, file: HubFile | WebFile) -> Path:
-    """The host's copy, or the one in the Hub's own cache, or a fresh download."""
-    if found := host.find_model(file.kind, file.name):
-        return found
-    if isinstance(file, HubFile):
-        cached = require("huggingface_hub").try_to_load_from_cache(file.repo, file.path, revision=file.revision)
-        if isinstance(cached, str):
-            return Path(cached)
-    target = host.model_folder(file.kind) / file.name
+def download(remote: Remote, target: Path, drafts: Path, progress: Progress) -> None:
+    """`target` appears only when it is whole. What has arrived until then is kept in the folder `drafts`."""
+    _check_online()
+    _check_size(remote.size)
+    draft = drafts / short_digest(remote.url, remote.version)
     try:
-        _download(host, file, target)
-    except _DownloadFailed as error:
-        raise MenuraError(
-            f"The model file {file.name} is missing and could not be downloaded: {error}. "
-            f"Download {file.url} yourself and save it as {target}"
-        ) from error
-    return target
-
-
-def mention_if_unpinned(host: Host, file: HubFile, path: Path) -> None:
-    """A file placed by hand is accepted by its shapes, but the user hears that it is another one."""
-    if file.sha256 and file_sha256(path) != file.sha256:
-        host.notify(f"{path.name} differs from the published {file.path}. Its shapes fit, so it is used.")
-
-
-def _download(host: Host, file: HubFile | WebFile, target: Path) -> None:
-    # As in huggingface_hub, the first of these that is set decides.
-    switch = next(filter(os.environ.get, ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")), None)
-    if switch and os.environ[switch].upper() in {"1", "ON", "YES", "TRUE"}:
-        raise _DownloadFailed(f"{switch} switches downloads off")
-    requests = require("requests")
-    progress = Progress(host, f"Downloading {file.name}")
-    progress.update(0.0, "connecting")
-    try:
-        response = requests.get(file.url, stream=True, timeout=_TIMEOUT_SECONDS)
-    except requests.RequestException as error:
-        raise _DownloadFailed(f"the server could not be reached ({type(error).__name__})") from error
-    with response:
-        if response.status_code == requests.codes.not_found:
-            raise NotPublished(
-                f"The model file {file.name} is missing, and there is nothing at {file.url}. Check the model's "
-                f"name, or get the file elsewhere and save it as {target}"
-            )
-        if response.status_code == requests.codes.unauthorized:
-            raise _DownloadFailed("the name is misspelled, or the model is private or asks for a login")
-        if not response.ok:
-            raise _DownloadFailed(f"the server answered {response.status_code} {response.reason}")
-        digest = hashlib.sha256()
-        with replacing(target) as stream:
-            for chunk in _chunks(response, progress):
-                stream.write(chunk)
-                digest.update(chunk)
-            if file.sha256 and digest.hexdigest() != file.sha256:
-                raise _DownloadFailed("what arrived does not have the expected SHA-256")
-
-
-def _chunks(response: Any, progress: Progress) -> Iterator[bytes]:
-    size = int(response.headers.get("Content-Length", 0))
-    received = 0
-    try:
-        for chunk in response.iter_content(_CHUNK_BYTES):
-            received += len(chunk)
-            if max(size, received) > MAX_DOWNLOAD_BYTES:
-                raise _DownloadFailed(f"it is over the limit of {MAX_DOWNLOAD_BYTES >> 30} GiB")
-            total = f" of {size / 1e6:.0f}" if size else ""
-            progress.update(min(received / size, 1.0) if size else 0.0, f"{received / 1e6:.0f}{total} MB")
-            yield chunk
+        with _sole_downloader(draft, progress):
+            if target.exists():
+                return
+            _receive(remote, draft, progress)
+            if draft.stat().st_size != remote.size or remote.sha256 not in (None, file_sha256(draft)):
+                draft.unlink()
+                raise DownloadFailed("what arrived does not have the expected size and SHA-256")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            put_in_place(draft, target)
     except OSError as error:
-        raise _DownloadFailed(f"the transfer broke off ({one_line(error, 80)})") from error
-    if received < size:
-        raise _DownloadFailed("the transfer broke off")
+        raise DownloadFailed(f"{drafts.parent} cannot be written to ({one_line(error)})") from error
+
+
+def _check_online() -> None:
+    if require("huggingface_hub.constants").HF_HUB_OFFLINE:
+        raise DownloadFailed("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE switches downloads off")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_DOWNLOAD_BYTES:
+        raise DownloadFailed(f"it is over the limit of {MAX_DOWNLOAD_BYTES >> 30} GiB")
+
+
+@contextmanager
+def _sole_downloader(draft: Path, progress: Progress) -> Iterator[None]:
+    """Under torchrun, every process asks for the same file at once."""
+    filelock = require("filelock")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(draft.with_suffix(".lock"))
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=_POLL_SECONDS)
+        except filelock.Timeout:
+            progress.update(0.0, "waiting for another program that is downloading it")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _receive(remote: Remote, draft: Path, progress: Progress) -> None:
+    """By http_get, since hf_hub_download cannot be cancelled, and reports no progress before version 1."""
+
+    def get(stream: BinaryIO) -> None:
+        options = {"resume_size": stream.tell(), "headers": remote.headers, "expected_size": remote.size}
+        require("huggingface_hub.file_download").http_get(remote.url, stream, **options)
+
+    def report() -> None:
+        _check_size(received := draft.stat().st_size)
+        progress.update(min(received / remote.size, 1.0), f"{received / 1e6:.0f} of {remote.size / 1e6:.0f} MB")
+
+    # After a cancel, the transfer ends at its next write to the closed file.
+    with draft.open("ab") as stream, _without_hubs_bar():
+        if stream.tell() < remote.size:
+            _patiently(lambda: get(stream), report)
+
+
+@contextmanager
+def _without_hubs_bar() -> Iterator[None]:
+    utils = require("huggingface_hub.utils")
+    was_off = utils.are_progress_bars_disabled(_HUBS_BAR)
+    utils.disable_progress_bars(_HUBS_BAR)
+    try:
+        yield
+    finally:
+        if not was_off:
+            utils.enable_progress_bars(_HUBS_BAR)
+
+
+def _patiently(request: Callable[[], Any], meanwhile: Callable[[], None]) -> Any:
+    """Make the request in a thread, so that `meanwhile` can cancel even while the server is silent."""
+    _check_online()
+    answer: Future[Any] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except Exception as error:  # noqa: BLE001
+            # Each major version of huggingface_hub has another HTTP library, with errors of its own.
+            answer.set_exception(error)
+
+    meanwhile()
+    threading.Thread(target=ask, name="menura-download", daemon=True).start()
+    while wait([answer], _POLL_SECONDS).not_done:
+        meanwhile()
+    if (error := answer.exception()) is None:
+        return answer.result()
+    if isinstance(error, MenuraError):
+        raise error
+    raise _explained(error) from error
+
+
+def _explained(error: BaseException) -> DownloadFailed:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status == 401:
+        reason = "the name is misspelled, or the model is private or asks for a login, which 'hf auth login' gives"
+    elif status:
+        reason = f"the server answered {status}"
+    elif isinstance(error, OSError) and error.strerror:
+        reason = f"{error.strerror}; running again goes on where it stopped"
+    else:
+        reason = f"the connection failed ({type(error).__name__}); running again goes on where it stopped"
+    return DownloadFailed(reason, status)

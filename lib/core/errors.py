@@ -13,6 +13,18 @@ class BrokenPackage(MenuraError):
     """No fault of the file at hand, so a job on many files must stop rather than list each as bad."""
 
 
+class UnusableFile(MenuraError):
+    """The message is `fault` with `reason` in place of its last {}; an earlier one may be part of a file's name."""
+
+    def __init__(self, fault: str, reason: str) -> None:
+        super().__init__(reason.join(fault.rsplit("{}", 1)))
+        self.reason = reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Under torchrun, rank 0 sends its errors to the others."""
+        return MenuraError, self.args
+
+
 class Cancelled(BaseException):
     """The user asked to stop. Not an Exception, so that no error handler mistakes it for a fault."""
 
@@ -30,8 +42,9 @@ def require(module: str, package: str | None = None) -> Any:
     except Exception as error:  # One that was built for another NumPy or PyTorch fails in many ways.
         wanted, culprit = module.partition(".")[0], _culprit(error) or module.partition(".")[0]
         name = package if package and culprit == wanted else culprit
-        if name == "torchaudio":
-            # Plain pip could replace the user's PyTorch with a build that has no CUDA.
+        if name.startswith("torch"):
+            # Transformers imports torchaudio and torchvision if they are there. Plain pip could replace the user's
+            # PyTorch with a build that has no CUDA.
             cure = "Install the build that matches your PyTorch, with the command that pytorch.org gives for it."
         else:
             upgrade = "" if isinstance(error, ModuleNotFoundError) else "--upgrade "

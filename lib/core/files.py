@@ -30,7 +30,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            _put_in_place(draft, path)
+            put_in_place(draft, path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -47,7 +47,7 @@ def _cure(*paths: Path) -> str:
     )
 
 
-def _put_in_place(draft: Path, path: Path) -> None:
+def put_in_place(draft: Path, path: Path) -> None:
     """On Windows a virus scanner often holds a new file for a moment."""
     for pause in (0.1, 0.5, 2.0):
         try:

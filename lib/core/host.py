@@ -19,6 +19,18 @@ class Host(Protocol):
     def device(self) -> torch.device:
         """Where networks run."""
 
+    @property
+    def training_precision(self) -> str:
+        """The fastest number format in which the device trains reliably."""
+
+    @property
+    def may_autotune(self) -> bool:
+        """Whether training may switch on cuDNN's search for the fastest kernels."""
+
+    @property
+    def may_download(self) -> bool:
+        """Whether a missing model is fetched."""
+
     def report(self, text: str, share: float) -> None:
         """Show what is happening now and how much of it, from 0 to 1, is done. May raise Cancelled."""
 
@@ -57,7 +69,8 @@ class Quiet:
         self.device, self.notify, self.check_cancelled = host.device, host.notify, host.check_cancelled
         self.resident, self.release, self.make_room = host.resident, host.release, host.make_room
         self.find_model, self.model_folder = host.find_model, host.model_folder
-        self.watch = host.watch
+        self.watch, self.training_precision = host.watch, host.training_precision
+        self.may_autotune, self.may_download = host.may_autotune, host.may_download
 
     def report(self, text: str, share: float) -> None:
         pass

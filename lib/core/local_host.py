@@ -1,7 +1,6 @@
 """The host outside ComfyUI: for the command line and for Python programs."""
 
 import logging
-import os
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -11,21 +10,24 @@ from typing import cast
 import torch
 from torch import nn
 
+from .environment import environment
 from .errors import Cancelled, MenuraError, one_line
 from .host import MAX_RESIDENTS, ModelKind, Network
+from .precision import fastest_precision
 
 log = logging.getLogger("menura")
 
 
 def default_models_folder() -> Path:
-    if chosen := os.environ.get("MENURA_MODELS"):
-        return Path(chosen)
+    variables = environment()
+    if variables.menura_models:
+        return variables.menura_models
     if sys.platform == "win32":
-        cache = Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local")
+        cache = variables.localappdata or Path.home() / "AppData/Local"
     elif sys.platform == "darwin":
         cache = Path.home() / "Library/Caches"
     else:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        cache = variables.xdg_cache_home or Path.home() / ".cache"
     return cache / "menura/models"
 
 
@@ -41,8 +43,11 @@ def _usable_device(name: str | None) -> torch.device:
 class LocalHost:
     """Logs notices, shows no progress and accepts any path as a model's name."""
 
+    may_autotune = may_download = True
+
     def __init__(self, device: str | None = None, models: Path | None = None) -> None:
         self.device = _usable_device(device)
+        self.training_precision = fastest_precision(self.device)
         self.cancel_requested = False
         self._models = models or default_models_folder()
         self._residents: OrderedDict[str, nn.Module] = OrderedDict()

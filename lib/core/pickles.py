@@ -55,11 +55,13 @@ def _refuse_code(data: bytes, label: str) -> None:
                 )
 
 
-def unpickle_weights(data: bytes, label: str) -> Any:
+def unpickle_weights(data: bytes, label: str, pinned: bool = False) -> Any:
+    """A `pinned` file is no stranger's, so PyTorch's own list of what is harmless is enough for it."""
     if torch.__version__ < "2.6":
         raise MenuraError(f"PyTorch {torch.__version__} cannot open {label} safely. Update PyTorch to 2.6 or newer.")
     try:
-        _refuse_code(data, label)
+        if not pinned:
+            _refuse_code(data, label)
         with torch.serialization.safe_globals([(_Inert, name) for name in _INERT_CLASSES]):
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except MenuraError:

@@ -1,5 +1,6 @@
 """How networks compute: in which precision, and whether with gradients."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -26,13 +27,16 @@ def full_precision(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, enabled=False)
 
 
+def has_tensor_cores(device: torch.device) -> bool:
+    """Without them, fp16 gains nothing. Turing's smaller chips lack them, and give NaN in fp16."""
+    is_small_turing = re.search(r"GTX|MX ?\d|CMP 30HX|\bT\d{3,4}\b", torch.cuda.get_device_name(device))
+    return torch.cuda.get_device_capability(device) >= (7, 0) and not is_small_turing
+
+
 def fastest_precision(device: torch.device) -> str:
-    """For training. Older GPUs gain from fp16 only if they have tensor cores, which the GTX 16 series lacks."""
+    """For training, where no host knows better."""
     if device.type != "cuda":
         return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
-    if torch.cuda.is_bf16_supported(including_emulation=False):
+    if torch.cuda.get_device_capability(device) >= (8, 0):
         return "bf16"
-    has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0) and "GTX" not in torch.cuda.get_device_name(
-        device
-    )
-    return "fp16" if has_tensor_cores else "fp32"
+    return "fp16" if has_tensor_cores(device) else "fp32"

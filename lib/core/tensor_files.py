@@ -1,6 +1,7 @@
 """Files of tensors: our own safetensors, and other programs' checkpoints without running their code."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from .pickles import unpickle_weights
 
 _METADATA_KEY = "menura"
 _MAX_HEADER_BYTES = 16 * 2**20
+ONNX = "an ONNX model, which Menura cannot run. Get the .pth that it was exported from"
+# Its first two fields: the version of the format, and the name of the program that wrote it.
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f]\x12[\x01-\x3f][a-zA-Z]{2}")
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Use the site's download button",
     b"<": "a web page, not a model: the download failed. Open the link in a browser and download it there",
@@ -32,6 +36,8 @@ def refuse_other_formats(head: bytes, label: str) -> None:
     """Name the things that people mistake for a model, from their first bytes."""
     if not head:
         raise MenuraError(f"{label} is empty: the download or copy failed. Get it again.")
+    if _ONNX_START.match(head):
+        raise MenuraError(f"{label} is {ONNX}.")
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     for start, what in _OTHER_FORMATS.items():
         if text.startswith(start) and not is_safetensors(head):
@@ -50,22 +56,36 @@ def decode_tensors(data: bytes, label: str) -> tuple[dict[str, Tensor], dict[str
     refuse_other_formats(data[:64], label)
     try:
         tensors = require("safetensors.torch").load(data)
-        return tensors, _metadata(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return tensors, _own_metadata(data)
     except (require("safetensors").SafetensorError, ValueError, TypeError, KeyError) as error:
         raise MenuraError(f"{label} is cut short or damaged ({one_line(error)}). Get it again.") from error
 
 
-def _metadata(header: bytes) -> dict[str, Any]:
-    return dict(json.loads((json.loads(header).get("__metadata__") or {}).get(_METADATA_KEY, "{}")))
+def text_metadata(data: bytes) -> dict[str, str]:
+    """Of a safetensors file, or just its start."""
+    return dict(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {})
+
+
+def _own_metadata(data: bytes) -> dict[str, Any]:
+    return dict(json.loads(text_metadata(data).get(_METADATA_KEY, "{}")))
+
+
+def is_ours(data: bytes) -> bool:
+    """Whether Menura wrote this file."""
+    return is_safetensors(data[:9]) and "kind" in _readable_metadata(data)
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
     """Menura's metadata without reading the tensors; empty if there is none, or the header is damaged."""
     with path.open("rb") as stream:
-        header = stream.read(min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES))
+        size = stream.read(8)
+        return _readable_metadata(size + stream.read(min(int.from_bytes(size, "little"), _MAX_HEADER_BYTES)))
+
+
+def _readable_metadata(data: bytes) -> dict[str, Any]:
     try:
-        return _metadata(header)
-    except (ValueError, TypeError, AttributeError):
+        return _own_metadata(data)
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return {}
 
 
@@ -87,18 +107,18 @@ def read_rows(path: Path, rows: slice) -> dict[str, Tensor]:
         raise MenuraError(f"{path} is missing or damaged ({one_line(error)}). Get it again.") from error
 
 
-def decode_checkpoint(data: bytes, label: str) -> dict[str, Any]:
+def decode_checkpoint(data: bytes, label: str, pinned: bool = False) -> dict[str, Any]:
     """A `torch.save` or safetensors file from elsewhere, holding only tensors and plain values."""
     if is_safetensors(data[:9]):
         return decode_tensors(data, label)[0]
     refuse_other_formats(data[:64], label)
     if not data.startswith((b"PK", b"\x80")):
         raise MenuraError(f"{label} is not a PyTorch or safetensors file. Choose a model file.")
-    content = unpickle_weights(data, label)
+    content = unpickle_weights(data, label, pinned)
     if not isinstance(content, dict):
         raise MenuraError(f"{label} holds no named weights. Choose a model file.")
     return content
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    return decode_checkpoint(path.read_bytes(), path.name)
+def read_checkpoint(path: Path, pinned: bool = False) -> dict[str, Any]:
+    return decode_checkpoint(path.read_bytes(), path.name, pinned)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .errors import MenuraError, one_line
+from .errors import MenuraError, UnusableFile, one_line
 from .host import Network
 
 Renaming = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
@@ -50,8 +50,6 @@ def _mismatch(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> str 
     for name, tensor in found.items():
         if tensor.shape != wanted[name].shape:
             return f"{name} has shape {list(tensor.shape)} instead of {list(wanted[name].shape)}"
-        if not tensor.isfinite().all():
-            return f"{name} holds NaN or infinite values, so its training had failed"
     return None
 
 
@@ -61,16 +59,14 @@ def _hold_their_values(tensors: Collection[Tensor]) -> bool:
     return sum(tensor.nbytes for tensor in tensors) <= 2 * sum(stored.values())
 
 
-def with_reason(fault: str, reason: str) -> MenuraError:
-    """The error `fault` with `reason` in place of its last {}; an earlier one may be part of a file's name."""
-    return MenuraError(reason.join(fault.rsplit("{}", 1)))
-
-
-def restored(build: Callable[[], Network], found: Mapping[str, Tensor], fault: str, rules: Renaming = ()) -> Network:
+def restored(
+    build: Callable[[], Network], found: Mapping[str, Tensor], fault: str, rules: Renaming = (), pinned: bool = False
+) -> Network:
     """A frozen float32 network holding exactly the `found` tensors, whose names are ours after `rules`.
 
     It is built without storage, so a file that declares a huge network costs nothing to refuse.
-    `fault` is the error message, with {} where the mismatch goes.
+    `fault` is the error message, with {} where the mismatch goes. A `pinned` file is the published one, so
+    whatever else it holds is left out, and its values are taken as they are.
     """
     with torch.inference_mode(False):
         try:
@@ -79,9 +75,15 @@ def restored(build: Callable[[], Network], found: Mapping[str, Tensor], fault: s
         except MenuraError:
             raise
         except Exception as error:  # The sizes come from a file, and libraries refuse bad ones in many ways.
-            raise with_reason(fault, f"its configuration makes no sense ({one_line(error)})") from error
-        if problem := _mismatch(stored_form(network, rules), found):
-            raise with_reason(fault, problem)
+            raise UnusableFile(fault, f"its configuration makes no sense ({one_line(error)})") from error
+        wanted = stored_form(network, rules)
+        # Batch norm's counters play no part in inference, and a cast to float16 makes them infinite.
+        counters = {name: torch.zeros((), dtype=torch.long) for name in wanted if name.endswith("num_batches_tracked")}
+        found = {name: tensor for name, tensor in found.items() if name in wanted or not pinned} | counters
+        if problem := _mismatch(wanted, found):
+            raise UnusableFile(fault, problem)
+        if not pinned and (bad := next((name for name, tensor in found.items() if not tensor.isfinite().all()), None)):
+            raise UnusableFile(fault, f"{bad} holds NaN or infinite values, so its training had failed")
         state = {
             name: found[renamed(name, rules)].to(empty.dtype, copy=True) for name, empty in network.state_dict().items()
         }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..core.host import Host
-from ..features.speaker import HOW_TO_INSTALL, speaker_weights
+from ..features.speaker import missing_speaker_encoder
 from .duplicates import find_duplicates
 from .intake import Entry, Take, named, takes_in_use
 from .settings import PrepareSettings
@@ -41,9 +41,8 @@ def check_up(host: Host, folder: Path, entries: Sequence[Entry], settings: Prepa
         flag_all(group, [take for take in group if take.health.noise_floor > _HEAVY_NOISE_DB], "noise", _noise)
     for copy, kept in find_duplicates(host, folder, takes_in_use(entries)):
         flag(copy, "duplicate", f"is the same take as {kept.recording.path}. Remove one of them.")
-    if speaker_weights() is None:
-        if len(takes_in_use(entries)) >= MIN_RECORDINGS:
-            host.notify(f"The recordings were not checked for other speakers. {HOW_TO_INSTALL}")
+    if len(takes_in_use(entries)) >= MIN_RECORDINGS and (missing := missing_speaker_encoder(host)):
+        host.notify(f"The recordings were not checked for other speakers. {missing}")
         return ["speaker"]
     for group in _by_speaker(entries):
         strangers = find_strangers(host, folder, group)

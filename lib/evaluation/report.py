@@ -8,7 +8,7 @@ from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..dataset.store import Dataset
-from ..features.speaker import HOW_TO_INSTALL, speaker_weights
+from ..features.speaker import missing_speaker_encoder
 from ..voices.voice import Voice
 from .comparison import PROXY_WARNING, in_words, summarise
 from .scores import Scorer
@@ -25,13 +25,14 @@ def score_voice(
         if name not in dataset.speakers:
             raise MenuraError(f"None of the dataset's speakers is named {name!r}. Give that speaker's dataset.")
         target = dataset.speakers.index(name)
-    scores = Scorer(host, sources, dataset, target)(voice, speaker=speaker)
+    missing = dataset and missing_speaker_encoder(host)
+    scores = Scorer(host, sources, None if missing else dataset, target)(voice, speaker=speaker)
     figures = summarise(scores)
     clips = f"{len(scores)} {'clips' if sources else 'built-in clips of synthetic speech'}"
     host.notify("\n".join([f"'{voice.info.name}' on {clips}, as mean ± standard deviation:", *in_words(figures)]))
     if dataset is None:
         host.notify("Likeness is not scored, because it needs the dataset of the target speaker.")
-    elif speaker_weights() is None:
-        host.notify(f"Likeness is not scored. {HOW_TO_INSTALL}")
+    elif missing:
+        host.notify(f"Likeness is not scored. {missing}")
     host.notify(PROXY_WARNING)
     return {"clips": len(scores), **{name: asdict(figure) for name, figure in figures.items()}, "note": PROXY_WARNING}

@@ -15,7 +15,7 @@ from ..core.host import Host, Quiet
 from ..core.progress import tracked
 from ..dataset.store import Dataset
 from ..features.pitch import PitchTracker
-from ..features.speaker import SpeakerEncoder, speaker_weights
+from ..features.speaker import SpeakerEncoder
 from ..features.streams import ANALYSIS_RATE
 from ..features.words import Transcriber, Transcript, word_errors
 from ..inference.convert import convert
@@ -70,7 +70,7 @@ class Scorer:
         self._host, self._clips, self._speaker = host, source_clips(sources), speaker
         self._transcriber, self._tracker = Transcriber(host), PitchTracker(host, "fcpe")
         self._target: Tensor | None = None
-        if dataset and speaker_weights():
+        if dataset:
             self._encoder = SpeakerEncoder(host)
             own = [clip for clip in dataset.clips(held_out=False) if clip.speaker == speaker]
             longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ..audio.sound import Samples
 from ..core.cpu_kernels import use_fast_layers
-from ..core.downloads import mention_if_unpinned
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
 from ..core.host import Host
 from ..core.precision import fastest_precision
+from ..core.published import mention_if_unpinned, opening
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, restored, tensors_in
 from .cpu_front_end import ChunkedFrontEnd
@@ -101,9 +101,9 @@ class WhisperEncoder(nn.Module):
         return self.encoder(mel.input_features.to(audio.device)).last_hidden_state
 
 
-def _used_weights(files: EncoderFiles, stream: ContentStream) -> dict[str, Tensor]:
+def _used_weights(files: EncoderFiles, stream: ContentStream, pinned: bool) -> dict[str, Tensor]:
     """The file's tensors under Transformers' names, less the task heads and the layers past ours."""
-    stored = read_checkpoint(files.weights)
+    stored = read_checkpoint(files.weights, pinned)
     tensors = tensors_in(stored.get("model", stored), _STORED_TO_TRANSFORMERS)
     if "post_extract_proj.weight" in tensors:
         tensors = tensors_in(tensors, _FAIRSEQ_TO_TRANSFORMERS)
@@ -150,7 +150,9 @@ class ContentEncoder:
         files, stream = self._files, self._stream
         kind = WhisperEncoder if files.kind == "whisper" else WaveformEncoder
         fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
-        network = restored(lambda: kind(files, stream), _used_weights(files, stream), fault, [(r"^body\.", "")])
+        with opening(files.weights, *files.pins) as pinned:
+            weights = _used_weights(files, stream, pinned)
+            network = restored(lambda: kind(files, stream), weights, fault, [(r"^body\.", "")], pinned)
         if isinstance(network, WaveformEncoder) and network.body.config.feat_extract_norm == "group":
             network.body.feature_extractor = ChunkedFrontEnd(network.body.feature_extractor)
         use_fast_layers(network)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.downloads import HubFile, NotPublished, obtain, rvc_file
 from ..core.errors import MenuraError
 from ..core.files import read_json
 from ..core.host import Host
 from ..core.paths import unquoted
+from ..core.published import HubFile, NotPublished, obtain, rvc_file
 from .streams import ContentStream
 
 CONTENTVEC = "contentvec"
@@ -19,8 +19,13 @@ RVC_V2_CONTENT = ContentStream(CONTENTVEC, layer=12, width=768)
 # What Applio records for an encoder of the user's own.
 UNNAMED_ENCODER = "custom"
 
-_CONTENTVEC_FILE = rvc_file(
+CONTENTVEC_FILE = rvc_file(
     "encoders", "hubert_base.pt", "f54b40fd2802423a5643779c4861af1e9ee9c1564dc9d32f54f20b5ffba7db96"
+)
+# ContentVec for Transformers: RVC WebUI's in float16, and Applio's in float32.
+_CONVERTED_SHA256 = (
+    "cc8c20f4b90a520757260197a3ff2505705a7adbd20ad9eeaa4e1a9b38442ef5",
+    "d8dd400e054ddf4e6be75dab5a2549db748cc99e756a097c496c099f65a4854e",
 )
 _HUB_ALIASES = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-small"}
 _HUB_SHA256 = {"facebook/wav2vec2-base-960h": "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"}
@@ -30,6 +35,14 @@ _APPLIO_EMBEDDERS = {
     "chinese-hubert-base": "chinese_hubert_base",
     "japanese-hubert-base": "japanese_hubert_base",
     "korean-hubert-base": "korean_hubert_base",
+}
+# The very file that ddPn08's trainer uses, since the form for Transformers lacks the projection to 256 channels.
+_DDPN_JAPANESE = "hubert-base-japanese"
+_DDPN_JAPANESE_FILE = HubFile("encoders", "rinna_hubert_base_jp.pt", "rinna/japanese-hubert-base", "fairseq/model.pt")
+# Other programs' spellings. ddPn08's 'hubert_base' is RVC's hubert_base.pt, which is ContentVec.
+_TAGS = {name: name for name in (CONTENTVEC, _DDPN_JAPANESE, UNNAMED_ENCODER, *_APPLIO_EMBEDDERS)} | {
+    "hubert-base": CONTENTVEC,
+    "spin-v1": "spin",
 }
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 # What huggingface_hub would refuse with an error of its own.
@@ -48,6 +61,11 @@ class EncoderFiles:
     published: HubFile | None = None
 
     @property
+    def pins(self) -> tuple[str | None, ...]:
+        """The SHA-256s of the published files that these weights may be."""
+        return (self.published.sha256,) if self.published else (CONTENTVEC_FILE.sha256, *_CONVERTED_SHA256)
+
+    @property
     def kind(self) -> str:
         return self.config.get("model_type", "hubert")
 
@@ -64,17 +82,27 @@ def is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name)) and not _NO_HUB_ID.search(name)
 
 
+def tagged_encoder(tag: str) -> str:
+    """Our name for the encoder that a voice's file names. ddPn08's trainer once added the width, 768.
+    A tag that is not known stays as it is."""
+    return _TAGS.get(tag.strip().casefold().replace("_", "-").removesuffix("768"), tag[:500])
+
+
 def locate_encoder(host: Host, name: str) -> EncoderFiles:
     name = unquoted(name)
     if name == CONTENTVEC:
         folders = (host.find_model("encoders", folder) for folder in (CONTENTVEC, "hubert_base"))
         if folder := next(filter(None, folders), None):
             return _local(folder)
-        return EncoderFiles(obtain(host, _CONTENTVEC_FILE), {}, _CONTENTVEC_FILE)
+        return EncoderFiles(obtain(host, CONTENTVEC_FILE), {}, CONTENTVEC_FILE)
     if name in _HUB_ALIASES:
         return _from_hub(host, _HUB_ALIASES[name])
     if found := name and host.find_model("encoders", name):
         return _local(found)
+    if (usual := tagged_encoder(name)) != name:
+        return locate_encoder(host, usual)
+    if name == _DDPN_JAPANESE:
+        return EncoderFiles(obtain(host, _DDPN_JAPANESE_FILE), {})
     if name in _APPLIO_EMBEDDERS:
         folder_path = f"Resources/embedders/{_APPLIO_EMBEDDERS[name]}"
         config, weights = (
@@ -93,7 +121,7 @@ def locate_encoder(host: Host, name: str) -> EncoderFiles:
         cause = f"There is no encoder {name[:200]!r}"
     raise MenuraError(
         f"{cause}. Set 'encoder' to {CONTENTVEC}, {', '.join(_HUB_ALIASES)}, a Hugging Face id, or the name "
-        f"of a model in {host.model_folder('encoders')}"
+        f"of a model in {host.model_folder('encoders')}. A voice needs the very encoder that it was trained with."
     )
 
 

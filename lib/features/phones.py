@@ -1,13 +1,13 @@
 """Text to phones, by eSpeak NG through the phonemizer package."""
 
 import functools
-import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core.environment import environment
 from ..core.errors import MenuraError, one_line, require
 
 ENGLISH = "en"
@@ -65,7 +65,7 @@ def _espeak() -> Any:
     try:
         backend = require("phonemizer.backend", "phonemizer").EspeakBackend
         installed = next((place for place in _USUAL_PLACES if Path(place).is_file()), None)
-        if installed and "PHONEMIZER_ESPEAK_LIBRARY" not in os.environ:
+        if installed and not environment().phonemizer_espeak_library:
             backend.set_library(installed)
         return backend("en-us", with_stress=True, language_switch="remove-flags")
     except (MenuraError, RuntimeError) as error:

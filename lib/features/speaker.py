@@ -1,7 +1,4 @@
-"""Who is speaking, as a unit vector: Resemblyzer's encoder, if its weights are installed."""
-
-import importlib.util
-from pathlib import Path
+"""Who is speaking, as a unit vector: Resemblyzer's encoder."""
 
 import torch
 from torch import Tensor, nn
@@ -10,29 +7,38 @@ from torch.nn import functional
 from ..audio.level import speech_rms
 from ..audio.sound import Samples
 from ..audio.spectra import LogMel, MelConfig
-from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.precision import full_precision
+from ..core.published import ModelMissing, PackagedFile, obtain, opening, wheel
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import restored, tensors_in
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE
 
-HOW_TO_INSTALL = (
-    "Install the extra 'judges' with the Python that runs Menura. Only its weights are used, so this is enough: "
-    "python -m pip install --no-deps resemblyzer"
+SPEAKER_FILE = PackagedFile(
+    "encoders",
+    "resemblyzer.pt",
+    "resemblyzer/pretrained.pt",
+    "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e",
+    wheel(
+        "encoders",
+        "d9/b5/d897d5de5b2123a1ad5d32e8e007d83f76582f5c32c60992577263bd7c7e/Resemblyzer-0.1.4-py3-none-any.whl",
+        15_747_704,
+        "8f12eb2f1a9982d32e8db7856de754709b59c93a77bcf0ff536584b619a9dd1f",
+    ),
 )
-
 _MEL = MelConfig(ANALYSIS_RATE, 400, ANALYSIS_HOP, 40, centred=True, power_floor=0)
 _WINDOW_FRAMES = 160
 # The level that the encoder was trained at. It hears power, not its logarithm.
 _RMS = 0.04
 
 
-def speaker_weights() -> Path | None:
-    """The package is not imported, because that needs a compiled voice detector that is of no use here."""
-    package = importlib.util.find_spec("resemblyzer")
-    path = Path(package.origin).with_name("pretrained.pt") if package and package.origin else None
-    return path if path and path.is_file() else None
+def missing_speaker_encoder(host: Host) -> str | None:
+    """Why speakers cannot be compared, for a job that can go on without. None if they can."""
+    try:
+        obtain(host, SPEAKER_FILE)
+    except ModelMissing as error:
+        return str(error)
+    return None
 
 
 class _Network(nn.Module):
@@ -51,10 +57,7 @@ class SpeakerEncoder:
     """Mono 16 kHz audio to a unit vector [256] on the CPU. The cosine of two says how alike they sound."""
 
     def __init__(self, host: Host) -> None:
-        weights = speaker_weights()
-        if weights is None:
-            raise MenuraError(f"Speakers cannot be compared without Resemblyzer. {HOW_TO_INSTALL}")
-        self._host, self._weights, self._mel = host, weights, LogMel(_MEL)
+        self._host, self._weights, self._mel = host, obtain(host, SPEAKER_FILE), LogMel(_MEL)
 
     def __call__(self, audio: Samples) -> Tensor:
         levelled = torch.from_numpy(audio) * _RMS / max(speech_rms(audio, ANALYSIS_RATE), 1e-9)
@@ -66,6 +69,8 @@ class SpeakerEncoder:
             return network(windows.contiguous().to(self._host.device)).cpu()
 
     def _build(self) -> _Network:
-        stored = tensors_in(read_checkpoint(self._weights).get("model_state"))
-        used = {name: tensor for name, tensor in stored.items() if not name.startswith("similarity_")}
-        return restored(_Network, used, f"{self._weights} is damaged: {{}}. Install resemblyzer again.")
+        fault = f"{self._weights} is not Resemblyzer: {{}}. Delete it, and Menura will download the right file."
+        with opening(self._weights, SPEAKER_FILE.sha256) as pinned:
+            stored = tensors_in(read_checkpoint(self._weights, pinned).get("model_state"))
+            used = {name: tensor for name, tensor in stored.items() if not name.startswith("similarity_")}
+            return restored(_Network, used, fault, pinned=pinned)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ..audio.sound import Samples
-from ..core.downloads import HubFile, obtain
 from ..core.errors import require
 from ..core.host import Host
+from ..core.published import HubFile, obtain
 from ..core.weights import private_randomness
 from .streams import ANALYSIS_RATE
 
@@ -41,7 +41,7 @@ def words_of(text: str) -> tuple[str, ...]:
 
 def word_errors(said: Sequence[str], heard: Sequence[str]) -> int:
     """The fewest words to add, drop or replace."""
-    return require("torchaudio.functional").edit_distance(said, heard)
+    return require("rapidfuzz.distance.Levenshtein").distance(said, heard)
 
 
 class Transcriber:

@@ -22,7 +22,7 @@ from .analysis import Hearing
 from .batch_lines import Finder, Line, find_anywhere, list_lines
 from .batch_records import Ledger, summary, write_report
 from .convert import UNGUIDED, StreamedConversion, convert_heard, listen, made_ready
-from .files import is_long, opened, scratch_for, write_result
+from .files import file_rate, is_long, opened, scratch_for, write_result
 from .pitch import choose_shift
 from .scratch import IN_MEMORY
 from .settings import BatchSettings, ConvertSettings
@@ -161,6 +161,7 @@ class _Job:
     def _open(self, line: Line) -> SoundStream | None:
         with _failing(line):
             stream = opened(self._quiet, line.source)
+            file_rate(self._voice, stream, self._settings, Path(line.output))
             line.seconds = stream.length / stream.rate
             return stream
         return None
@@ -185,7 +186,9 @@ class _Job:
                 gathered = []
 
     def _finish(self, host: Host, line: Line, hearing: Hearing, key: str, settings: ConvertSettings) -> None:
-        result, path = convert_heard(host, self._voice, hearing, settings, line.name), self._output / line.output
+        path = self._output / line.output
+        rate = file_rate(self._voice, hearing.source.stream, settings, path)
+        result = convert_heard(host, self._voice, hearing, settings, line.name, rate)
         with _failing(line):
             write_result(path, result, hearing.source.stream.channels)
             line.status, line.problems = "converted", self._doubts(line, result)

@@ -9,6 +9,7 @@ from ..audio.envelope import Envelope, follow_loudness
 from ..audio.level import HIGHEST_PEAK, peak
 from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
+from ..audio.write import WAV, FileFormat
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.precision import inferring
@@ -68,15 +69,24 @@ def convert(
     settings: ConvertSettings,
     label: str = "The audio",
     guides: Guides = UNGUIDED,
+    form: FileFormat = WAV,
 ) -> Conversion:
-    """The result has the input's duration and channel count, with the same voice in every channel."""
+    """The result has the input's duration, with the same voice in every channel. Its channels, and unless the
+    user chose one its rate, are the nearest that `form` can hold."""
     sound.check(label)
     voice, settings = made_ready(host, voice, settings, guides)
     hearing = listen(host, voice, SoundStream.of(sound), settings, IN_MEMORY, label)
-    result = convert_heard(host, voice, hearing, settings, label, guides)
-    samples = np.tile(np.concatenate(list(result.blocks())), (len(sound.samples), 1))
+    rate = result_rate(voice, sound.rate, settings, form)
+    result = convert_heard(host, voice, hearing, settings, label, rate, guides)
+    samples = np.tile(np.concatenate(list(result.blocks())), (form.nearest_channels(len(sound.samples)), 1))
     usual = voice.pitch_range_of(voice.speaker_index(settings.speaker))
     return Conversion(Sound(samples, result.rate), result.pitch, result.shift, result.remark, usual)
+
+
+def result_rate(voice: Voice, source_rate: int, settings: ConvertSettings, form: FileFormat) -> int:
+    if settings.output_rate == AUTO:
+        return form.nearest_rate(max(source_rate, voice.sample_rate))
+    return source_rate if settings.output_rate == "input" else voice.sample_rate
 
 
 def made_ready(host: Host, voice: Voice, settings: ConvertSettings, guides: Guides) -> tuple[Voice, ConvertSettings]:
@@ -122,11 +132,15 @@ def render(
 
 
 def convert_heard(
-    host: Host, voice: Voice, hearing: Hearing, settings: ConvertSettings, label: str, guides: Guides = UNGUIDED
+    host: Host,
+    voice: Voice,
+    hearing: Hearing,
+    settings: ConvertSettings,
+    label: str,
+    rate: int,
+    guides: Guides = UNGUIDED,
 ) -> StreamedConversion:
     source, stream = hearing.source, hearing.source.stream
-    rates = {AUTO: max(stream.rate, voice.sample_rate), "input": stream.rate, "voice": voice.sample_rate}
-    rate = rates[settings.output_rate]
     length = round(stream.length * rate / stream.rate)
     rendering, track, shift, remark = render(host, voice, hearing, settings, guides)
     own = Envelope.of(rendering.blocks(), voice.sample_rate)

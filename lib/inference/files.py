@@ -8,13 +8,13 @@ from pathlib import Path
 
 from ..audio.read import read_blocks, read_sound
 from ..audio.stream import SoundStream
-from ..audio.write import check_writable_format, write_blocks
+from ..audio.write import format_of, write_blocks
 from ..core.errors import MenuraError
 from ..core.files import file_stamp, short_digest
 from ..core.host import Host
 from ..core.progress import Progress
 from ..voices.voice import Voice
-from .convert import UNGUIDED, Guides, StreamedConversion, convert_heard, listen, made_ready
+from .convert import UNGUIDED, Guides, StreamedConversion, convert_heard, listen, made_ready, result_rate
 from .scratch import IN_MEMORY, Scratch, scratch_on_disk
 from .settings import ConvertSettings
 from .source import check_convertible
@@ -55,14 +55,22 @@ def scratch_for(host: Host, stream: SoundStream, target: Path, job: str) -> Iter
         yield scratch
 
 
+def file_rate(voice: Voice, stream: SoundStream, settings: ConvertSettings, target: Path) -> int:
+    """Ask before the work: a rate that the user chose is refused if the file cannot hold it."""
+    form = format_of(target)
+    rate = result_rate(voice, stream.rate, settings, form)
+    form.check_holds(rate, 1, "Set 'output_rate' to auto, or write a .wav.")
+    return rate
+
+
 def write_result(target: Path, result: StreamedConversion, channels: int) -> None:
-    write_blocks(target, result.blocks(), result.rate, channels, result.length)
+    write_blocks(target, result.blocks(), result.rate, format_of(target).nearest_channels(channels), result.length)
 
 
 def convert_file(
     host: Host, voice: Voice, source: Path, target: Path, settings: ConvertSettings, guides: Guides = UNGUIDED
 ) -> None:
-    check_writable_format(target)
+    format_of(target)
     if target.resolve() == source.resolve():
         raise MenuraError(f"The result would replace {source}. Give the output another name.")
     voice, settings = made_ready(host, voice, settings, guides)
@@ -70,10 +78,11 @@ def convert_file(
         opened(host, source),
         (guides.pitch.f0.tobytes() if guides.pitch else None, guides.draft and guides.draft.key),
     )
+    rate = file_rate(voice, stream, settings, target)
     with scratch_for(
         host, stream, target, short_digest(file_stamp(source), voice.key, asdict(settings), *guided)
     ) as scratch:
         hearing = listen(host, voice, stream, settings, scratch, source.name)
-        result = convert_heard(host, voice, hearing, settings, source.name, guides)
+        result = convert_heard(host, voice, hearing, settings, source.name, rate, guides)
         write_result(target, result, stream.channels)
     host.notify(f"{source.name}: {result.remark}")

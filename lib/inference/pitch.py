@@ -46,7 +46,10 @@ def choose_shift(voice: Voice, track: PitchTrack, settings: ConvertSettings) -> 
         return 0.0, "Pitch kept."
     usual, f0 = voice.pitch_range_of(voice.speaker_index(settings.speaker)), track.f0
     if usual is None:
-        return 0.0, "Pitch kept: this voice does not record its range. If it sounds too low or high, set 'shift'."
+        return 0.0, (
+            "Pitch kept: this voice does not record its range. If it sounds too low or high, load it with a "
+            "'sample' of the voice, or set 'shift' to +12 from a man to a woman and -12 the other way."
+        )
     if not f0.any():
         return 0.0, "Pitch kept: none was found in the audio."
     median = float(np.median(f0[f0 > 0]))

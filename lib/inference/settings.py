@@ -64,7 +64,8 @@ class ConvertSettings(Settings):
     )
     output_rate: str = setting(
         AUTO,
-        "Sample rate of the result: the input's, the voice's, or with 'auto' the higher of the two.",
+        "Sample rate of the result: the input's, the voice's, or with 'auto' the higher of the two, moved to "
+        "the nearest rate that can be saved.",
         choices=(AUTO, "input", "voice"),
         advanced=True,
     )

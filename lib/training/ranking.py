@@ -19,7 +19,7 @@ from ..evaluation.comparison import PROXY_WARNING, Figure, in_words, summarise, 
 from ..evaluation.scores import Scorer
 from ..evaluation.settings import ScoreSettings
 from ..evaluation.sources import source_clips
-from ..features.speaker import HOW_TO_INSTALL, speaker_weights
+from ..features.speaker import missing_speaker_encoder
 from ..inference.convert import convert
 from ..inference.settings import ConvertSettings
 from ..voices.models import VocoderModel
@@ -69,7 +69,8 @@ def rank_checkpoints(
         recipe.networks.eval()
         recipe.synthesizer.to(host.device)
         speaker = recipe.voice(folder.name).speaker_index(settings.speaker)
-        scorer = Scorer(host, sources, recipe.dataset, speaker) if speaker_weights() else None
+        missing = missing_speaker_encoder(host)
+        scorer = None if missing else Scorer(host, sources, recipe.dataset, speaker)
         entries = sorted(_judge_all(recipe, run, scorer, speaker), key=lambda entry: -np.mean(entry.merits))
         if not entries:
             raise MenuraError(f"The run '{folder.name}' has no whole checkpoint to rank. Train it first.")
@@ -79,7 +80,7 @@ def rank_checkpoints(
         samples = level_matched([entry.sample for entry in entries[:_SAMPLED]])
         for place, sample in enumerate(samples, 1):
             write_sound(results / f"place-{place}.wav", sample)
-        table = _table(host, entries, judged=scorer is not None)
+        table = _table(host, entries, missing)
         write_json(results / "ranking.json", table)
     return Ranking(results / "best.safetensors", table, samples)
 
@@ -110,14 +111,14 @@ def _judge_all(recipe: VoiceRecipe, run: Run, scorer: Scorer | None, speaker: in
     return entries
 
 
-def _table(host: Host, entries: Sequence[_Entry], judged: bool) -> dict[str, Any]:
+def _table(host: Host, entries: Sequence[_Entry], missing: str | None) -> dict[str, Any]:
     best = entries[0]
     tied = [entry.step for entry in entries[1:] if within_noise(best.merits, entry.merits)]
     notes = [f"Step {best.step} ranks first."]
     if tied:
         notes.append(f"Its lead over step {', '.join(map(str, tied))} is within noise.")
-    if not judged:
-        notes.append(f"The ranking is by held-out mel error alone, because the judges are missing. {HOW_TO_INSTALL}")
+    if missing:
+        notes.append(f"The ranking is by held-out mel error alone. {missing}")
     note = " ".join([*notes, PROXY_WARNING])
     host.notify("\n".join([*(f"Step {entry.step}: {', '.join(in_words(entry.figures))}" for entry in entries), note]))
     rows = [
@@ -125,7 +126,7 @@ def _table(host: Host, entries: Sequence[_Entry], judged: bool) -> dict[str, Any
         | {name: asdict(figure) for name, figure in entry.figures.items()}
         for entry in entries
     ]
-    return {"ranked_by": "overall" if judged else "held_out_error", "checkpoints": rows, "note": note}
+    return {"ranked_by": "held_out_error" if missing else "overall", "checkpoints": rows, "note": note}
 
 
 def level_matched(sounds: Sequence[Sound]) -> list[Sound]:

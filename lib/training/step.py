@@ -11,15 +11,26 @@ class Step:
 
     Each draw is made for all the step's examples and then cut down to this pass's `rows`. So an example
     gets the same values however the step is split over passes and processes, and a resumed run draws
-    what an unbroken one would.
+    what an unbroken one would. With `on_cpu`, a GPU gets the very values that a CPU would.
     """
 
-    def __init__(self, number: int, share: float, seed: int, examples: int, rows: slice, device: torch.device) -> None:
+    def __init__(
+        self,
+        number: int,
+        share: float,
+        seed: int,
+        examples: int,
+        rows: slice,
+        device: torch.device,
+        on_cpu: bool = False,
+    ) -> None:
         self.number, self.share = number, share
         self.fraction = (rows.stop - rows.start) / examples
         self._examples, self._rows, self._device = examples, rows, device
         self._on_cpu = torch.Generator().manual_seed(seed)
-        self._on_device = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed + 1)
+        self._on_device = torch.Generator(device if device.type == "cuda" and not on_cpu else "cpu").manual_seed(
+            seed + 1
+        )
 
     def integers(self, below: int) -> Tensor:
         """[batch], on the CPU."""
@@ -34,7 +45,7 @@ class Step:
 
     def uniform(self, *shape: int) -> Tensor:
         """[batch, *shape] in 0…1, on the device."""
-        source = self._on_device if self._device.type == "cuda" else self._on_cpu
+        source = self._on_device if self._on_device.device.type == "cuda" else self._on_cpu
         return torch.rand((self._examples, *shape), generator=source, device=source.device)[self._rows].to(self._device)
 
     def noise(self, like: Tensor) -> Tensor:

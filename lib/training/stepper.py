@@ -22,10 +22,11 @@ from .team import ALONE, Team
 
 class Stepper:
     """A step has batch_size · accumulation examples, shared out among the team. Each process takes its own
-    in passes of at most `at_once`."""
+    in passes of at most `at_once`. `draws_on_cpu` is slower, and makes steps on two devices comparable."""
 
-    def __init__(self, recipe: Recipe, team: Team = ALONE) -> None:
-        self._recipe, self._team, self._settings = recipe, team, recipe.settings
+    def __init__(self, recipe: Recipe, team: Team = ALONE, draws_on_cpu: bool = False) -> None:
+        self._draws_on_cpu = draws_on_cpu
+        self.recipe, self._team, self._settings = recipe, team, recipe.settings
         self._examples = self._settings.batch_size * self._settings.accumulation
         if self._examples < team.size:
             raise MenuraError(
@@ -42,7 +43,7 @@ class Stepper:
         updated: list[str] = []
         while not self._fits(number, share, updated):
             self.at_once = math.ceil(self.at_once / 2)
-            self._recipe.host.notify(
+            self.recipe.host.notify(
                 f"The GPU ran out of memory, so each step now takes its examples {self.at_once} at a time."
             )
 
@@ -50,11 +51,11 @@ class Stepper:
             skipped = torch.stack([self._learners[name].streak for name in updated]).any()
             return self._team.mean(torch.where(skipped, torch.nan, values))
 
-        self._recipe.end_step(number, shared)
+        self.recipe.end_step(number, shared)
 
     def _fits(self, number: int, share: float, updated: list[str]) -> bool:
         try:
-            with tuned_for_training(self._recipe.host.device):
+            with tuned_for_training(self.recipe.host.device, self.recipe.host.may_autotune):
                 self._pass_over_examples(number, share, updated)
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -78,7 +79,7 @@ class Stepper:
             updated.append(name)
 
         for rows in passes:
-            step = Step(number, share, seed, self._examples, rows, self._recipe.host.device)
+            step = Step(number, share, seed, self._examples, rows, self.recipe.host.device, self._draws_on_cpu)
             for objective in self._objectives(step):
                 if objective.network in updated:
                     continue
@@ -100,9 +101,9 @@ class Stepper:
 
     def _objectives(self, step: Step) -> Iterator[Objective]:
         """Only the forward passes run in reduced precision."""
-        objectives = self._recipe.objectives(self._recipe.draw_batch(step), step)
+        objectives = self.recipe.objectives(self.recipe.draw_batch(step), step)
         while True:
-            with computing_in(self._settings.precision, self._recipe.host.device):
+            with computing_in(self._settings.precision, self.recipe.host.device):
                 objective = next(objectives, None)
             if objective is None:
                 return
@@ -120,23 +121,23 @@ class Stepper:
         """The networks as the result would have them."""
         with ExitStack() as undo:
             undo.enter_context(torch.no_grad())
-            undo.callback(self._recipe.networks.eval().train)
+            undo.callback(self.recipe.networks.eval().train)
             for learner in self._learners.values():
                 undo.enter_context(learner.averaged())
             yield
 
     def checkpoint(self, position: Position) -> Checkpoint:
         """It shares the live tensors, so write it before the next step."""
-        tensors = {f"networks/{name}": value for name, value in self._recipe.networks.state_dict().items()}
+        tensors = {f"networks/{name}": value for name, value in self.recipe.networks.state_dict().items()}
         for learner in self._learners.values():
             tensors |= learner.tensors()
         learners = {name: learner.state() for name, learner in self._learners.items()}
-        state = {"learners": learners, "recipe": self._recipe.state(), "reshuffles": self.reshuffles}
+        state = {"learners": learners, "recipe": self.recipe.state(), "reshuffles": self.reshuffles}
         return Checkpoint(position, tensors, state)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._recipe.networks.load_state_dict(checkpoint.under("networks/"))
-        self._recipe.restore(checkpoint.state["recipe"])
+        self.recipe.networks.load_state_dict(checkpoint.under("networks/"))
+        self.recipe.restore(checkpoint.state["recipe"])
         self.reshuffles = checkpoint.state["reshuffles"]
         for name, learner in self._learners.items():
             learner.restore(checkpoint.tensors, checkpoint.state["learners"][name])

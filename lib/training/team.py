@@ -1,6 +1,5 @@
 """The processes that train one run together under torchrun. Alone, every operation is a plain call."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from ..core.environment import environment
 from ..core.errors import Cancelled, MenuraError, one_line
 
 Result = TypeVar("Result")
@@ -111,7 +111,7 @@ ALONE = Team()
 
 def launched_device(device: str | None) -> str | None:
     """Under torchrun, each process of a machine takes its own GPU."""
-    rank = os.environ.get("LOCAL_RANK")
+    rank = environment().local_rank
     if rank is None or device not in (None, "cuda"):
         return device
     return f"cuda:{rank}" if device or torch.cuda.is_available() else "cpu"
@@ -120,7 +120,7 @@ def launched_device(device: str | None) -> str | None:
 @contextmanager
 def launched_team(device: torch.device) -> Iterator[Team]:
     """The team that torchrun started, or this process alone."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if environment().world_size == 1:
         yield ALONE
         return
     if device.type == "cuda":

@@ -29,13 +29,13 @@ def card(voice: Voice) -> str:
     kind = kinds.get(voice.architecture) or f"RVC {facts['rvc_version'] or ''}".strip()
     pitch = f"tracked by {info.inputs.tracker}" if info.inputs.tracker else "none; it cannot sing or be shifted"
     if (span := info.pitch_range) and not info.profiles:
-        pitch += f"; recorded at {span.low:.0f} to {span.high:.0f} Hz, median {span.median:.0f}"
+        pitch += f"; {span.low:.0f} to {span.high:.0f} Hz, median {span.median:.0f}"
     lines = {
         "Voice": info.name,
         "Kind": f"{kind}, {voice.sample_rate} Hz",
         "Encoder": " + ".join(f"{stream.encoder}, layer {stream.layer}" for stream in info.inputs.content),
         "Pitch": pitch,
-        "Speakers": ", ".join(info.speakers) if info.profiles else len(info.speakers),
+        "Speakers": ", ".join(info.speakers) if info.names_speakers else len(info.speakers),
         "Retrieval": f"{facts['bank_rows']:,} frames" if facts["bank_rows"] else "none",
         "Note": info.note,
     }

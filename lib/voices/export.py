@@ -10,11 +10,12 @@ import torch
 from ..audio.level import limit_peak
 from ..audio.sound import FRAME_RATE, Sound
 from ..audio.write import encode_sound
+from ..core.archives import Archive
 from ..core.errors import MenuraError
 from ..core.files import is_free_for, numbered_names, write_bytes
 from ..core.host import Host
 from ..core.progress import Progress
-from ..features.encoder_files import CONTENTVEC, is_hub_id
+from ..features.encoder_files import RVC_V1_CONTENT, RVC_V2_CONTENT, is_hub_id
 from ..features.streams import CONTENT_STRIDE
 from ..models.frames import Frames, gaussian_noise
 from .describe import card
@@ -24,6 +25,7 @@ from .rvc_index import encode_index
 from .voice import Voice
 
 FORMATS = ("zip", "pth", "safetensors")
+_CARD_NAME = "README.txt"
 _PHRASE_FRAMES = 2 * FRAME_RATE
 _SILENT_DEVIATION = 1e-5
 
@@ -42,17 +44,25 @@ def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, by
     # The phrase is rendered from the bytes that will be shared, so that it also proves them.
     (data,) = files.values()
     phrase = _test_phrase((decode_rvc_voice if as_rvc else decode_voice)(data, name), voice.bank)
-    if as_rvc and (encoder := voice.info.inputs.content[0].encoder) != CONTENTVEC:
-        host.notify(f"This voice needs the encoder {encoder}. With ContentVec, as in RVC WebUI, it will babble.")
+    if as_rvc and (stream := voice.info.inputs.content[0]) not in (RVC_V1_CONTENT, RVC_V2_CONTENT):
+        host.notify(
+            f"This voice needs the encoder {stream.encoder}, layer {stream.layer}. With ContentVec's usual layer, as "
+            "in RVC WebUI, it will babble."
+        )
     if as_rvc and voice.bank is not None:
-        progress.update(0.3, "building the index")
-        files[".index"] = encode_index(voice.bank)
+        files[".index"] = encode_index(voice.bank, lambda share: progress.update(share, "building the index"))
     if form == "zip":
         members = {name + suffix: data for suffix, data in files.items()}
-        members |= {"sample.wav": encode_sound(phrase, ".wav"), "README.txt": f"{card(voice)}\n".encode()}
+        members |= {"sample.wav": encode_sound(phrase, ".wav"), _CARD_NAME: f"{card(voice)}\n".encode()}
         files = {".zip": _zipped(members)}
     progress.update(1.0, "done")
     return files
+
+
+def is_export(archive: Archive) -> bool:
+    """Whether Menura made this zip. Its sample is then a test phrase at a made-up pitch."""
+    cards = (name for name in archive.members if name.rpartition("/")[2] == _CARD_NAME)
+    return any(archive.read(name, 64).startswith(b"Voice: ") for name in cards)
 
 
 def export_to(host: Host, voice: Voice, path: Path) -> list[Path]:

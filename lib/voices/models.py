@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from ..audio.spectra import MelConfig
-from ..core.errors import MenuraError, one_line
+from ..core.errors import MenuraError, UnusableFile, one_line
 from ..core.files import check_format, file_stamp, short_digest
 from ..core.host import Host
 from ..core.tensor_files import decode_tensors, encode_tensors, read_metadata
-from ..core.weights import restored, stored_form, with_reason
+from ..core.weights import restored, stored_form
 from ..models.speedy_speech import SpeechConfig, TextToSpeech
 from ..models.vocoder import Vocoder, VocoderConfig
 
@@ -68,7 +68,7 @@ class Model(nn.Module, Generic[Network]):
             network = restored(lambda: network_class(config), tensors, fault)
             model = cls(network, str(metadata["name"]), str(metadata["note"]))
         except (KeyError, TypeError, ValueError) as error:
-            raise with_reason(fault, one_line(error)) from error
+            raise UnusableFile(fault, one_line(error)) from error
         model.path = path
         return model
 

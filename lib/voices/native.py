@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any, get_args
 
-from ..core.errors import MenuraError, one_line
+from ..core.errors import MenuraError, UnusableFile, one_line
 from ..core.files import check_format
 from ..core.tensor_files import decode_tensors, encode_tensors
-from ..core.weights import restored, stored_form, with_reason
+from ..core.weights import restored, stored_form
 from ..features.streams import MAX_STREAMS, Inputs
 from ..models.flow import FlowConfig
 from ..models.source_filter import SourceFilterConfig
@@ -50,7 +50,8 @@ def _pitch_range(stored: dict[str, Any]) -> PitchRange | None:
 def check_description(info: VoiceInfo, config: SourceFilterConfig | VitsConfig | SvcConfig | FlowConfig) -> None:
     inputs = info.inputs
     if isinstance(config, VitsConfig):
-        fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker) and not info.profiles
+        fits = len(info.speakers) <= config.speakers and config.pitched == bool(inputs.tracker)
+        fits = fits and len(info.profiles) in (0, len(info.speakers))
     else:
         most = MAX_SPEAKERS if isinstance(config, SvcConfig) else 1
         fits = len(info.speakers) <= most and len(info.profiles) in (0, len(info.speakers)) and inputs.pitch_filled
@@ -103,5 +104,5 @@ def decode_voice(data: bytes, label: str) -> Voice:
             if not fits or (table is not None and not table.isfinite().all()):
                 raise ValueError("its retrieval bank or statistics do not fit its network")
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise with_reason(fault, one_line(error)) from error
+        raise UnusableFile(fault, one_line(error)) from error
     return Voice(info, synthesizer, bank, moments)

@@ -38,6 +38,22 @@ def best_model(paths: Sequence[str]) -> str:
     return max(sorted(paths), key=rank)
 
 
+def are_one_voice(models: Sequence[str]) -> bool:
+    voices = [path for path in models if not _TRAINING_FILE.fullmatch(_stem(path))]
+    return len({_voice_name(path) for path in voices}) <= 1
+
+
+def speakers_indexes(model: str, models: Sequence[str], indexes: Sequence[str]) -> dict[int, str]:
+    """ddPn08's NAME.0.index, NAME.1.index and so on, by speaker. NAME.2.index may also be the index of NAME.2.pth."""
+    taken, folder = set(map(_stem, models)), PurePosixPath(model).parent
+    pattern, found = re.compile(re.escape(_stem(model)) + r"\.([0-9]{1,4})", re.IGNORECASE), {}
+    # Those beside the model come last, and so win.
+    for index in sorted(indexes, key=lambda index: folder in PurePosixPath(index).parents[:2]):
+        if (numbered := pattern.fullmatch(_stem(index))) and _stem(index) not in taken:
+            found[int(numbered[1])] = index
+    return found if 0 in found else {}
+
+
 def matching_index(model: str, models: Sequence[str], indexes: Sequence[str]) -> str | None:
     """The index named after the voice; failing that, the only one around a voice that has no rival.
 
@@ -45,16 +61,12 @@ def matching_index(model: str, models: Sequence[str], indexes: Sequence[str]) ->
     """
     folder = PurePosixPath(model).parent
 
-    def is_alone(among: Sequence[str]) -> bool:
-        voices = [path for path in among if not _TRAINING_FILE.fullmatch(_stem(path))]
-        return len({_voice_name(path) for path in voices}) <= 1
-
     def nearby(paths: Sequence[str]) -> list[str]:
         return [path for path in paths if PurePosixPath(path).parent == folder]
 
     named = [index for index in indexes if _voice_name(index) == _voice_name(model)]
     versioned = [index for index in indexes if _voice_name(index, keep_version=True) == _voice_name(model)]
-    unrivalled = [nearby(indexes) * is_alone(nearby(models)), list(indexes) * is_alone(models)]
+    unrivalled = [nearby(indexes) * are_one_voice(nearby(models)), list(indexes) * are_one_voice(models)]
     for group in (nearby(named), named, versioned, *unrivalled):
         filled = [index for index in group if not _stem(index).startswith("trained_")] or group
         if len({_voice_name(index) for index in filled}) == 1:

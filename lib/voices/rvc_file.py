@@ -2,21 +2,21 @@
 
 import io
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.errors import MenuraError, one_line
+from ..core.errors import MenuraError, UnusableFile, one_line
 from ..core.files import check_format
-from ..core.tensor_files import decode_checkpoint
-from ..core.weights import restored, stored_form, tensors_in, with_reason
-from ..features.encoder_files import CONTENTVEC, RVC_V1_CONTENT, RVC_V2_CONTENT
+from ..core.weights import restored, stored_form, tensors_in
+from ..features.encoder_files import RVC_V1_CONTENT, RVC_V2_CONTENT
 from ..features.streams import ContentStream, Inputs
 from ..models.vits import VitsConfig, VitsSynthesizer
 from .native import FORMAT, check_description, info_from_json
+from .rvc_fields import content_stream, decode_fields, speaker_names
 from .rvc_names import generator_names
 from .rvc_shapes import SPECTRA, generator_config, text_of
 from .voice import Voice, VoiceInfo
@@ -47,7 +47,7 @@ def standard_content(config: VitsConfig, label: str) -> ContentStream:
 
 
 def decode_rvc_voice(data: bytes, label: str) -> Voice:
-    fields = decode_checkpoint(data, label)
+    fields = decode_fields(data, label)
     tensors = weights_of(fields)
     config = generator_config(tensors, fields, label)
     used = {name: tensor for name, tensor in tensors.items() if not name.startswith("enc_q.")}
@@ -61,17 +61,16 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
         info = info_from_json(stored)
         check_description(info, config)
     except (KeyError, TypeError, ValueError) as error:
-        raise with_reason(fault, one_line(error)) from error
+        raise UnusableFile(fault, one_line(error)) from error
     return Voice(info, synthesizer)
 
 
 def _inferred_info(fields: dict[str, Any], config: VitsConfig, label: str) -> VoiceInfo:
-    stream = replace(standard_content(config, label), encoder=text_of(fields.get("embedder_model")) or CONTENTVEC)
+    stream = content_stream(fields, standard_content(config, label), label)
     return VoiceInfo(
         name=PurePosixPath(label).stem,
         inputs=Inputs((stream,), tracker="rmvpe" if config.pitched else None),
-        # Nothing reliable says which rows of the speaker table were trained, so all are offered.
-        speakers=tuple(map(str, range(config.speakers))),
+        speakers=speaker_names(fields, config.speakers),
         note=" ".join(filter(None, (text_of(fields.get(key)) for key in ("author", "info")))),
     )
 
@@ -110,6 +109,9 @@ def encode_rvc_voice(voice: Voice) -> bytes:
         "model_name": voice.info.name,
         _OWN_FIELD: json.dumps({"format": FORMAT, **asdict(voice.info)}),
     }
+    stream = voice.info.inputs.content[0]
+    if stream.layer != standard_content(config, voice.info.name).layer:
+        fields |= {"embedder_name": stream.encoder, "embedder_output_layer": stream.layer}
     data = io.BytesIO()
     torch.save(fields, data)
     return data.getvalue()

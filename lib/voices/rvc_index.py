@@ -1,18 +1,23 @@
 """RVC's .index files: a retrieval bank inside a faiss index.
 
-faiss writes them. Reading is done here, because faiss allocates whatever size a file declares and
-some of its index types open further files, and these files come from strangers.
+faiss itself is not used. It allocates whatever size a stranger's file declares, some of its index types open further
+files, and its OpenMP runtime can abort a process that already has PyTorch's.
 """
 
 import math
+import struct
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import MenuraError, require
+from ..core.cpu_kernels import linear
+from ..core.errors import MenuraError
+from ..core.progress import Advance, ignore_progress
 
 _INVERTED, _FLAT = b"IwFl", b"IxF2"
+_ITERATIONS = 10
+_ROWS_AT_ONCE = 4096
 _CURE = "Get the voice's 'added_….index' again, or set 'index' to none."
 
 
@@ -87,15 +92,46 @@ def decode_index(data: bytes, width: int | None, label: str) -> Tensor:
     return torch.tensor(bank)
 
 
-def encode_index(bank: Tensor) -> bytes:
-    """IVF with min(16√N, N/39) lists and one probe, as RVC makes them."""
-    faiss = require("faiss", "faiss-cpu")
-    vectors = bank.float().cpu().numpy()
+def encode_index(bank: Tensor, advance: Advance = ignore_progress) -> bytes:
+    """IVF with up to min(16√N, N/39) lists and one probe, as RVC makes them. No list is empty: a search that
+    met one would give RVC no neighbours, and so NaN."""
+    vectors = bank.detach().float().cpu()
     rows, width = vectors.shape
-    lists = max(min(int(16 * math.sqrt(rows)), rows // 39), 1)
-    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, lists)
-    index.cp.min_points_per_centroid = 1
-    index.train(vectors)
-    index.add(vectors)
-    # Through bytes, since faiss's file calls fail on Windows paths outside ASCII.
-    return faiss.serialize_index(index).tobytes()
+    with torch.no_grad():
+        centroids, nearest = _k_means(vectors, max(min(int(16 * math.sqrt(rows)), rows // 39), 1), advance)
+    used, sizes = nearest.unique(return_counts=True)
+    lists = len(used)
+    parts = [
+        *(_INVERTED, _header(width, rows), struct.pack("<QQ", lists, 1)),
+        *(_FLAT, _header(width, lists), struct.pack("<Q", lists * width), centroids[used].numpy().tobytes()),
+        struct.pack("<BQ", 0, 0),  # no direct map
+        *(b"ilar", struct.pack("<QQ", lists, 4 * width), b"full", struct.pack("<Q", lists), sizes.numpy().tobytes()),
+    ]
+    for ids in nearest.argsort(stable=True).split(sizes.tolist()):
+        parts += [vectors[ids].numpy().tobytes(), ids.numpy().tobytes()]
+    return b"".join(parts)
+
+
+def _header(width: int, rows: int) -> bytes:
+    """With two unused fields, the flag 'trained' and the metric, squared L2."""
+    return struct.pack("<iqqqBi", width, rows, 2**20, 2**20, 1, 1)
+
+
+def _k_means(vectors: Tensor, count: int, advance: Advance) -> tuple[Tensor, Tensor]:
+    """Centroids [count, width], and each vector's nearest, [rows]."""
+    centroids = vectors[torch.randperm(len(vectors), generator=torch.Generator().manual_seed(0))[:count]]
+
+    def assigned(iteration: int) -> Tensor:
+        # |x - c|^2 = |x|^2 - 2 (x.c - |c|^2 / 2)
+        offsets, parts, found = -centroids.square().sum(1) / 2, vectors.split(_ROWS_AT_ONCE), []
+        for number, part in enumerate(parts):
+            advance((iteration + number / len(parts)) / (_ITERATIONS + 1))
+            found.append(linear(part, centroids, offsets).argmax(1))
+        return torch.cat(found)
+
+    for iteration in range(_ITERATIONS):
+        nearest = assigned(iteration)
+        sums = torch.zeros_like(centroids).index_add_(0, nearest, vectors)
+        sizes = nearest.bincount(minlength=count)[:, None]
+        centroids = torch.where(sizes > 0, sums / sizes, centroids)
+    return centroids, assigned(_ITERATIONS)

@@ -45,14 +45,18 @@ _PUBLISHED = (
     Upsampling((10, 4, 2, 2, 2), (16, 16, 4, 4, 4)),
     Upsampling((10, 6, 2, 2, 2), (16, 16, 4, 4, 4)),
 )
-_CONFIG_DILATIONS, _CONFIG_RATES, _CONFIG_LENGTH = 11, 12, 18
+_CONFIG_DILATIONS, _CONFIG_RATES = 11, 12
+# ddPn08's trainer puts the content's width before the sample rate, which stays last.
+_CONFIG_LENGTH, DDPN_CONFIG_LENGTH = 18, 19
 
-_OTHER_DECODER = "a voice with Applio's {} decoder, which Menura cannot run. Use a HiFi-GAN version of it"
+_HIFI_GAN_PARTS = {"conv_pre", "cond", "ups", "resblocks", "conv_post", "m_source", "noise_convs"}
+_OTHER_DECODER = "a voice with the {} decoder, which Menura cannot run. Use a HiFi-GAN version of it"
 # By the start of a tensor name that gives each away: what the file is, and what to do.
 _LOOKALIKES: dict[str | tuple[str, ...], str] = {
     "discriminators.": "a discriminator, the half of a training pair that holds no voice. Use the G file",
     "dec.mrfs.": _OTHER_DECODER.format("MRF HiFi-GAN"),
     "dec.upsample_conv_blocks.": _OTHER_DECODER.format("RefineGAN"),
+    "dec.conformers.": _OTHER_DECODER.format("RingFormer"),
     ("enc_p.enc_.", "enc_p.f0_emb."): "a so-vits-svc model. Use so-vits-svc, or get an RVC version of the voice",
     "feature_extractor.": "a content encoder, not a voice. Put it in the encoders folder",
     "unet.encoder.": "the pitch tracker RMVPE, not a voice. Put it in the pitch folder",
@@ -74,8 +78,12 @@ def _refuse_lookalikes(tensors: Tensors, fields: Mapping[str, Any], label: str) 
     for start, what in _LOOKALIKES.items():
         if any(name.startswith(start) for name in tensors):
             raise MenuraError(f"{label} is {what}.")
+    if text_of(fields.get("version")) == "voras_beta":
+        raise MenuraError(f"{label} is {_OTHER_DECODER.format('VoRAS')}.")
+    # The field may be wrong, so it counts only where the tensors are not HiFi-GAN's.
     decoder = text_of(fields.get("vocoder")) or "HiFi-GAN"
-    if decoder != "HiFi-GAN" and "dec.ups.0.weight_v" not in tensors:
+    parts = {name.split(".")[1] for name in tensors if name.startswith("dec.")}
+    if decoder != "HiFi-GAN" and not ("ups" in parts and parts <= _HIFI_GAN_PARTS):
         raise MenuraError(f"{label} is {_OTHER_DECODER.format(decoder[:40])}.")
     if "enc_p.emb_phone.weight" not in tensors:
         raise MenuraError(f"{label} is some other model, not an RVC voice. Choose a voice's .pth or zip.")
@@ -83,7 +91,9 @@ def _refuse_lookalikes(tensors: Tensors, fields: Mapping[str, Any], label: str) 
 
 def _declared(fields: Mapping[str, Any], position: int) -> Any:
     config = fields.get("config")
-    return config[position] if isinstance(config, list | tuple) and len(config) == _CONFIG_LENGTH else None
+    if isinstance(config, list | tuple) and len(config) in (_CONFIG_LENGTH, DDPN_CONFIG_LENGTH):
+        return config[position]
+    return None
 
 
 def _whole_numbers(value: object, length: int) -> bool:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from ..core.settings import AUTO, Settings, setting
 
 NO_INDEX = "none"
+SAMPLE_HELP = (
+    "A few sentences in this voice, without music. A downloaded voice needs them once, to get an automatic shift."
+)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ class VoiceInfo:
     profiles: tuple[Profile, ...] = ()
     retrieval: float = 0.5
 
+    @property
+    def names_speakers(self) -> bool:
+        """Whether it is known to have several. An RVC voice numbers 109, whether it learned one or all."""
+        return bool(self.profiles) or not all(name.isdecimal() for name in self.speakers[1:])
+
 
 class Voice(nn.Module):
     """A module, so that a host moves the bank together with the networks.

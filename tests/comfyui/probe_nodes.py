@@ -1,6 +1,9 @@
 """Nodes that the tests install beside Menura, for what no core node can do."""
 
 import gc
+import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from comfy import model_management
@@ -55,4 +58,31 @@ class AskForAByte:
         return {"ui": {"wholly": [loaded.pop().model_unload(1) for _ in range(len(loaded))]}}
 
 
-NODE_CLASS_MAPPINGS = {"TestBatchOfTwo": BatchOfTwo, "TestCountObjects": CountObjects, "TestAskForAByte": AskForAByte}
+class PretendCard:
+    """What Menura's host would train in if ComfyUI had this card; the same under --force-fp32; and whether a step
+    would switch on cuDNN's autotuning."""
+
+    RETURN_TYPES = ()
+    FUNCTION = "run"
+    OUTPUT_NODE = True
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"name": ("STRING",), "major": ("INT",)}}
+
+    def run(self, name, major):
+        module = next(module for key, module in sys.modules.items() if key.endswith("Menura.nodes.host"))
+        host, card = module.ComfyHost("0"), SimpleNamespace(name=name, major=major, minor=5)
+        host.device = torch.device("cuda")
+        answers = {"get_device_properties": card, "get_device_name": name, "get_device_capability": (major, 5)}
+        answers["is_bf16_supported"] = True  # By emulation, on the older ones.
+        with (
+            mock.patch.multiple(torch.cuda, **{key: mock.Mock(return_value=value) for key, value in answers.items()}),
+            mock.patch.object(model_management, "cpu_state", model_management.CPUState.GPU),
+        ):
+            usual = host.training_precision
+            with mock.patch.object(model_management, "FORCE_FP32", True):
+                return {"ui": {"found": [usual, host.training_precision, host.may_autotune]}}
+
+
+NODE_CLASS_MAPPINGS = {f"Test{node.__name__}": node for node in (BatchOfTwo, CountObjects, AskForAByte, PretendCard)}

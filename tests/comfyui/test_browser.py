@@ -1,4 +1,4 @@
-"""The templates and panels in a real browser, under both of ComfyUI's node renderers."""
+"""The templates and panels in a real browser, on the pinned and the newest frontend, under both node renderers."""
 
 import base64
 import json
@@ -9,29 +9,48 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from devkit.browser import CHROMIUM, PATIENCE, opened_page, wait_until_ready
+from devkit.browser import opened_page, wait_until_ready
 from menura.core.files import write_json
+from support.pages import (
+    needs_a_browser,
+    notices,
+    open_prompt,
+    open_workflow,
+    outputs_of,
+    panel,
+    plays,
+    press_run,
+    prompt_of,
+    set_widgets,
+)
 from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, TRAIN, node, saved_sounds
 from support.sounds import ROOT, copy_sample, vowel, write
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 from support.surface import RELEASES
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
-expect.set_options(timeout=PATIENCE)
+pytestmark = needs_a_browser
 
 TEMPLATES = sorted((ROOT / "example_workflows").glob("*.json"))
 MARKUP = "<img src=x id=injected> & co"
+# ComfyUI's first workflow asks after its models, which its policy then blocks. The newest page asks for a folder
+# that a new user lacks, and after a reload logs any event that arrives before it has loaded the plugins.
+THE_PAGES_OWN = re.compile(r"huggingface\.co|userdata\?dir=subgraphs|Unknown message type menura\.")
 
 
-@pytest.fixture(scope="module", params=["canvas", "vue"])
+@pytest.fixture(scope="module", params=["pinned-canvas", "pinned-vue", "newest-canvas", "newest-vue"])
 def renderer(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
+def comfy(renderer, request):
+    return request.getfixturevalue(f"{renderer.partition('-')[0]}_comfy")
+
+
+@pytest.fixture(scope="module")
 def page(comfy, renderer):
     write(comfy.base / "input/speech.wav", vowel(1))
-    comfy.client.post("/api/settings", {"Comfy.VueNodes.Enabled": renderer == "vue"})
+    comfy.client.post("/api/settings", {"Comfy.VueNodes.Enabled": renderer.endswith("vue")})
     with opened_page(comfy.client) as page:
         yield page
 
@@ -41,66 +60,15 @@ def no_console_error(page):
     errors = []
 
     def note(message):
-        # ComfyUI's own first workflow asks after its models, which its policy then blocks.
-        if message.type == "error" and "huggingface.co" not in message.text:
-            errors.append(f"{message.text} {message.location['url']}")
+        text = f"{message.text} {message.location['url']}"
+        if message.type == "error" and not THE_PAGES_OWN.search(text):
+            errors.append(text)
 
     page.on("console", note)
     page.on("pageerror", errors.append)
     yield errors
     page.remove_listener("console", note)
     assert errors == []
-
-
-def open_workflow(page, path):
-    page.evaluate("window.earlier = app.graph.nodes[0]")
-    page.locator("#comfy-file-input").set_input_files(path)
-    page.wait_for_function("app.graph.nodes[0] && app.graph.nodes[0] !== window.earlier && !app.configuringGraph")
-
-
-def open_prompt(page, prompt):
-    script = """async prompt => {
-      await app.refreshComboInNodes();
-      await app.loadApiJson(prompt, "prompt");
-      app.graph.nodes.forEach((node, index) => node.pos = [100 + 450 * index, 160]);
-      Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});
-      app.canvas.setDirty(true, true);
-    }"""
-    page.evaluate(script, prompt)
-
-
-def set_widgets(page, node, **values):
-    script = """([id, values]) => app.graph.getNodeById(id).widgets.filter(w => w.name in values)
-      .forEach(w => { w.value = values[w.name]; w.callback?.(w.value) })"""
-    page.evaluate(script, [node, values])
-
-
-def prompt_of(page):
-    return page.evaluate("async () => (await app.graphToPrompt()).output")
-
-
-def panel(page, kind):
-    return page.locator(f".menura[data-panel=Menura{kind}]")
-
-
-def press_run(page):
-    with page.expect_response("**/api/prompt") as answer:
-        page.get_by_test_id("queue-button").click()
-    return answer.value.json()["prompt_id"]
-
-
-def outputs_of(prompt_id, page, comfy):
-    for _ in range(PATIENCE // 200):
-        if history := comfy.client.get(f"/history/{prompt_id}"):
-            assert history[prompt_id]["status"]["status_str"] == "success", comfy.log()[-3000:]
-            return history[prompt_id]["outputs"]
-        page.wait_for_timeout(200)
-    raise TimeoutError
-
-
-def plays(button):
-    button.click()
-    expect(button).to_have_attribute("aria-pressed", "true")
 
 
 def test_every_template_is_listed_and_is_its_api_prompt(page, comfy):
@@ -221,5 +189,8 @@ def test_a_dropped_voice_is_chosen_at_once_and_its_strangers_text_stays_text(pag
     assert prompt_of(page)["1"]["inputs"]["voice"] == name
     outputs_of(press_run(page), page, comfy)
     expect(panel(page, "LoadVoice")).to_contain_text(note)
-    expect(page.get_by_text("Kind: RVC v2")).to_contain_text(note)
+    # The page has by now cleared its own progress text.
+    expect(notices(page, "VoiceInfo")).to_be_visible()
+    expect(notices(page, "VoiceInfo")).to_contain_text(note)
+    expect(notices(page, "LoadVoice")).to_contain_text("converts without retrieval")
     assert page.locator("#injected").count() == 0

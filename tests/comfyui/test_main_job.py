@@ -132,7 +132,7 @@ def test_cancelling_saves_and_queueing_again_resumes(comfy):
     (checkpoint,) = (run_folder(comfy, "cancelled") / "checkpoints").iterdir()
     step = int(re.search(r"\d+", checkpoint.name)[0])
     assert step >= steps_shown(outcome)[-1] - 1
-    assert f"Stopped and saved at step {step}" in outcome.texts[-1][1]
+    assert f"Stopped and saved at step {step}" in outcome.events["menura.notices"][-1]["text"][-1]
 
     prompt[TRAIN]["inputs"]["steps"] = step + 3
     outcome = succeed(comfy, prompt)

@@ -35,9 +35,8 @@ def test_the_nodes_load_and_convert_with_broken_packages(comfy, quick_voice_path
     (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
     shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/sturdy.safetensors")
     comfy.stop()
-    # ComfyUI itself does not start without torchaudio; tests/test_install.py breaks that too.
     with monkeypatch.context() as patched:
-        patched.setenv("PYTHONPATH", break_packages(tmp_path, "numba", "faiss"))
+        patched.setenv("PYTHONPATH", break_packages(tmp_path, "numba", "rapidfuzz"))
         comfy.start()
     try:
         assert saved_sounds(comfy, succeed(comfy, conversion("sturdy.safetensors")).outputs)[0].samples.any()

@@ -9,11 +9,9 @@ import torch
 
 import menura
 from menura.audio.read import decode_sound
-from menura.core.weights import private_randomness
-from menura.inference.separate import SOURCES, WEIGHTS
 from support.prompts import node, succeed
 from support.sounds import ROOT, copy_sample, vowel, write, write_sidecars
-from support.standins import TINY_ENCODER, save
+from support.standins import TINY_ENCODER
 
 SMALL = {
     "MenuraLoadVoice": {"voice": "template.safetensors"},
@@ -44,11 +42,8 @@ def heard(comfy, outcome, node_id):
     return decode_sound(io.BytesIO(comfy.client.download("/view", **outcome.outputs[node_id]["audio"][0])), "result")
 
 
-def test_a_cover_takes_six_nodes_and_keeps_the_songs_shape(run_template, comfy):
-    from torchaudio.models import hdemucs_high
-
-    with private_randomness():
-        save(comfy.base / "models/menura/separators" / WEIGHTS.name, hdemucs_high(SOURCES).half().state_dict())
+def test_a_cover_takes_six_nodes_and_keeps_the_songs_shape(run_template, comfy, stand_in_models):
+    shutil.copytree(stand_in_models / "separators", comfy.base / "models/menura/separators")
     outcome = run_template("cover-a-song", MenuraConvert={"shift": 3})
     song = heard(comfy, outcome, "6")
     assert (song.rate, song.samples.shape) == (22_050, (2, 44_100))

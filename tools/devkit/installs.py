@@ -1,10 +1,12 @@
 """Install the last commit in each of four ways into a fresh ComfyUI environment, and run the main job from it.
 
 `python tools/dev.py installs` starts it. The environment takes about 7 GB and is removed at the end.
+It has an older PyTorch and, as the newest ComfyUI, no torchaudio: that is where pip is tempted to replace PyTorch.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +24,7 @@ from .environment import PLUGIN, cache_folder, host_requirements
 _STEPS = 10
 _SOURCE = PLUGIN / "tools/sample/synthetic-source.ogg"
 # ComfyUI-Manager leaves these alone.
-_SKIPPED = ("torch>", "torchaudio>", "torchvision>")
+_SKIPPED = ("torch", "torchaudio", "torchsde", "torchvision")
 
 
 def _run(*command: str | Path, cwd: Path | None = None) -> str:
@@ -30,16 +32,16 @@ def _run(*command: str | Path, cwd: Path | None = None) -> str:
 
 
 class _Trial:
-    def __init__(self, folder: Path, python: Path, comfyui: Path) -> None:
-        self._folder, self._comfyui = folder, comfyui
+    def __init__(self, folder: Path, python: Path, comfyui: Path, torch: str) -> None:
+        self._folder, self._comfyui, self._torch = folder, comfyui, torch
         _run(python, "-m", "venv", folder / "env")
         self._scripts = folder / "env" / ("Scripts" if sys.platform == "win32" else "bin")
         self._python = self._scripts / "python"
-        self._pip("install", *host_requirements(comfyui))
+        self._pip("install", f"torch=={torch}", *(line for line in host_requirements(comfyui) if line != "torchaudio"))
         self._hosts_packages = set(self._pip("freeze").splitlines())
         self._recordings = folder / "takes/my-recordings"
         shutil.copytree(
-            _SOURCE.with_name("synthetic-target"), self._recordings, ignore=lambda _, names: sorted(names)[4:]
+            _SOURCE.with_name("synthetic-target"), self._recordings, ignore=lambda _, names: sorted(names)[6:]
         )
 
     def _pip(self, *arguments: str | Path) -> str:
@@ -50,15 +52,22 @@ class _Trial:
         return target
 
     def clone(self) -> Path:
-        return self._in_comfyui(self._clone(self._folder / "cloned/custom_nodes/Stimmen v1.0 (für mich)"))
+        """As the README says."""
+        plugin = self._clone(self._folder / "cloned/custom_nodes/Stimmen v1.0 (für mich)")
+        self._pip("install", "--only-binary", ":all:", "-r", plugin / "requirements.txt")
+        return self._in_comfyui(plugin)
 
     def registry_archive(self) -> Path:
+        """As ComfyUI-Manager does it, a line at a time."""
         source, plugin = self._clone(self._folder / "to-pack"), self._folder / "unpacked/custom_nodes/menura"
         ignored = _run("git", "ls-files", "--cached", "--ignored", "--exclude-from=.comfyignore", cwd=source)
         with zipfile.ZipFile(self._folder / "node.zip", "w") as archive:
             for name in set(_run("git", "ls-files", cwd=source).splitlines()) - set(ignored.splitlines()):
                 archive.write(source / name, name)
         shutil.unpack_archive(self._folder / "node.zip", plugin)
+        for line in (plugin / "requirements.txt").read_text(encoding="utf-8").splitlines():
+            if line not in _SKIPPED:
+                self._pip("install", "--only-binary", ":all:", line)
         return self._in_comfyui(plugin)
 
     def wheel(self) -> Path:
@@ -69,10 +78,9 @@ class _Trial:
         return self._on_the_command_line(f"git+{PLUGIN.as_uri()}", "from-url")
 
     def _in_comfyui(self, plugin: Path) -> Path:
-        for line in (plugin / "requirements.txt").read_text(encoding="utf-8").splitlines():
-            if not line.startswith(_SKIPPED):
-                self._pip("install", "--only-binary", ":all:", line)
         _run(self._python, "install.py", cwd=plugin)
+        # The ComfyUI that the tests pin does not start without it.
+        self._pip("install", "--no-deps", f"torchaudio=={self._torch}")
         paths = {"menura": [default_models_folder()], "menura_recordings": [self._recordings.parent]}
         server = ComfyServer(self._comfyui, plugin.parents[1], paths, ["--cpu"], python=self._python, is_installed=True)
         prompt = json.loads((plugin / "example_workflows/api/train-a-quick-voice.json").read_text(encoding="utf-8"))
@@ -82,6 +90,8 @@ class _Trial:
             outcome = server.client.run(prompt)
         if outcome.ending != "success":
             sys.exit(outcome.error)
+        if outcome.outputs["1"]["report"][0]["unchecked"]:
+            sys.exit(outcome.notices("1"))
         saved = outcome.outputs["5"]["audio"][0]
         return server.base / "output" / saved["subfolder"] / saved["filename"]
 
@@ -92,7 +102,8 @@ class _Trial:
         _run(menura, "prepare", self._recordings, "dataset", cwd=work)
         _run(menura, "train", "dataset", "run", "--recipe", "quick", "--steps", str(_STEPS), cwd=work)
         _run(menura, "convert", "run/voice.safetensors", _SOURCE, "converted.wav", cwd=work)
-        self._pip("uninstall", "--yes", "menura")
+        _run(menura, "score", "run/voice.safetensors", "--dataset", "dataset", "--sources", _SOURCE, cwd=work)
+        _run(menura, "doctor", cwd=work)
         return work / "converted.wav"
 
     def check(self, result: Path) -> None:
@@ -102,18 +113,24 @@ class _Trial:
         if changed := self._hosts_packages - set(self._pip("freeze").splitlines()):
             sys.exit(f"Installing changed the host's {', '.join(sorted(changed))}.")
 
+    def undo(self) -> None:
+        """So that the next way starts from the host's packages too."""
+        added = set(self._pip("freeze").splitlines()) - self._hosts_packages
+        self._pip("uninstall", "--yes", *(re.split("[= ]", line)[0] for line in added))
+
     def versions(self) -> str:
         return _run(self._python, "-c", "import sys, torch; print('Python', sys.version.split()[0], torch.__version__)")
 
 
-def main(python: Path) -> None:
+def main(python: Path, torch: str) -> None:
     with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
-        trial = _Trial(Path(folder), python, Path(os.environ["COMFYUI_PATH"]))
+        trial = _Trial(Path(folder), python, Path(os.environ["COMFYUI_PATH"]), torch)
         print(trial.versions(), end="", flush=True)
         for way in (trial.clone, trial.registry_archive, trial.wheel, trial.git_url):
             trial.check(way())
+            trial.undo()
             print(f"{way.__name__}: the main job ran, and the host's packages are unchanged.", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from .browser import opened_page
+from .browser import opened_page, wait_until_ready
 from .comfy_server import ComfyServer
 from .environment import PLUGIN
 
@@ -49,6 +49,10 @@ def main() -> None:
         server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), Path(base), {}, ["--cpu"])
         with server, opened_page(server.client, 2900, 1700) as page:
             for name, note in notes.items():
+                # Else a widget keeps the value of the last template's widget of its name and node id.
+                page.evaluate("app.graph.clear()")
+                page.reload()
+                wait_until_ready(page)
                 prompt = json.loads((FOLDER / "api" / f"{name}.json").read_text(encoding="utf-8"))
                 for item in prompt.values():
                     # ComfyUI marks a file that the user does not have as an error.

@@ -9,10 +9,10 @@ function card({ name, architecture, rvc_version, sample_rate, inputs, pitch_rang
   const range = pitch_range && `${whole(pitch_range.low)} to ${whole(pitch_range.high)} Hz, median ${whole(pitch_range.median)}`;
   const lines = {
     Kind: `${KINDS[architecture] ?? `RVC ${rvc_version ?? ""}`}, ${sample_rate / 1000} kHz`,
-    Pitch: inputs.tracker ? (range ?? "range not recorded") : "none: it cannot sing or be shifted",
-    Encoder: inputs.content.map((stream) => stream.encoder).join(" + "),
+    Pitch: inputs.tracker ? (range ?? "not known: connect a sample of the voice") : "none: it cannot sing or be shifted",
+    Encoder: inputs.content.map((stream) => `${stream.encoder}, layer ${stream.layer}`).join(" + "),
     Retrieval: bank_rows ? `${whole(bank_rows)} frames` : "no index",
-    Speakers: profiles.length ? speakers.join(", ") : "",
+    Speakers: profiles.length || speakers.slice(1).some(isNaN) ? speakers.join(", ") : "",
     Note: note,
   };
   const cells = Object.entries(lines).flatMap(([title, text]) => (text ? [element("dt", {}, title), element("dd", {}, text)] : []));

@@ -35,9 +35,13 @@ export function uploader({ node, target, kind, text, folders = false, place = ()
   let queue = Promise.resolve();
 
   async function sendAll(given) {
-    const { suffixes } = await ask("recordings");
+    const { suffixes, refused } = await ask("recordings");
     const files = given.filter(([path]) => !isClutter(path));
     const fitting = files.filter(([path]) => suffixes[kind].some((suffix) => path.toLowerCase().endsWith(suffix)));
+    for (const [suffix, what] of Object.entries(refused[kind] ?? {})) {
+      const [path] = files.find(([path]) => path.toLowerCase().endsWith(suffix)) ?? [];
+      if (path && fitting.every(([other]) => /\.index$/i.test(other))) throw new Error(`${path} is ${what}.`);
+    }
     if (!fitting.length) throw new Error(`None of those can be used. This takes ${suffixes[kind].join(" ")}`);
     const folder = place(fitting.map(([path]) => path));
     const [arrived, problems] = [[], []];

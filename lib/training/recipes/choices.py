@@ -7,7 +7,6 @@ from typing import Any
 from ...audio.bandwidth import lowest_rate_for
 from ...core.errors import MenuraError
 from ...core.host import Host
-from ...core.precision import fastest_precision
 from ...core.settings import AUTO
 from ...dataset.store import Dataset
 from ...losses.settings import TERMS
@@ -53,7 +52,7 @@ def refuse_foreign(settings: TrainSettings, dataset: Dataset) -> None:
 
 def for_device(host: Host, settings: TrainSettings) -> TrainSettings:
     preset = "full" if host.device.type == "cuda" else "small"
-    return chosen(settings, preset=preset, precision=fastest_precision(host.device))
+    return chosen(settings, preset=preset, precision=host.training_precision)
 
 
 def with_rate(settings: TrainSettings, dataset: Dataset, rates: Sequence[int]) -> TrainSettings:

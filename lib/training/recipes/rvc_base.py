@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.downloads import HubFile, mention_if_unpinned, obtain, rvc_file
 from ...core.errors import MenuraError
 from ...core.host import Host
+from ...core.published import HubFile, mention_if_unpinned, obtain, opening, rvc_file
 from ...core.settings import AUTO
 from ...core.tensor_files import read_checkpoint
 from ...core.weights import restored
@@ -68,29 +68,41 @@ class Base:
     @classmethod
     def read(cls, host: Host, generator_name: str, critics_name: str) -> "Base":
         path = _locate(host, generator_name)
-        fields = read_checkpoint(path)
-        weights = weights_of(fields)
-        config = generator_config(weights, fields, path.name)
-        if not (layers := posterior_layers(weights)):
-            raise MenuraError(f"{path.name} has no posterior encoder, so it is not a G file. Get it again.")
-        if config.sample_rate not in SPECTRA:
-            raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
-        bins = SPECTRA[config.sample_rate].bins
-        generator = restored(
-            lambda: VitsGenerator(VitsSynthesizer(config), bins, layers), weights, _fault(path), generator_names(config)
-        )
+        with opening(path, *_pins("G")) as pinned:
+            generator, config, layers = _read_generator(path, pinned)
         if critics_name == AUTO:
             critics_name = discriminator_for(host, generator_name)
         path = _locate(host, critics_name)
-        weights = weights_of(read_checkpoint(path))
-        shape = critics_config(weights, path.name)
-        critics = restored(lambda: Critics(shape), weights, _fault(path), CRITIC_NAMES)
+        with opening(path, *_pins("D")) as pinned:
+            weights = weights_of(read_checkpoint(path, pinned))
+            shape = critics_config(weights, path.name)
+            critics = restored(lambda: Critics(shape), weights, _fault(path), CRITIC_NAMES, pinned)
         return cls((generator_name, critics_name), config, layers, shape, generator, critics)
 
     def mention_unpinned_files(self, host: Host) -> None:
         for name in self.names:
             if name in _PUBLISHED:
                 mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))
+
+
+def _pins(half: str) -> list[str]:
+    return [sha256 for name, sha256 in _SHA256.items() if half in name]
+
+
+def _read_generator(path: Path, pinned: bool) -> tuple[VitsGenerator, VitsConfig, int]:
+    """With its configuration, and its posterior's depth."""
+    fields = read_checkpoint(path, pinned)
+    weights = weights_of(fields)
+    config = generator_config(weights, fields, path.name)
+    if not (layers := posterior_layers(weights)):
+        raise MenuraError(f"{path.name} has no posterior encoder, so it is not a G file. Get it again.")
+    if config.sample_rate not in SPECTRA:
+        raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
+
+    def build() -> VitsGenerator:
+        return VitsGenerator(VitsSynthesizer(config), SPECTRA[config.sample_rate].bins, layers)
+
+    return restored(build, weights, _fault(path), generator_names(config), pinned), config, layers
 
 
 def _fault(path: Path) -> str:

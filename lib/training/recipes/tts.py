@@ -152,7 +152,7 @@ class TtsRecipe(Recipe):
         return {"loss": sum(self.loss_weights[GENERATOR][name] * value for name, value in terms.items()), **terms}
 
     def samples(self) -> dict[str, Sound]:
-        clip, model = max(self._held_out.tape.clips[:8], key=lambda clip: clip.frames), self._result("in training")
+        clip, model = max(self._held_out.tape.clips[:8], key=lambda clip: clip.frames), self.result("in training")
         rate, chosen = self._speech.config.scale.mel.rate, SpeakSettings(speaker=str(clip.speaker))
         try:
             texts = {"held-out": self._utterances[clip.id].text, "new-text": _SAMPLE_TEXT}
@@ -164,11 +164,11 @@ class TtsRecipe(Recipe):
     def try_result(self) -> None:
         self.samples()
 
-    def _result(self, name: str) -> SpeechModel:
+    def result(self, name: str) -> SpeechModel:
         speech = copy.deepcopy(self._speech).cpu().requires_grad_(False)
         if len(self.dataset.speakers) == len(speech.config.speakers):
             speech.config = replace(speech.config, speakers=self.dataset.speakers)
         return SpeechModel(speech, name, self.settings.note)
 
     def write_result(self, path: Path, name: str) -> None:
-        write_bytes(path, self._result(name).encode())
+        write_bytes(path, self.result(name).encode())

@@ -209,11 +209,11 @@ class VocoderRecipe(Recipe):
         pair = zip(("original", "held-out"), self._rendered(0, min(5 * FRAME_RATE, self._held_out.frames)), strict=True)
         return {name: Sound(audio.cpu().numpy(), self._mel.rate) for name, audio in pair}
 
-    def _result(self, name: str) -> VocoderModel:
+    def result(self, name: str) -> VocoderModel:
         return VocoderModel(copy.deepcopy(self.vocoder).cpu().requires_grad_(False), name, self.settings.note)
 
     def try_result(self) -> None:
-        model = self._result("in training")
+        model = self.result("in training")
         try:
             resynthesize(
                 Quiet(self.host),
@@ -224,4 +224,4 @@ class VocoderRecipe(Recipe):
             self.host.release(model.key)
 
     def write_result(self, path: Path, name: str) -> None:
-        write_bytes(path, self._result(name).encode())
+        write_bytes(path, self.result(name).encode())

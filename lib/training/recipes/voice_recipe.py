@@ -22,7 +22,7 @@ from ...dataset.store import Dataset
 from ...dataset.tape import Tape
 from ...evaluation.scores import Scorer
 from ...evaluation.sources import source_clips
-from ...features.speaker import HOW_TO_INSTALL, speaker_weights
+from ...features.speaker import missing_speaker_encoder
 from ...features.streams import CONTENT_STRIDE, Inputs, fill_unvoiced, standardise
 from ...inference.convert import convert
 from ...inference.settings import ConvertSettings
@@ -181,10 +181,12 @@ class VoiceRecipe(Recipe):
 
     def try_result(self) -> None:
         self.converted(self.host)
-        if self.settings.patience and speaker_weights():
+        if not self.settings.patience:
+            return
+        if missing := missing_speaker_encoder(self.host):
+            self.host.notify(f"Early stopping goes by held-out mel error. {missing}")
+        else:
             self._scorer = Scorer(self.host, self.sources, self.dataset)
-        elif self.settings.patience:
-            self.host.notify(f"Early stopping goes by held-out mel error, as the judges are missing. {HOW_TO_INSTALL}")
 
     def _bank(self, speaker: int) -> Tensor:
         """Whole clips, evenly chosen, so that the rows stay in their spoken order."""

@@ -1,0 +1,1 @@
+"""The self-test behind `menura doctor` and Check Setup."""

@@ -1,0 +1,125 @@
+"""Loading and running each pretrained model that is on this machine."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..core.errors import MenuraError
+from ..core.host import Host, ModelKind
+from ..core.precision import inferring
+from ..core.published import ModelMissing
+from ..core.settings import AUTO
+from ..evaluation.sources import source_clips
+from ..features.content import ContentEncoder
+from ..features.encoder_files import CONTENTVEC, default_stream, locate_encoder
+from ..features.pitch import FCPE_FILE, RMVPE_FILE, PitchTracker
+from ..features.speaker import SPEAKER_FILE, SpeakerEncoder
+from ..features.streams import ANALYSIS_RATE
+from ..features.words import Transcriber
+from ..inference.separate import WEIGHTS, separate
+from ..inference.source import listenable
+from ..models.frames import Frames
+from ..training.recipes.rvc_base import Base, published_base
+from ..voices.rvc_shapes import SPECTRA
+from .findings import Absent, Finding, examine
+from .side_host import SideHost
+
+_SECONDS = 2
+# Those in the encoders folder that are checked under another name, or are no encoder's weights.
+_CHECKED_ELSEWHERE = re.compile(
+    r"\..*|hubert_base(\.pt)?|contentvec|facebook--wav2vec2-base-960h|openai--whisper-base|resemblyzer\.pt",
+    re.IGNORECASE,
+)
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
+
+Check = Callable[[Host, Samples], str]
+
+
+def _finite(values: Tensor | np.ndarray) -> None:
+    if not torch.as_tensor(values).isfinite().all():
+        raise MenuraError(
+            "It gives NaN or infinite values. If it does so on the CPU too, delete the file so that it is downloaded "
+            "again. Otherwise update the GPU's driver and PyTorch."
+        )
+
+
+def _encoder(name: str, host: Host, speech: Samples) -> str:
+    content = ContentEncoder(host, default_stream(host, name))(speech)
+    _finite(content)
+    return f"{locate_encoder(host, name).weights.name} gives features of width {content.shape[1]}"
+
+
+def _tracker(name: str, host: Host, speech: Samples) -> str:
+    f0 = PitchTracker(host, name)(speech)
+    _finite(f0)
+    return f"finds {f'{f0[f0 > 0].median():.0f} Hz' if f0.any() else 'no pitch'} in the test sentence"
+
+
+def _speaker_encoder(host: Host, speech: Samples) -> str:
+    _finite(SpeakerEncoder(host)(speech))
+    return "runs"
+
+
+def _transcriber(host: Host, speech: Samples) -> str:
+    return f"hears {Transcriber(host)(speech, '<|en|>').text[:60]!r}"
+
+
+def _separator(host: Host, speech: Samples) -> str:
+    separate(host, Sound(speech[None, :ANALYSIS_RATE], ANALYSIS_RATE))
+    return "runs"
+
+
+def _base(name: str, host: Host, speech: Samples) -> str:
+    base, count = Base.read(host, name, AUTO), FRAME_RATE // 5
+    base.mention_unpinned_files(host)
+    generator = host.resident(name, f"the base {name}", lambda: base.generator)
+    f0, content = torch.full((1, count), 150.0), torch.zeros(1, count, base.generator_config.content_width)
+    frames = Frames(content, f0, f0.sign(), torch.zeros_like(f0), torch.zeros(1, dtype=torch.long), torch.zeros(1))
+    audio = generator.synthesizer(frames.to(host.device), torch.zeros_like)
+    critics = host.resident(base.names[1], f"the base {base.names[1]}", lambda: base.critics)
+    for values in (audio, *(verdict[-1] for verdict in critics(audio))):
+        _finite(values)
+    return f"runs at {base.generator_config.sample_rate} Hz with {base.names[1]}"
+
+
+def _placed(host: Host, kind: ModelKind) -> list[Path]:
+    entries = sorted(host.model_folder(kind).glob("*"))
+    return [path for path in entries if path.suffix.lower() in _WEIGHT_SUFFIXES or any(path.glob("*model.*"))]
+
+
+def _checks(host: Host) -> dict[str, Check]:
+    encoders = [path.name for path in _placed(host, "encoders") if not _CHECKED_ELSEWHERE.fullmatch(path.name)]
+    bases = [*map(published_base, SPECTRA), *(path.name for path in _placed(host, "bases") if "G" in path.stem)]
+    # A name such as D_TITAN-G.pth has both letters.
+    bases = [name for name in bases if not re.match(r"(f0)?D[_\d]", name)]
+    return {
+        "ContentVec": functools.partial(_encoder, CONTENTVEC),
+        f"RMVPE ({RMVPE_FILE.name})": functools.partial(_tracker, "rmvpe"),
+        f"FCPE ({FCPE_FILE.name})": functools.partial(_tracker, "fcpe"),
+        "wav2vec 2.0": functools.partial(_encoder, "wav2vec2"),
+        f"Resemblyzer ({SPEAKER_FILE.name})": _speaker_encoder,
+        "Whisper base": _transcriber,
+        f"Demucs ({WEIGHTS.name})": _separator,
+        **{f"Encoder {name}": functools.partial(_encoder, name) for name in encoders},
+        **{f"Base {name}": functools.partial(_base, name) for name in bases},
+    }
+
+
+def _run(check: Check, host: Host) -> str:
+    speech = listenable(source_clips(())[0])[: _SECONDS * ANALYSIS_RATE]
+    with SideHost(host) as side, inferring():
+        try:
+            return " ".join([f"{check(side, speech)}.", *side.notices])
+        except ModelMissing as error:
+            raise Absent("not all here yet; it is downloaded when a job needs it") from error
+
+
+def check_models(host: Host) -> Iterator[Finding]:
+    for name, check in _checks(host).items():
+        yield examine(name, functools.partial(_run, check, host))

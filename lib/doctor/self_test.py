@@ -1,0 +1,114 @@
+"""Whether Menura works on this machine, within a minute and without a download."""
+
+import functools
+import platform
+import shutil
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import torch
+
+from ..audio.sound import Sound
+from ..core.errors import MenuraError
+from ..core.host import Host, ModelKind
+from ..core.progress import Progress
+from ..inference.convert import convert
+from ..inference.settings import ConvertSettings
+from ..training.recipes.voice_recipe import VoiceRecipe
+from .findings import Finding, anonymous, examine
+from .model_files import check_models
+from .packages import check_essential, check_optional, version_of
+from .rehearsal import ENCODER, Rehearsal, Stage
+
+_ENGINE = Path(__file__).absolute().parents[1]
+_USUAL_FINDINGS = 34
+_REHEARSAL_BYTES = 2**30
+
+
+def self_test(host: Host, versions: Mapping[str, str] | None = None) -> list[Finding]:
+    """`versions` are those of the program that Menura runs in. The findings hold no user name or private path."""
+    progress, findings = Progress(host, "Checking"), []
+    progress.update(0.0, "the packages")
+    for finding in _findings(host, versions or {}):
+        findings.append(finding)
+        progress.update(min(len(findings) / _USUAL_FINDINGS, 0.99), f"{finding.name} done")
+    places = {host.model_folder(kind).absolute(): f"<models>/{kind}" for kind in get_args(ModelKind)}
+    places |= {_ENGINE: "<menura>", Path(sys.prefix): "<python>"}
+    return [replace(one, name=anonymous(one.name, places), text=anonymous(one.text, places)) for one in findings]
+
+
+def _findings(host: Host, versions: Mapping[str, str]) -> Iterator[Finding]:
+    yield examine("Versions", lambda: _versions(versions))
+    yield examine("Device", lambda: _device(host))
+    yield from check_essential()
+    yield from check_optional()
+    yield from check_models(host)
+    host.make_room(_REHEARSAL_BYTES)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        rehearsal = functools.cache(lambda: Rehearsal(Stage.build(Path(folder)), recipe="rvc", encoder=ENCODER))
+        yield examine("Training step", lambda: _step(host, rehearsal()))
+        yield examine("Conversion", lambda: _conversion(host, rehearsal()))
+
+
+def _own_version() -> str:
+    """ComfyUI runs Menura from its folder, where no package is installed."""
+    project = _ENGINE.with_name("pyproject.toml")
+    return (
+        tomllib.loads(project.read_text("utf-8"))["project"]["version"] if project.is_file() else version_of("menura")
+    )
+
+
+def _versions(others: Mapping[str, str]) -> str:
+    found = {"Menura": _own_version(), **others, "Python": platform.python_version(), "PyTorch": torch.__version__}
+    text = ", ".join(f"{name} {version}" for name, version in found.items())
+    if torch.__version__ < "2.6":
+        raise MenuraError(f"{text}. Menura needs PyTorch 2.6 or newer; pytorch.org gives the command to install it.")
+    return f"{text}, on {platform.system()} {platform.release()} ({platform.machine()})"
+
+
+def _device(host: Host) -> str:
+    device, precision = host.device, f"training in {host.training_precision}"
+    if device.type == "cuda":
+        card, free = torch.cuda.get_device_properties(device), torch.cuda.mem_get_info(device)[0]
+        memory = f"{free / 2**30:.1f} of {card.total_memory / 2**30:.1f} GiB free"
+        runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+        return f"{card.name} (compute capability {card.major}.{card.minor}, {runtime}), {memory}, {precision}"
+    if device.type == "cpu" and shutil.which("nvidia-smi") and not torch.cuda.is_available():
+        cause = (
+            "cannot reach it. Update the driver"
+            if torch.version.cuda
+            else "was built without CUDA. Install a CUDA build"
+        )
+        raise MenuraError(f"There is an NVIDIA driver, but PyTorch {cause}; pytorch.org says which suits your card.")
+    return f"{device.type} with {torch.get_num_threads()} threads, {precision}"
+
+
+def _step(host: Host, rehearsal: Rehearsal) -> str:
+    precision = host.training_precision
+    with rehearsal.stepping(host, precision) as stepper:
+        error = rehearsal.check_step(stepper, precision)
+    return f"a small rvc model, on {host.device.type} in {precision}: " + (
+        "runs" if _is_the_reference(host, precision) else f"its losses are within {error:.2%} of the CPU's in fp32"
+    )
+
+
+def _conversion(host: Host, rehearsal: Rehearsal) -> str:
+    error = rehearsal.check_sound(host, "fp32", functools.partial(converted, rehearsal))
+    return f"the same model, on {host.device.type} in fp32: " + (
+        "runs" if _is_the_reference(host, "fp32") else f"its spectrum is within {error:.2f} dB of the CPU's"
+    )
+
+
+def _is_the_reference(host: Host, precision: str) -> bool:
+    return host.device.type == "cpu" and precision == "fp32"
+
+
+def converted(rehearsal: Rehearsal, host: Host, precision: str) -> Sound:
+    assert isinstance(rehearsal.recipe, VoiceRecipe)
+    voice = rehearsal.recipe.voice("rehearsal")
+    return convert(host, voice, rehearsal.stage.source, ConvertSettings(precision=precision)).sound

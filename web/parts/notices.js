@@ -1,0 +1,35 @@
+// What a node has said, in a widget that lasts: the page clears its own progress text when the node ends.
+import { box, button } from "./dom.js";
+
+const [LINE_HEIGHT, MARGINS, LETTERS_A_LINE] = [16, 34, 52];
+
+export function addNotices(node, name, mostLines) {
+  const text = box("menura-said");
+  const copy = button("Copy", () => {
+    // The clipboard's own API is not there on a remote page without HTTPS.
+    getSelection().selectAllChildren(text);
+    document.execCommand("copy");
+  });
+  const frame = box("menura menura-notices", box("menura-panel", text, copy));
+  Object.assign(frame.dataset, { notices: node.comfyClass, captureWheel: "true" });
+  let height = 0;
+  const options = { serialize: false, getMinHeight: () => height, getMaxHeight: () => height };
+  const widget = node.addDOMWidget(name, "menura", frame, options);
+  widget.serialize = false;
+
+  function show(notices) {
+    const rows = notices.flatMap((notice) => notice.split("\n"));
+    const lines = rows.reduce((sum, row) => sum + Math.ceil(row.length / LETTERS_A_LINE), 0);
+    const earlier = height;
+    height = lines && MARGINS + LINE_HEIGHT * Math.min(Math.max(lines, 2), mostLines);
+    text.textContent = rows.join("\n");
+    frame.style.minHeight = `${Math.max(height - 20, 0)}px`;
+    frame.hidden = widget.hidden = !lines;
+    // A saved workflow's size may already have room for the notices of its last run.
+    const spare = height < earlier ? earlier - height : 0;
+    if (height !== earlier) node.setSize([node.size[0], Math.max(node.size[1] - spare, node.computeSize()[1])]);
+    node.graph?.setDirtyCanvas(true, true);
+  }
+  show([]);
+  return show;
+}
