@@ -32,19 +32,24 @@ def main() -> None:
         help="also download the default models: all of them, or those for the named uses",
     )
     parser.add_argument("--models", type=Path, help="where the models go, if not in models/menura beside custom_nodes")
+    parser.add_argument("--encoder", action="append", default=[], help="also download this encoder, by its Hub id")
     given = parser.parse_args()
     base = _PLUGIN.parent.parent
     if _PLUGIN.parent.name != "custom_nodes" and not given.models:
         # Not an error: extra_model_paths.yaml may name any folder for plugins, and the Manager then installs there.
         print("Menura is not in ComfyUI's custom_nodes. Move it there, or name its models folder with --models.")
-        sys.exit(given.download is not None)
+        sys.exit(given.download is not None or bool(given.encoder))
     versions = _plugin_module("versions")
     try:
         # ComfyUI Desktop keeps models and plugins apart from its own code, whose version is then checked at start.
         versions.refuse_old_versions(base if (base / "folder_paths.py").is_file() else None)
     except versions.TooOld as error:
         sys.exit(str(error))
-    sys.exit(_plugin_module("lib.installation").install(given.models or base / "models" / "menura", given.download))
+    sys.exit(
+        _plugin_module("lib.installation").install(
+            given.models or base / "models" / "menura", given.download, given.encoder
+        )
+    )
 
 
 if __name__ == "__main__":

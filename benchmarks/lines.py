@@ -58,7 +58,7 @@ def main() -> None:
             started = time.perf_counter()
             lines = convert_batch(
                 host, lambda name: voice, folder / "in", folder / "out", ConvertSettings(), BatchSettings()
-            )
+            ).lines
             return lines, time.perf_counter() - started
 
         convert_file(host, voice, copies[0], folder / "warm.wav", ConvertSettings())

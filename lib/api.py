@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .audio.read import read_sound
 from .audio.sound import Samples, Sound
 from .core.errors import MenuraError
 from .core.local_host import LocalHost
@@ -18,6 +17,7 @@ from .dataset.prepare import prepare as prepare_dataset
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
 from .evaluation.sources import read_sources
+from .features.encoder_files import fetch_encoder
 from .inference.convert import convert as convert_sound
 from .inference.generate import sample_latents as draw_latents
 from .inference.settings import ConvertSettings, DrawSettings, SpeakSettings
@@ -27,6 +27,7 @@ from .training.train import train as train_run
 from .voices.export import export_to
 from .voices.load import open_voice
 from .voices.models import SpeechModel, VocoderModel, kind_of, model_file
+from .voices.pitch_range import read_sample
 from .voices.settings import LoadSettings
 from .voices.voice import Voice
 
@@ -53,7 +54,9 @@ def train(
     """Train in the folder `run`, resuming what is there, and give the Voice, VocoderModel or SpeechModel.
     `sources` is a folder or file of other people's speech."""
     sounds = read_sources(Path(sources)) if sources else []
-    path = train_run(_host(device), _opened(dataset), Path(run), TrainSettings.of(settings), sounds)
+    opened, chosen = _opened(dataset), TrainSettings.of(settings)
+    fetch_encoder(_host(device), chosen.encoder)
+    path = train_run(_host(device), opened, Path(run), chosen, sounds)
     return load_voice(path) if kind_of(path) == "voice" else load_model(path)
 
 
@@ -88,7 +91,9 @@ def sample_latents(voice: Voice, frames: int | Tensor, *, device: str | None = N
 def load_voice(path: str | Path, *, sample: str | Path | None = None, **settings: Any) -> Voice:
     """Open a Menura voice, an RVC .pth or a zip of either. `voice.remarks` says which index was taken.
     `sample` is a recording of a downloaded voice, which gives it a pitch range and so an automatic shift."""
-    return open_voice(_host("cpu"), Path(path), LoadSettings.of(settings), read_sound(Path(sample)) if sample else None)
+    chosen = LoadSettings.of(settings)
+    fetch_encoder(_host("cpu"), chosen.encoder)
+    return open_voice(_host("cpu"), Path(path), chosen, read_sample(Path(sample)) if sample else None)
 
 
 def convert(
@@ -106,6 +111,7 @@ def convert(
     return result.samples if samples.ndim == 2 else result.samples[0], result.rate
 
 
-def export(voice: Voice, path: str | Path) -> list[Path]:
-    """Write a .zip, a .safetensors, or a .pth with its .index, and list the files."""
-    return export_to(_host("cpu"), voice, Path(path))
+def export(voice: Voice, path: str | Path, *, overwrite: bool = False) -> list[Path]:
+    """Write a .zip, a .safetensors, or a .pth with its .index, and list the files. Without `overwrite`, only an
+    unchanged export of the same voice is replaced."""
+    return export_to(_host("cpu"), voice, Path(path), overwrite)

@@ -84,6 +84,9 @@ def build_parser() -> argparse.ArgumentParser:
             added.add_argument(
                 path, type=str if path in ("text", "spans") else _path, metavar=path.upper(), help=meaning
             )
+        if "output" in paths:
+            meaning = "Also replace files that are not this job's own unchanged results."
+            added.add_argument("--overwrite", action="store_true", help=meaning)
         if on_device:
             added.add_argument("--device", help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
         return added

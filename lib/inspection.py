@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .audio.read import read_sound
+from .audio.read import read_stream
 from .core.errors import MenuraError
 from .core.files import read_json
 from .core.host import Host
@@ -41,6 +41,7 @@ def inspect(host: Host, path: Path) -> dict[str, Any]:
         return kind.load(path).describe()
     if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt", ".onnx"):
         return describe(open_voice(host, path, LoadSettings()))
-    sound = read_sound(path)
+    sound = read_stream(path)
     seconds = sound.length / sound.rate
-    return {"kind": "audio", "sample_rate": sound.rate, "channels": len(sound.samples), "seconds": seconds}
+    facts = {"sample_rate": sound.rate, "channels": sound.channels, "seconds": seconds}
+    return {"kind": "audio", **facts, **({"damage": list(sound.damage)} if sound.damage else {})}

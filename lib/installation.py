@@ -1,5 +1,6 @@
 """What install.py does once the versions are known to be new enough."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
@@ -8,7 +9,7 @@ from .core.errors import MenuraError
 from .core.host import Host, ModelKind
 from .core.published import obtain
 from .doctor.packages import check_essential, check_optional
-from .features.encoder_files import CONTENTVEC, locate_encoder
+from .features.encoder_files import CONTENTVEC, fetch_encoder, locate_encoder
 from .features.pitch import FCPE_FILE, RMVPE_FILE
 from .features.speaker import SPEAKER_FILE
 from .features.words import Transcriber
@@ -24,7 +25,7 @@ _DOWNLOADS: dict[str, Callable[[Host], object]] = {
 }
 
 
-def install(models: Path, uses: Sequence[str] | None) -> int:
+def install(models: Path, uses: Sequence[str] | None, encoders: Sequence[str] = ()) -> int:
     """The exit status. With `uses`, it downloads their models; if that is empty, all."""
     for kind in ("voices", *get_args(ModelKind)):
         (models / kind).mkdir(parents=True, exist_ok=True)
@@ -35,7 +36,10 @@ def install(models: Path, uses: Sequence[str] | None) -> int:
         if finding.status == "FAULT":
             host.notify(finding.text)
     failures = len(faults)
-    for step in [] if uses is None else [_small_models, *(_DOWNLOADS[use] for use in uses or _DOWNLOADS)]:
+    steps: list[Callable[[Host], object]] = [functools.partial(_encoder, name) for name in encoders]
+    if uses is not None:
+        steps += [_small_models, *(_DOWNLOADS[use] for use in uses or _DOWNLOADS)]
+    for step in steps:
         try:
             step(host)
         except MenuraError as error:
@@ -43,6 +47,11 @@ def install(models: Path, uses: Sequence[str] | None) -> int:
             failures += 1
     host.clear_line()
     return 1 if failures else 0
+
+
+def _encoder(name: str, host: Host) -> None:
+    fetch_encoder(host, name)
+    host.notify(f"The encoder {name} is in {locate_encoder(host, name).weights.parent}")
 
 
 def _small_models(host: Host) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from itertools import chain, count
 from typing import Any
 
 from comfy_api.latest import io
@@ -9,9 +10,10 @@ from comfy_api.latest import io
 from ..lib.audio.sound import Sound
 from ..lib.audio.write import MP3
 from ..lib.core.errors import MenuraError
+from ..lib.core.results import WouldReplace
 from ..lib.features.pitch_track import PitchTrack
 from ..lib.inference.batch import convert_batch
-from ..lib.inference.batch_records import REPORT_NAME, report_rows
+from ..lib.inference.batch_records import report_rows
 from ..lib.inference.convert import Conversion, Guides, convert
 from ..lib.inference.settings import BatchSettings, ConvertSettings
 from ..lib.voices.load import shared_voice
@@ -123,6 +125,18 @@ class MenuraConvertFolder(io.ComfyNode):
             def voices(named: str) -> Voice:
                 return shared_voice(host, find_voice_file(named), LoadSettings()) if named else voice
 
-            rows = report_rows(convert_batch(host, voices, find_recordings(files), folder, chosen, batch, find_listed))
-        written = [] if batch.dry_run else [viewable(folder / REPORT_NAME)]
+            # A folder whose files would be lost stays as it is, and the results go to NAME-2 and so on.
+            for place in chain([folder], (folder.with_name(f"{folder.name}-{number}") for number in count(2))):
+                try:
+                    lines, report = convert_batch(
+                        host, voices, find_recordings(files), place, chosen, batch, find_listed
+                    )
+                    break
+                except WouldReplace:
+                    host.notices.clear()
+            if place != folder:
+                host.notify(
+                    f"'{folder.name}' holds files that this would replace, so the results are in '{place.name}'."
+                )
+        rows, written = report_rows(lines), [viewable(report)] if report else []
         return with_notices(host.notices, json.dumps(rows, indent=1), lines=rows, files=written)

@@ -183,8 +183,8 @@ class ComfyHost:
     def show_text(self, progress: str) -> None:
         self._text_shown_at = time.monotonic()
         # Before version 1.55.18 the page reads this as HTML, and since then as text, so escaping suits only one.
-        # Both make a link of [[label|address]].
-        text = progress.translate(_WITHOUT_MARKUP).replace("[[", "[ [")
+        # Both make a link of an address, and of [[label|address]].
+        text = progress.translate(_WITHOUT_MARKUP).replace("[[", "[ [").replace("://", ": //")
         # A file name that is not valid Unicode must not break the message.
         PromptServer.instance.send_progress_text(text.encode(errors="replace"), self._node_id)
 

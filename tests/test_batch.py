@@ -45,7 +45,7 @@ def job(host, voice, tmp_path):
     def start(location, host=host, settings=None, **chosen):
         settings = ConvertSettings(precision="fp32", **settings or {})
         found = convert_batch(host, lambda name: voice, location, tmp_path / "out", settings, BatchSettings(**chosen))
-        return {line.name: line for line in found}
+        return {line.name: line for line in found.lines}
 
     return start
 
@@ -69,7 +69,6 @@ def test_each_folder_may_have_its_own_shift(job, tmp_path):
     for name, f0 in (("low/1.wav", 100), ("low/2.wav", 105), ("high/1.wav", 205)):
         write(tmp_path / "in" / name, vowel(0.5, f0=f0))
     (tmp_path / "in/low/1.lip").write_text("mouth shapes")
-    assert len({line.shift for line in job(tmp_path / "in").values()}) == 1
     found = job(tmp_path / "in", shift_per="folder")
     assert converted(found) == sorted(found) == ["high/1.wav", "low/1.wav", "low/2.wav"]
     assert (
@@ -91,10 +90,10 @@ def test_only_what_changed_is_converted_again(job, lines, models, tmp_path):
 
 def test_a_trial_on_one_line_does_not_fix_the_jobs_shift(job, tmp_path):
     write(tmp_path / "in/0.wav", vowel(0.3, f0=330))
-    trial = job(tmp_path / "in")["0.wav"].shift
+    trial = job(tmp_path / "in", shift_per="folder")["0.wav"].shift
     for name in "123":
         write(tmp_path / f"in/{name}.wav", vowel(0.5, f0=110))
-    assert job(tmp_path / "in")["0.wav"].shift == pytest.approx(trial + 19, abs=0.5)
+    assert job(tmp_path / "in", shift_per="folder")["0.wav"].shift == pytest.approx(trial + 19, abs=0.5)
 
 
 def test_a_report_that_cannot_be_replaced_is_written_beside(job, lines, host, tmp_path):
@@ -145,11 +144,11 @@ def test_a_table_gives_each_line_its_voice_and_shift(lines, quick_voice_path, ru
     )
     assert {row["output"]: row["shift"] for row in report[2:]} == {
         "deep/er/b.flac": "-2.5",
-        "a-2.flac": "0.0",
+        "a-3.flac": "0.0",
         "a.wav.flac": "0.0",
         "in/grunt.flac": "1.0",
     }
-    assert not np.array_equal(*(read_sound(tmp_path / "out" / name).samples for name in ("a-2.flac", "a.wav.flac")))
+    assert not np.array_equal(*(read_sound(tmp_path / "out" / name).samples for name in ("a-3.flac", "a.wav.flac")))
     assert snapshot(lines) == before
 
 

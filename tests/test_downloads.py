@@ -15,7 +15,7 @@ from menura.core.errors import Cancelled
 from menura.core.published import HubFile, PackagedFile, WebFile, obtain
 from menura.core.tensor_files import read_checkpoint
 from menura.features.content import ContentEncoder
-from menura.features.encoder_files import default_stream
+from menura.features.encoder_files import default_stream, fetch_encoder
 from support.sounds import vowel
 from support.standins import TINY_ENCODER, RecordingHost, save, save_zip, snapshot
 
@@ -161,7 +161,7 @@ def test_offline_mode_asks_no_server(hub, tmp_path, monkeypatch):
 
 def test_a_misspelled_repository_is_answered_with_401_as_on_the_hub(hub, tmp_path):
     with pytest.raises(MenuraError, match="misspelled, or the model is private"):
-        default_stream(RecordingHost(tmp_path), "somone/tiny")
+        fetch_encoder(RecordingHost(tmp_path), "somone/tiny")
 
 
 @pytest.mark.parametrize("name", ["a--b/c", "a/b.", "a-/b", "a/b.git"])
@@ -171,11 +171,22 @@ def test_a_name_that_the_hub_forbids_is_no_encoder(name, tmp_path):
 
 
 @pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
-def test_an_encoder_comes_by_its_hub_id(weights, hub, models, tmp_path):
+def test_an_unknown_encoder_comes_by_its_hub_id_only_when_the_owner_asks(weights, hub, models, tmp_path):
     folder = shutil.copytree(models / "encoders" / TINY_ENCODER, tmp_path / "published")
     save(folder / "pytorch_model.bin", read_checkpoint(folder / "model.safetensors"))
     for name in ("config.json", weights):
         hub.files[f"/someone/tiny/resolve/main/{name}"] = (folder / name).read_bytes()
     host = RecordingHost(tmp_path)
+    with pytest.raises(MenuraError, match=r"python install\.py --encoder someone/tiny"):
+        default_stream(host, "someone/tiny")
+    assert not hub.logins
+    fetch_encoder(host, "someone/tiny")
     assert ContentEncoder(host, default_stream(host, "someone/tiny"))(vowel(1)).shape == (50, 32)
     assert len(hub.requests) == len(set(hub.requests))
+
+
+def test_nothing_stays_of_a_repository_that_is_no_encoder(hub, tmp_path):
+    hub.files["/someone/junk/resolve/main/config.json"] = b'{"model_type": "llama"}'
+    with pytest.raises(MenuraError):
+        fetch_encoder(RecordingHost(tmp_path), "someone/junk")
+    assert len(hub.requests) == 1 and not filled(tmp_path)

@@ -63,7 +63,8 @@ def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, mo
         request.getfixturevalue("aligner")
         shutil.copytree(*(folder / "encoders/facebook--wav2vec2-base-960h" for folder in (models, release / "models")))
     now, then = result_of(host, release, recipe), read_sound(release / f"heard/{recipe}.flac")
-    assert decibels_apart(now.samples, then.samples) > 25
+    # A conversion is now as loud as its source, which one of 1.0 was only roughly.
+    assert decibels_apart(now.samples * then.samples.std() / now.samples.std(), then.samples) > 25
     run, dataset = Run.open(release / "runs" / recipe), Dataset.open(release / "dataset")
     train(host, dataset, run.folder, run.requested)
     assert host.said("already trained, to step 3")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.errors import require
-from .sound import Samples
+from .spool import Signal
 
 VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
 # Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.
@@ -13,7 +13,7 @@ _RANGE_DB = 65
 _MEASURED_SECONDS = 120
 
 
-def measure_bandwidth(samples: Samples, rate: int) -> float:
+def measure_bandwidth(samples: Signal, rate: int) -> float:
     """The highest frequency, in Hz, whose long-term power is within 65 dB of the strongest."""
     window = min(rate // 50, len(samples))
     frequencies, power = require("scipy.signal").welch(

@@ -26,6 +26,10 @@ class Envelope:
         power = np.array([*halves, 0.0])[: length // hop + 2]
         return cls(np.sqrt((power[:-1] + power[1:]) / 2), length)
 
+    @property
+    def overall(self) -> float:
+        return float(np.sqrt(np.square(self.rms).mean()))
+
     def stretched(self, places: NDArray[np.int64], length: int) -> NDArray[np.float64]:
         """Its values at `places`, if it were stretched linearly over `length` samples."""
         return np.interp(places, (np.arange(len(self.rms)) + 0.5) * length / len(self.rms) - 0.5, self.rms)

@@ -1,12 +1,14 @@
 """Resampling and rumble removal, for mono [length] arrays."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..core.errors import require
 from ..core.tiling import tiles
 from .sound import Samples
+from .spool import Signal
 
 _RUMBLE_HZ = 48
 _TILE_SECONDS = 60
@@ -30,13 +32,13 @@ def _rumble_filter(rate: int) -> np.ndarray:
 
 
 def high_pass(samples: Samples, rate: int) -> Samples:
-    """Remove DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
-    signal = require("scipy.signal")
-    sections = _rumble_filter(rate)
-    filtered = np.empty(len(samples), np.float32)
+    return np.concatenate([samples[:0], *high_passed(samples, rate)], dtype=np.float32)
+
+
+def high_passed(samples: Signal, rate: int) -> Iterator[Samples]:
+    """Without DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
+    signal, sections = require("scipy.signal"), _rumble_filter(rate)
     # In tiles, because SciPy works on several float64 copies. The filter forgets far sooner than a second.
     for tile in tiles(range(len(samples)), _TILE_SECONDS * rate, context=rate):
         part = samples[tile.start : tile.stop]
-        whole = signal.sosfiltfilt(sections, part, padlen=min(18, len(part) - 1))
-        filtered[tile.keep_start : tile.keep_stop] = whole[tile.kept()]
-    return filtered
+        yield signal.sosfiltfilt(sections, part, padlen=min(18, len(part) - 1))[tile.kept()].astype(np.float32)

@@ -5,6 +5,7 @@ import numpy as np
 from ..core.errors import require
 from .level import frame_power
 from .sound import Samples
+from .spool import Signal
 
 _MOST_VALUES = 4_000_000
 # The quantile taken as the peak, and the width of the pile: narrow for flat tops, wide for those a codec smeared.
@@ -14,6 +15,11 @@ _FLOOR_QUANTILE = 0.1
 _OUTLINE_POINTS = 32
 
 
+def clipping_stride(length: int) -> int:
+    """clipped_share looks at no more than every so many samples."""
+    return length // _MOST_VALUES + 1
+
+
 def clipped_share(channels: Samples) -> float:
     """The share of the sounding samples that pile up at the top of the range, in the worst of [channels, length].
 
@@ -21,7 +27,7 @@ def clipped_share(channels: Samples) -> float:
     """
     shares = [0.0]
     for channel in channels:
-        sizes = np.abs(channel[:: len(channel) // _MOST_VALUES + 1])
+        sizes = np.abs(channel[:: clipping_stride(len(channel))])
         sizes = sizes[sizes > 0.02 * sizes.max()]
         for quantile, band in _PILES if len(sizes) else ():
             edges = (1 - 2 * band, 1 - band, np.inf)
@@ -30,12 +36,13 @@ def clipped_share(channels: Samples) -> float:
     return float(max(shares))
 
 
-def noise_floor(samples: Samples, rate: int) -> float:
+def noise_floor(samples: Signal, rate: int) -> float:
     """Steady noise, in dB against the sound, from the quietest tenth of each frequency's moments. So it needs
     no pauses. A median over 500 Hz keeps a held note's harmonics from passing for noise."""
     size = rate // 16
     hop = max(size // 3, len(samples) // _MOST_FRAMES)
-    power = np.abs(np.fft.rfft(np.lib.stride_tricks.sliding_window_view(samples, size)[::hop] * np.hanning(size))) ** 2
+    windows = np.stack([samples[start : start + size] for start in range(0, len(samples) - size + 1, hop)])
+    power = np.abs(np.fft.rfft(windows * np.hanning(size))) ** 2
     totals = power.sum(1)
     # Digital silence says nothing about the room.
     lowest = np.quantile(power[totals >= 1e-9 * totals.max()], _FLOOR_QUANTILE, axis=0)
@@ -44,7 +51,7 @@ def noise_floor(samples: Samples, rate: int) -> float:
     return float(10 * np.log10(noise / (totals[totals >= 0.003 * totals.mean()].mean() + 1e-30) + 1e-10))
 
 
-def outline(samples: Samples, rate: int) -> tuple[float, list[float]]:
+def outline(samples: Signal, rate: int) -> tuple[float, list[float]]:
     """The seconds from the first to the last loud frame, and the loudness over them as a unit vector.
     Both survive another format, level or amount of silence at the ends."""
     power = frame_power(samples, rate)

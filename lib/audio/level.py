@@ -4,11 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .sound import FRAME_RATE, Samples
+from .spool import Signal
 
 SPEECH_RMS = 0.07
 SILENT_PEAK = 1e-5
 HIGHEST_PEAK = 0.99
 _ACTIVE_RANGE_DB = 25
+_SECONDS_AT_ONCE = 30
 
 
 def frame_edges(length: int, rate: int) -> NDArray[np.int64]:
@@ -16,8 +18,13 @@ def frame_edges(length: int, rate: int) -> NDArray[np.int64]:
     return np.arange(length * FRAME_RATE // rate + 1, dtype=np.int64) * rate // FRAME_RATE
 
 
-def frame_power(samples: Samples, rate: int) -> NDArray[np.float64]:
+def frame_power(samples: Signal, rate: int) -> NDArray[np.float64]:
     """Mean square of each whole 10 ms frame, [frames]."""
+    size = _SECONDS_AT_ONCE * rate
+    return np.concatenate([_power(samples[start : start + size], rate) for start in range(0, len(samples) or 1, size)])
+
+
+def _power(samples: Samples, rate: int) -> NDArray[np.float64]:
     edges = frame_edges(len(samples), rate)
     return np.add.reduceat(np.square(samples[: edges[-1]]), edges[:-1], dtype=np.float64) / np.diff(edges)
 
@@ -27,7 +34,7 @@ def active_rms(power: NDArray[np.float64]) -> float:
     return float(np.sqrt(power[power >= power.mean() * 10 ** (-_ACTIVE_RANGE_DB / 10)].mean()))
 
 
-def speech_rms(samples: Samples, rate: int) -> float:
+def speech_rms(samples: Signal, rate: int) -> float:
     return active_rms(frame_power(samples, rate))
 
 

@@ -8,6 +8,7 @@ from ..core.errors import MenuraError, require
 from ..core.settings import Settings, setting
 from .filters import fit_length, resample
 from .level import HIGHEST_PEAK, peak
+from .limiter import limited
 from .sound import Samples, Sound
 
 MUTED_DB = -60
@@ -67,16 +68,6 @@ def _transposed(samples: Samples, rate: int, semitones: float) -> Samples:
     return moved * np.float32(np.linalg.norm(samples) / max(float(np.linalg.norm(moved)), 1e-9))
 
 
-def _limited(samples: Samples, rate: int, ceiling: float) -> Samples:
-    """Turned down only around the peaks. The mean of a running minimum of the same width is never too high."""
-    if peak(samples) <= ceiling:
-        return samples
-    ndimage, width = require("scipy.ndimage"), int(_LIMITER_SECONDS * rate) | 1
-    needed = ceiling / np.maximum(np.abs(samples).max(0), ceiling).astype(np.float64)
-    gain = ndimage.uniform_filter1d(ndimage.minimum_filter1d(needed, width), width)
-    return (samples * gain).astype(np.float32).clip(-ceiling, ceiling)
-
-
 def mix(vocal: Sound, backing: Sound, original: Sound | None, settings: MixSettings) -> tuple[Sound, list[str]]:
     """With the backing's rate, channels and length, and remarks. The vocal is made as loud as the `original` one."""
     for label, sound in (("The vocal", vocal), ("The backing", backing), ("The original vocal", original)):
@@ -100,4 +91,5 @@ def mix(vocal: Sound, backing: Sound, original: Sound | None, settings: MixSetti
             + ("." if original else ", unmatched: no original was given.")
         )
     # A backing that was mastered to full scale is left as it is.
-    return Sound(_limited(samples, rate, min(max(HIGHEST_PEAK, peak(backing.samples)), 1.0)), rate), remarks
+    ceiling = min(max(HIGHEST_PEAK, peak(backing.samples)), 1.0)
+    return Sound(limited(samples, int(_LIMITER_SECONDS * rate) | 1, ceiling), rate), remarks

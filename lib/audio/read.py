@@ -1,8 +1,10 @@
 """Decoding any recording with PyAV. The format is told from the bytes, never from the name."""
 
+import functools
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,7 +12,11 @@ import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.progress import Advance, ignore_progress
-from .sound import BLOCK, Samples, Sound, check_size
+from .headers import is_torn_ogg, wav_length
+from .mp3 import Part, parts_of
+from .sound import BLOCK, Sound, check_size
+from .stream import SoundStream
+from .timeline import Timeline
 
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"
@@ -18,11 +24,13 @@ SOUND_SUFFIXES = (
     *(".wav", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".mov", ".aac", ".aif", ".aiff"),
     *(".caf", ".wma", ".amr", ".wv", ".au", ".ape", ".mkv", ".mka", ".webm"),
 )
-_TORN_END_BYTES = 2**15
+# The timestamps of sound Vorbis and WMA files jump by less. After a bad packet, any jump counts.
+_JITTER_SECONDS, _ROUNDING_SECONDS = 0.07, 0.003
 _CURE = "Export it again as WAV or FLAC, or leave it out."
 
 
 def read_sound(path: Path, advance: Advance = ignore_progress) -> Sound:
+    """Whole in memory. Tell the user of its `damage`."""
     return _joined(read_blocks(path, advance))
 
 
@@ -30,12 +38,28 @@ def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progres
     return _joined(decode_blocks(stream, label, advance))
 
 
+def read_stream(path: Path, advance: Advance = ignore_progress) -> SoundStream:
+    return SoundStream.survey(functools.partial(read_blocks, path), advance)
+
+
+def beginning(blocks: Iterator[Sound], seconds: int) -> Sound:
+    """Without decoding the rest."""
+    parts, length = [], 0
+    with closing(blocks):  # type: ignore[type-var]
+        for block in blocks:
+            parts.append(block)
+            if (length := length + block.length) >= seconds * block.rate:
+                break
+    sound = _joined(iter(parts))
+    return Sound(sound.samples[:, : seconds * sound.rate], sound.rate, sound.damage)
+
+
 def _joined(blocks: Iterator[Sound]) -> Sound:
     parts = list(blocks)
-    return Sound(np.concatenate([part.samples for part in parts], axis=1), parts[0].rate)
+    return Sound(np.concatenate([part.samples for part in parts], axis=1), parts[0].rate, parts[-1].damage)
 
 
-def read_blocks(path: Path, advance: Advance) -> Iterator[Sound]:
+def read_blocks(path: Path, advance: Advance = ignore_progress) -> Iterator[Sound]:
     if not path.is_file():
         raise MenuraError(f"There is no file {path}. Check the path.")
     try:
@@ -46,28 +70,45 @@ def read_blocks(path: Path, advance: Advance) -> Iterator[Sound]:
 
 
 def decode_blocks(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Iterator[Sound]:
-    av = require("av")
-    size = stream.seek(0, io.SEEK_END)
+    """The last block names any damage."""
+    size, timeline = stream.seek(0, io.SEEK_END), Timeline(label)
     if not size:
         raise MenuraError(f"{label} is an empty file. Copy it again, or leave it out.")
-    options = {"format_whitelist": _CONTAINERS}
-    if _understates_its_length(stream, size):
-        options["ignore_length"] = "1"
+    try:
+        for block in _laid_out(stream, size, timeline):
+            yield block
+            advance(min(stream.tell() / size, 1.0))
+    except (require("av").FFmpegError, require("soundfile").SoundFileError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or getattr(error, "error_string", None) or one_line(error)
+        raise MenuraError(f"{label} is not audio that can be read, or is damaged ({reason}). {_CURE}") from error
+    yield timeline.last()
+
+
+def _laid_out(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
+    wav = wav_length(stream, size)
     stream.seek(0)
+    if stream.read(4) == b"RIFX":
+        yield from _big_endian_wav(stream, timeline)
+        return timeline.note_end(wav.seconds, False)
+    stream.seek(0)
+    with _opened(_Nameless(stream), {"ignore_length": "1"} if wav.runs_on else {}) as container:
+        kind, place = container.format.name, stream.tell()
+        if kind == "mp3" and (parts := parts_of(stream, size)):
+            return (yield from _mp3(stream, parts, timeline))
+        is_torn = kind == "ogg" and is_torn_ogg(stream)
+        stream.seek(place)
+        if not container.streams.audio:
+            raise MenuraError(f"{timeline.label} has no sound track. Leave it out.")
+        declared = _declared_seconds(container)
+        is_torn |= yield from _track(container, timeline, declared)
+        return timeline.note_end(wav.seconds if kind == "wav" else 0 if kind == "ogg" else declared, is_torn)
+
+
+def _opened(file: Any, options: dict[str, str], kind: str | None = None) -> Any:
+    av = require("av")
     # Before version 19, which dropped this argument, a tag that is not UTF-8 is an error without it.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    try:
-        with av.open(_Nameless(stream), "r", options=options, **lenient) as container:
-            if not container.streams.audio:
-                raise MenuraError(f"{label} has no sound track. Leave it out.")
-            for block in _decode_track(container, label):
-                block.check(label)
-                yield block
-                if block.length >= BLOCK:
-                    advance(min(stream.tell() / size, 1.0))
-    except (av.FFmpegError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or one_line(error)
-        raise MenuraError(f"{label} is not audio that can be read, or is damaged ({reason}). {_CURE}") from error
+    return av.open(file, "r", format=kind, options={"format_whitelist": _CONTAINERS} | options, **lenient)
 
 
 class _Nameless:
@@ -84,62 +125,111 @@ class _Nameless:
             return -1  # How FFmpeg expects to hear of a seek before the start of a tiny file.
 
 
-def _frames(container: Any, track: Any) -> Iterator[Any]:
-    """A torn last packet or a tag at the end is no loss, but damage with sound after it is an error."""
-    damage, skipped = None, 0
-    for packet in container.demux(track):
-        try:
-            frames = packet.decode()
-        except require("av").InvalidDataError as error:
-            damage, skipped, frames = error, skipped + packet.size, []
-        if damage and ((frames and packet.size) or skipped > _TORN_END_BYTES):
-            raise damage
-        yield from frames
-
-
-def _decode_track(container: Any, label: str) -> Iterator[Sound]:
-    track = container.streams.audio[0]
-    if track.codec_context is None:
-        raise MenuraError(f"{label} uses an audio codec that cannot be decoded. {_CURE}")
-    # An MP3's duration may be a guess from its first frame; the running count below still holds it.
-    declared = 0 if container.format.name in ("mp3", "aac") else (container.duration or 0) / 1e6
-    blocks: list[Samples] = []
-    length = given = rate = 0
-    to_float = None
-    for frame in _frames(container, track):
-        if to_float is None:
-            rate = frame.sample_rate
-            check_size(frame.layout.nb_channels, int(declared * rate), rate, label)
-            # Interleaved, because PyAV mishandles planar frames of eight or more channels.
-            to_float = require("av").AudioResampler(format="flt")
-        if frame.sample_rate != rate:
-            raise MenuraError(f"{label} changes its sample rate part way through. {_CURE}")
-        for block in to_float.resample(frame):
-            blocks.append(block.to_ndarray().reshape(block.samples, -1))
-            length += block.samples
-            check_size(blocks[-1].shape[1], length, rate, label)
-        if length - given >= BLOCK:
-            yield Sound(np.concatenate(blocks).T, rate)
-            blocks, given = [], length
-    if not length:
-        raise MenuraError(f"{label} holds no samples. Record or export it again.")
-    if length > given:
-        yield Sound(np.concatenate(blocks).T, rate)
-
-
-def _understates_its_length(stream: BinaryIO, size: int) -> bool:
-    """Whether a WAV's samples run on past their declared end, as when a recorder was cut off."""
+def _big_endian_wav(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:
+    """FFmpeg takes its samples for little-endian ones."""
     stream.seek(0)
-    head = stream.read(12)
-    if head[:4] != b"RIFF" or head[8:] != b"WAVE":
-        return False
-    for _ in range(64):
-        chunk = stream.read(8)
-        length = int.from_bytes(chunk[4:], "little")
-        end = stream.seek(length + length % 2, io.SEEK_CUR)
-        if chunk[:4] == b"data":
-            after = stream.read(8)
-            fits = end + 8 + int.from_bytes(after[4:], "little") <= size + 1
-            is_chunk = re.fullmatch(rb"[\w ]{4}", after[:4]) and fits
-            return len(after) == 8 and not is_chunk and not after.startswith((b"TAG", b"ID3"))
-    return False
+    with require("soundfile").SoundFile(stream) as file:
+        timeline.rate = file.samplerate
+        check_size(file.channels, file.frames, file.samplerate, timeline.label)
+        for block in file.blocks(BLOCK, dtype="float32", always_2d=True):
+            yield from timeline.add(block)
+
+
+def _mp3(stream: BinaryIO, parts: list[Part], timeline: Timeline) -> Iterator[Sound]:
+    timeline.rate = max(part.first.rate for part in parts)
+    timeline.channels = max(part.first.channels for part in parts)
+    for part in parts:
+        start, (file, holes) = timeline.seconds, part.mended(stream)
+        for at, seconds in holes:
+            timeline.note_hole(start + at, seconds)
+        with _opened(file, {}, "mp3") as container:
+            yield from _track(container, timeline, 0)
+        timeline.note_end(part.declared_seconds and start + part.declared_seconds, part.is_torn)
+
+
+def _declared_seconds(container: Any) -> float:
+    """0 where FFmpeg only guesses it, or knows only the length of a video."""
+    track, kind = container.streams.audio[0], container.format.name
+    if kind in ("mp3", "aac", "ac3", "eac3", "amr", "mpegts", "avi"):
+        return 0.0
+    if kind.startswith("matroska"):
+        tag = next((text for name, text in track.metadata.items() if name.upper().startswith("DURATION")), "")
+        if found := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", tag):
+            end = 3600 * int(found[1]) + 60 * int(found[2]) + float(found[3])
+        else:
+            end = (container.duration or 0) / 1e6 * (len(container.streams) == 1)
+        return max(end - float((track.start_time or 0) * track.time_base), 0.0)
+    return float((track.duration or 0) * track.time_base) * (kind != "asf" or len(container.streams) == 1)
+
+
+def _track(container: Any, timeline: Timeline, declared: float) -> Generator[Sound, None, bool]:
+    """Returns whether it ended in what could not be decoded."""
+    av, track = require("av"), container.streams.audio[0]
+    if track.codec_context is None:
+        raise MenuraError(f"{timeline.label} uses an audio codec that cannot be decoded. {_CURE}")
+    if track.codec_context.name == "flac":
+        track.codec_context.options = {"err_detect": "crccheck+explode"}
+    clock = _Clock(has_timestamps=container.format.name != "aac")
+    form, to_float = None, None
+
+    def converted(frame: Any) -> Iterator[Sound]:
+        if to_float:
+            for block in to_float.resample(frame):
+                yield from timeline.add(block.to_ndarray().reshape(block.samples, -1))
+
+    for frame, lost in clock.frames(container.demux(track)):
+        if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            yield from converted(None)
+            timeline.rate = timeline.rate or frame.sample_rate
+            check_size(frame.layout.nb_channels, int(declared * timeline.rate), timeline.rate, timeline.label)
+            # Interleaved, because PyAV mishandles planar frames of eight or more channels.
+            to_float = av.AudioResampler(format="flt", rate=timeline.rate)
+        if lost:
+            yield from timeline.add_hole(lost)
+        frame.pts = None
+        yield from converted(frame)
+    yield from converted(None)
+    if clock.error and not timeline.length:
+        raise clock.error
+    return clock.error is not None
+
+
+class _Clock:
+    """Tells how much time is missing before each frame: by timestamps, or in a bare stream by the bytes passed over."""
+
+    def __init__(self, has_timestamps: bool) -> None:
+        self._has_timestamps = has_timestamps
+        # Of the packets since the last good one.
+        self.error: Exception | None = None
+
+    def frames(self, packets: Iterator[Any]) -> Iterator[tuple[Any, float]]:
+        due_time = due_byte = None
+        seconds, size = 0.0, 0
+        for packet, frames in self._decoded(packets):
+            # FFmpeg leaves whatever follows an ADTS frame in its packet. The header has the frame's own length.
+            used = packet.size if self._has_timestamps else int.from_bytes(bytes(packet)[3:6], "big") >> 5 & 8191
+            for frame in frames:
+                lost, time, length = 0.0, frame.time, frame.samples / frame.sample_rate
+                if self._has_timestamps and None not in (due_time, time):
+                    lost = time - due_time
+                elif not self._has_timestamps and size and None not in (due_byte, packet.pos):
+                    lost = length * round((packet.pos - due_byte) / size * seconds / length)
+                is_exact = self.error or not self._has_timestamps
+                yield frame, lost * (lost > (_ROUNDING_SECONDS if is_exact else _JITTER_SECONDS))
+                self.error, seconds = None if packet.size else self.error, seconds + length
+                due_time = time if time is None else time + length
+                due_byte = packet.pos if packet.pos is None else packet.pos + used
+            size += used
+
+    def _decoded(self, packets: Iterator[Any]) -> Iterator[tuple[Any, list[Any]]]:
+        av = require("av")
+        try:
+            for packet in packets:
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError as error:
+                    self.error = error
+                else:
+                    yield packet, frames
+        except av.FFmpegError as error:
+            self.error = error

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from ..core.errors import require
 from .level import SPEECH_RMS, frame_edges, frame_power
-from .sound import FRAME_RATE, Samples
+from .sound import FRAME_RATE
+from .spool import Signal
 
 MIN_CLIP_FRAMES = 20
 # Breaths lie 20 to 35 dB under speech, so only what is quieter than that counts as silence.
@@ -20,13 +21,13 @@ def _quietest_frame(power: NDArray[np.float64], first: int, last: int) -> int:
     return first + int(smooth.argmin())
 
 
-def quietest_cut(samples: Samples, rate: int, earliest: float, latest: float) -> int:
+def quietest_cut(samples: Signal, rate: int, earliest: float, latest: float) -> int:
     """The best sample at which to cut between two times, in seconds."""
     frame = _quietest_frame(frame_power(samples, rate), int(earliest * FRAME_RATE), int(latest * FRAME_RATE))
     return frame * rate // FRAME_RATE
 
 
-def find_clips(samples: Samples, rate: int, max_seconds: float) -> list[slice]:
+def find_clips(samples: Signal, rate: int, max_seconds: float) -> list[slice]:
     """Ordered, disjoint spans of 0.2 s to `max_seconds`, which keep 0.25 s of silence around each sound."""
     edges = frame_edges(len(samples), rate)
     if len(edges) <= MIN_CLIP_FRAMES:

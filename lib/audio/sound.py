@@ -1,11 +1,13 @@
 """Sound in memory, and the limits that it must keep."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import MenuraError
+from ..core.progress import Advance
 
 Samples = NDArray[np.float32]
 
@@ -49,10 +51,11 @@ def mixing_weights(covariance: NDArray[np.float64]) -> Samples:
 
 @dataclass(frozen=True)
 class Sound:
-    """`samples` is float32 [channels, length], with full scale at ±1."""
+    """`samples` is float32 [channels, length], with full scale at ±1. `damage` is what its file had lost, in words."""
 
     samples: Samples
     rate: int
+    damage: tuple[str, ...] = ()
 
     @property
     def length(self) -> int:
@@ -64,6 +67,11 @@ class Sound:
             raise MenuraError(f"{label} holds no samples. Record or export it again.")
         if not np.isfinite(self.samples).all():
             raise MenuraError(f"{label} holds NaN or infinite samples, so whatever made it failed. Export it again.")
+
+    def blocks(self, advance: Advance) -> Iterator["Sound"]:
+        for start in range(0, self.length, BLOCK):
+            advance(start / self.length)
+            yield replace(self, samples=self.samples[:, start : start + BLOCK])
 
     def mono(self) -> Samples:
         if len(self.samples) == 1:

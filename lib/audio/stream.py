@@ -1,5 +1,6 @@
 """Sound that passes in blocks, so that its length does not decide how much memory it takes."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +13,13 @@ from .sound import BLOCK, Samples, Sound, mixing_weights
 
 # Gives the whole sound again each time it is called.
 Replay = Callable[[Advance], Iterator[Sound]]
+_KEPT_VALUES = 2**21
+
+
+def _again(blocks: list[Sound], advance: Advance) -> Iterator[Sound]:
+    for number, block in enumerate(blocks):
+        advance(number / len(blocks))
+        yield block
 
 
 @dataclass(frozen=True)
@@ -23,27 +31,27 @@ class SoundStream:
     length: int
     weights: Samples
     offset: float
+    damage: tuple[str, ...] = ()
 
     @classmethod
     def survey(cls, replay: Replay, advance: Advance) -> "SoundStream":
+        """A short one is kept, so that it is not decoded again."""
         rate = length = 0
+        kept: list[Sound] | None = []
         sums, products = np.zeros(1), np.zeros(1)
         for block in replay(advance):
             values = block.samples.astype(np.float64)
             rate, length = block.rate, length + block.length
             sums, products = sums + values.sum(1), products + values @ values.T
+            kept = [*kept, block] if kept is not None and length * len(values) <= _KEPT_VALUES else None
+        replay = replay if kept is None else functools.partial(_again, kept)
         means = sums / length
         weights = mixing_weights(products / length - np.outer(means, means))
-        return cls(replay, rate, length, weights, float(weights @ means))
+        return cls(replay, rate, length, weights, float(weights @ means), block.damage)
 
     @classmethod
     def of(cls, sound: Sound) -> "SoundStream":
-        def replay(advance: Advance) -> Iterator[Sound]:
-            for start in range(0, sound.length, BLOCK):
-                advance(start / sound.length)
-                yield Sound(sound.samples[:, start : start + BLOCK], sound.rate)
-
-        return cls.survey(replay, lambda share: None)
+        return cls.survey(sound.blocks, lambda share: None)
 
     @property
     def channels(self) -> int:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..core.errors import MenuraError, require
-from ..core.files import replacing
+from ..core.files import Record, replacing
 from .filters import resample
 from .sound import MAX_CHANNELS, MAX_RATE, MIN_RATE, Samples, Sound
 
@@ -121,11 +121,13 @@ def encode_sound(sound: Sound, suffix: str) -> bytes:
     return data.getvalue()
 
 
-def write_blocks(path: Path, blocks: Iterable[Samples], rate: int, channels: int, length: int) -> None:
+def write_blocks(
+    path: Path, blocks: Iterable[Samples], rate: int, channels: int, length: int, record: Record | None = None
+) -> None:
     format_of(path)
-    with replacing(path) as stream:
+    with replacing(path, record) as stream:
         _encode(stream, blocks, path.suffix, rate, channels, length)
 
 
-def write_sound(path: Path, sound: Sound) -> None:
-    write_blocks(path, [sound.samples], sound.rate, *sound.samples.shape)
+def write_sound(path: Path, sound: Sound, record: Record | None = None) -> None:
+    write_blocks(path, [sound.samples], sound.rate, len(sound.samples), sound.length, record)

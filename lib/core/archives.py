@@ -1,8 +1,11 @@
-"""Zips as people share them. Members are read in memory and never unpacked to disk."""
+"""Zips as people share them. Members are never unpacked under their own names."""
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import MenuraError, one_line
 from .paths import is_clutter
@@ -74,6 +77,11 @@ class Archive:
         self._zip.close()
 
     def read(self, name: str, size: int | None = None) -> bytes:
+        with self.opened(name) as stream:
+            return stream.read(self.members[name].file_size if size is None else size)
+
+    @contextmanager
+    def opened(self, name: str) -> Iterator[Any]:
         member = self.members[name]
         if member.flag_bits & _ENCRYPTED_FLAG:
             raise MenuraError(f"{self.path.name} needs a password. Unpack it yourself and use the files in it.")
@@ -83,7 +91,7 @@ class Archive:
             )
         try:
             with self._zip.open(member) as stream:
-                return stream.read(member.file_size if size is None else size)
+                yield stream
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
             raise MenuraError(
                 f"{name} in {self.path.name} is damaged ({one_line(error)}). Download or copy the zip again."

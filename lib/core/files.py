@@ -4,32 +4,43 @@ import functools
 import hashlib
 import json
 import os
+import platform
+import re
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .errors import MenuraError, one_line
+from .errors import MenuraError, one_line, require
+
+# Is given a finished file just before that takes its place.
+Record = Callable[[Path], None]
 
 _WINDOWS_MAX_PATH = 260
+_MACHINE = hashlib.sha256(platform.node().encode(errors="replace")).hexdigest()[:4]
+_DRAFT = re.compile(r"\.(?:([0-9a-f]{4})-(\d{1,9})-[0-9a-f]{8}|[0-9a-f]+)\.partial")
+_ABANDONED_SECONDS = 3600
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, record: Record | None = None) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` only if the block ends well."""
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    draft = path.with_name(f".{_MACHINE}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_drafts_once(path.parent)
         try:
             with draft.open("wb") as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
+            if record:
+                record(draft)
             put_in_place(draft, path)
         finally:
             draft.unlink(missing_ok=True)
@@ -58,15 +69,26 @@ def put_in_place(draft: Path, path: Path) -> None:
     draft.replace(path)
 
 
-def remove_drafts(folder: Path) -> None:
-    """Clear what killed processes left half written. Only the folder's sole writer may."""
-    for draft in folder.rglob(".*.partial"):
-        with suppress(PermissionError):
-            draft.unlink()
+def remove_drafts(folder: Path, below: bool = False) -> None:
+    """Clear what killed processes left half written; with `below`, in the whole tree."""
+    for draft in (folder.rglob if below else folder.glob)(".*.partial"):
+        # It may be finished meanwhile, or be another user's.
+        with suppress(FileNotFoundError, PermissionError):
+            if (found := _DRAFT.fullmatch(draft.name)) and not _is_being_written(draft, found[1], found[2]):
+                draft.unlink()
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as stream:
+_remove_drafts_once = functools.lru_cache(maxsize=4096)(remove_drafts)
+
+
+def _is_being_written(draft: Path, machine: str | None, process: str | None) -> bool:
+    if process is None or time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+        return False
+    return machine != _MACHINE or require("psutil").pid_exists(int(process))
+
+
+def write_bytes(path: Path, data: bytes, record: Record | None = None) -> None:
+    with replacing(path, record) as stream:
         stream.write(data)
 
 
@@ -147,6 +169,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
     """Keep other processes out of a folder. The system drops the lock if this one dies."""
     import filelock
 
+    was_there = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock")
     try:
@@ -157,3 +180,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        if not was_there:
+            with suppress(OSError):  # A job that was refused leaves no empty folder.
+                if all(entry.name == ".lock" for entry in folder.iterdir()):
+                    (folder / ".lock").unlink(missing_ok=True)
+                    folder.rmdir()

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from .few_shapes import FewShapes
+
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -16,8 +18,14 @@ def inferring() -> Iterator[None]:
         yield
 
 
-def computing_in(precision: str, device: torch.device) -> AbstractContextManager[object]:
-    return nullcontext() if precision == "fp32" else torch.autocast(device.type, _DTYPES[precision])
+@contextmanager
+def computing_in(precision: str, device: torch.device) -> Iterator[None]:
+    compiles_kernels = device.type == "cpu" and torch.backends.mkldnn.is_available() and not torch.is_grad_enabled()
+    with (
+        nullcontext() if precision == "fp32" else torch.autocast(device.type, _DTYPES[precision]),
+        FewShapes() if compiles_kernels else nullcontext(),
+    ):
+        yield
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:

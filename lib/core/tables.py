@@ -1,10 +1,10 @@
 """Reading tables and text as spreadsheets and editors save them, and writing tables that they open safely."""
 
-import codecs
 import csv
 import io
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,6 +15,10 @@ _ROWS_ABOVE_HEADER = 30
 _LONGEST_HEADER = 10_000
 
 
+class NoHeader(MenuraError):
+    pass
+
+
 @dataclass(frozen=True)
 class Row:
     """`cells` are by column name, in lower case. `number` is a spreadsheet's; `extra` is beyond the header."""
@@ -22,14 +26,12 @@ class Row:
     number: int
     cells: dict[str, str]
     extra: list[str]
-    delimiter: str
 
 
 def decode_text(data: bytes, label: str) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     refusal = MenuraError(f"{label} is not UTF-8 text. Save it as 'CSV UTF-8', or as plain text in UTF-8.")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeError as error:
         raise refusal from error
     if "\0" in text:
@@ -41,51 +43,89 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Itera
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict)
 
 
-def read_table(data: bytes, label: str, required: Collection[str]) -> list[Row]:
-    """The rows that are not blank, under the first one that names all the `required` columns."""
-    text, found = decode_text(data, label), []
+def _header(text: str, label: str, required: Collection[str], names: Mapping[str, str]) -> tuple[list[str], str, int]:
+    """The columns, the delimiter and the header's row number."""
+    found = []
     for delimiter in _DELIMITERS:
         for number, line in zip(range(1, _ROWS_ABOVE_HEADER), io.StringIO(text, newline=""), strict=False):
             header = [cell.strip().casefold() for cell in next(_reader([line[:_LONGEST_HEADER]], delimiter), [])]
+            # Of two names for one column, the usual one wins.
+            header = [names[cell] if cell in names and names[cell] not in header else cell for cell in header]
             if set(required) <= set(header):
                 found.append((header, delimiter, number))
                 break
     if not found:
-        raise MenuraError(f"{label} has no header row. Name its columns {' and '.join(map(repr, required))}.")
+        raise NoHeader(f"{label} has no header row. Name its columns {' and '.join(map(repr, required))}.")
     # A single column has no delimiter, and a tab is the least likely to be within a cell.
-    header, delimiter, above = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
-    numbered: list[tuple[int, list[str]]] = []
-    try:
-        numbered.extend(
-            enumerate(_reader(islice(io.StringIO(text, newline=""), above, None), delimiter, True), above + 1)
-        )
-    except csv.Error as error:
-        raise MenuraError(
-            f"Row {above + len(numbered) + 1} of {label} has a stray quote. Remove it, or save the table again as CSV."
-        ) from error
+    header, delimiter, number = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise MenuraError(f"{label} has two columns named {twice[0][:40]!r}. Remove one.")
-    cleaned = ((number, [cell.strip() for cell in row] + [""] * len(header)) for number, row in numbered)
-    return [
-        Row(number, dict(zip(header, cells, strict=False)), list(filter(None, cells[len(header) :])), delimiter)
-        for number, cells in cleaned
-        if any(cells) and [cell.casefold() for cell in cells[: len(header)]] != header
-    ]
+    return header, delimiter, number
+
+
+def read_table(
+    data: bytes, label: str, required: Collection[str], names: Mapping[str, str] | None = None, prose: str | None = None
+) -> list[Row]:
+    """The rows that are not blank, under the first one that names all the `required` columns. `names` turns other
+    programs' names for columns into ours. The column `prose` may hold delimiters that were not quoted."""
+    text = decode_text(data, label)
+    header, delimiter, above = _header(text, label, required, names or {})
+    lines, rows = list(islice(io.StringIO(text, newline=""), above - 1, None)), list[Row]()
+    title, number, start = next(_reader([lines.pop(0)[:_LONGEST_HEADER]], delimiter)), above, 0
+    # Tables with bars, such as LJSpeech's and Coqui's, quote nothing, so a quote in their prose is a quote.
+    is_unquoted = prose and delimiter == "|" and not any(re.search(r'^"|"[^"]*\|[^"]*"$', line) for line in lines)
+    reader = (
+        csv.reader(lines, delimiter="|", quoting=csv.QUOTE_NONE) if is_unquoted else _reader(lines, delimiter, True)
+    )
+    try:
+        for number, cells in enumerate(reader, above + 1):
+            line, start = "".join(lines[start : reader.line_num]), reader.line_num  # type: ignore[attr-defined]
+            if any(map(str.strip, cells)) and cells != title:
+                cells = _rejoined(cells, line, header, prose, delimiter) if prose else cells
+                cells = [cell.strip() for cell in cells] + [""] * len(header)
+                rows.append(
+                    Row(number, dict(zip(header, cells, strict=False)), list(filter(None, cells[len(header) :])))
+                )
+    except csv.Error as error:
+        raise MenuraError(
+            f"Row {number + 1} of {label} has a stray quote. Remove it, or save the table again as CSV."
+        ) from error
+    return rows
+
+
+def _rejoined(cells: list[str], line: str, header: list[str], prose: str, delimiter: str) -> list[str]:
+    """The prose takes the cells that the row has too many. In a row that does not put a space after each delimiter,
+    it also takes those that follow a comma and a space."""
+    first, named = header.index(prose), max(place for place, name in enumerate(header) if name) + 1
+    filled = max(place for place, cell in enumerate(cells) if cell.strip()) + 1
+    spaced = [part.startswith(" ") for part in line.split(delimiter)] if '"' not in line else []
+    last = first + max(filled - named, 0)
+    if delimiter in ",;" and spaced[first:] and not any(spaced[: first + 1]):
+        while spaced[last + 1 :] and spaced[last + 1] and cells[last + 1].strip():
+            last += 1
+    joined = (
+        delimiter.join(line.split(delimiter)[first : last + 1])
+        if spaced
+        else f"{delimiter} ".join(cells[first : last + 1])
+    )
+    return [*cells[:first], joined, *cells[last + 1 :]] if last > first else cells
 
 
 def read_number(cell: str) -> float:
     """With a decimal point or comma, and any kind of minus. Raises ValueError."""
-    plain = re.sub(r"[−–]", "-", re.sub(r"\s", "", cell)).replace(",", ".").removeprefix("'")
-    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", plain):
+    plain = re.sub(r"[−–]", "-", re.sub(r"(?<![\d.,])\s|\s(?![\d.,])", "", cell)).replace(",", ".").removeprefix("'")
+    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.sub(r"\s(?=\d{3}\b)", "", plain)):
         raise ValueError(f"{cell[:40]!r} is not a number")
-    return float(plain)
+    return float(re.sub(r"\s", "", plain))
 
 
 def encode_table(rows: Iterable[Sequence[object]]) -> bytes:
     """UTF-8 that Excel recognises. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    text = io.StringIO(newline="")
+    data = io.BytesIO()
+    text = io.TextIOWrapper(data, "utf-8-sig", "replace", newline="")
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row]
         for row in rows
     )
-    return text.getvalue().encode("utf-8-sig", "replace")
+    text.flush()
+    return data.getvalue()

@@ -2,17 +2,19 @@
 
 import json
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .errors import MenuraError, one_line, require
 from .files import write_bytes
 from .pickles import unpickle_weights
 
-_METADATA_KEY = "menura"
+_METADATA_KEY, _CHECKSUM_KEY = "menura", "crc32"
 _MAX_HEADER_BYTES = 16 * 2**20
 ONNX = "an ONNX model, which Menura cannot run. Get the .pth that it was exported from"
 # Its first two fields: the version of the format, and the name of the program that wrote it.
@@ -44,21 +46,34 @@ def refuse_other_formats(head: bytes, label: str) -> None:
             raise MenuraError(f"{label} is {what}.")
 
 
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]) -> int:
+    """CRC-32, which is quick enough to check at every reading."""
+    layout = {name: (str(tensor.dtype), list(tensor.shape)) for name, tensor in tensors.items()}
+    found = zlib.crc32(json.dumps([layout, metadata], sort_keys=True).encode())
+    for name in sorted(tensors):
+        found = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, found)
+    return found
+
+
 def encode_tensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None) -> bytes:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header = None if metadata is None else {_METADATA_KEY: json.dumps(metadata, allow_nan=False)}
-    return require("safetensors.torch").save(plain, header)
+    # As it will be read, with lists for tuples.
+    metadata = json.loads(json.dumps(metadata or {}, allow_nan=False))
+    metadata[_CHECKSUM_KEY] = _checksum(plain, metadata)
+    return require("safetensors.torch").save(plain, {_METADATA_KEY: json.dumps(metadata)})
 
 
 def decode_tensors(data: bytes, label: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Tensors and Menura's metadata (empty if there is none). Nothing stays mapped to a file,
-    because Windows cannot replace one that is."""
+    because Windows cannot replace one that is. Files of version 1.0 have no checksum."""
     refuse_other_formats(data[:64], label)
     try:
-        tensors = require("safetensors.torch").load(data)
-        return tensors, _own_metadata(data)
+        tensors, metadata = require("safetensors.torch").load(data), _own_metadata(data)
+        if _CHECKSUM_KEY in metadata and metadata.pop(_CHECKSUM_KEY) != _checksum(tensors, metadata):
+            raise ValueError("it is no longer what was written")
     except (require("safetensors").SafetensorError, ValueError, TypeError, KeyError) as error:
         raise MenuraError(f"{label} is cut short or damaged ({one_line(error)}). Get it again.") from error
+    return tensors, metadata
 
 
 def text_metadata(data: bytes) -> dict[str, str]:

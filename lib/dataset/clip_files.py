@@ -9,10 +9,18 @@ from torch import Tensor
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.progress import Progress
-from ..core.tensor_files import read_rows, write_tensors
+from ..core.tensor_files import read_rows, read_tensors, write_tensors
 from .store import Clip, Dataset
 
 _ALL = slice(None)
+
+
+def is_intact(path: Path) -> bool:
+    """By its checksum, and for a file of version 1.0, which has none, by its values."""
+    try:
+        return all(tensor.isfinite().all() for tensor in read_tensors(path)[0].values())
+    except MenuraError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class ClipFiles:
             return read_rows(self.path(clip), rows)
         except MenuraError as error:
             raise MenuraError(
-                f"The cached file {self.path(clip)} is damaged. Delete it, and it will be made again."
+                f"The cached file {self.path(clip)} is damaged. Run this again, which makes it anew."
             ) from error
 
     def values(self, clip: Clip, rows: slice = _ALL) -> Tensor:
@@ -54,6 +62,7 @@ class ClipFiles:
         compute: Callable[[Sequence[Clip]], Sequence[Tensor]],
     ) -> None:
         """Compute the `values` that are missing. Other processes may be doing the same."""
+        self.remove_damaged(host, [clip for batch in batches for clip in batch])
         missing = list(filter(None, ([clip for clip in batch if self._lacks([clip])] for batch in batches)))
         progress, total = Progress(host, title), sum(clip.frames for batch in missing for clip in batch)
         done, number, count = 0, 1, sum(map(len, missing))
@@ -64,6 +73,16 @@ class ClipFiles:
                 if not values.isfinite().all():
                     raise MenuraError(f"{title} gave NaN or infinite values. Choose another model for it.")
                 self.write(clip, {"values": values})
+
+    def remove_damaged(self, host: Host, clips: Sequence[Clip]) -> None:
+        damaged = []
+        for path in map(self.path, clips):
+            host.check_cancelled()
+            if path.is_file() and not is_intact(path):
+                damaged.append(path)
+                path.unlink(missing_ok=True)
+        if damaged:
+            host.notify(f"{len(damaged)} of the cached files in {self.folder} were damaged, and are made again.")
 
     def _lacks(self, clips: Sequence[Clip]) -> bool:
         return not all(self.path(clip).is_file() for clip in clips)

@@ -1,25 +1,27 @@
 """One recording to cleaned clips, remembered by its content."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..audio.bandwidth import measure_bandwidth
-from ..audio.filters import high_pass
-from ..audio.health import clipped_share, noise_floor, outline
+from ..audio.filters import high_passed
+from ..audio.health import clipped_share, clipping_stride, noise_floor, outline
 from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
 from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
-from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..audio.sound import FRAME_RATE
+from ..audio.spool import Spool
+from ..audio.stream import SoundStream
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import read_json, short_digest, write_json
 from ..core.progress import Advance
 from .settings import PrepareSettings
 from .sources import Source
-from .store import Recording, clip_path, store_clip
+from .store import Recording, is_whole, store_clip
 
-# Raise this when the same file and settings would give other clips.
-_REVISION = 2
+# Raise this when the same file and settings would give other clips, or another record.
+_REVISION = 3
 # Shorter recordings are held out whole or not at all; longer ones each give their end.
 _LONG_SECONDS = 60
 _MIN_TAIL_SECONDS = 0.5
@@ -44,6 +46,7 @@ class Health:
     noise_floor: float
     span_seconds: float
     outline: list[float]
+    damage: list[str] = field(default_factory=list)
 
 
 def cut_recording(
@@ -51,41 +54,57 @@ def cut_recording(
 ) -> tuple[Recording, Health]:
     """`split` holds out the recording's end even if it is short."""
     memo = folder / "cuts" / f"{short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split)}.json"
-    if memo.is_file():
-        stored = read_json(memo)
-        recording = Recording.from_json(stored["recording"])
-        if all(clip_path(folder, clip).is_file() for clip in recording.clips):
-            return replace(recording, path=source.path), Health(**stored["health"])
-    sound = _read(source, lambda share: advance(share / 2))
-    samples, rate, clipped = _cleaned(sound, source.path), sound.rate, clipped_share(sound.samples)
-    del sound
-    spans = find_clips(samples, rate, settings.clip_seconds)
-    if not spans:
-        raise UnusableRecording("silence", f"{source.path} holds only silence or clicks. Leave it out.")
-    parts = [(0, len(samples), False)]
-    if split or len(samples) >= _LONG_SECONDS * rate:
-        boundary = _boundary(samples, rate, spans, settings.held_out)
-        parts = [(0, boundary, False), (boundary, len(samples), True)]
-    clips = []
-    for first, last, held_out in parts:
-        part = samples[first:last]
-        for span in find_clips(part, rate, settings.clip_seconds):
-            advance((1 + (first + span.start) / len(samples)) / 2)
-            clip = limit_peak(part[span], _PEAK)
-            clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
-    if not clips:
-        raise UnusableRecording(
-            "too short", f"{source.path} holds too little sound to train on. Add longer recordings."
-        )
-    recording = Recording(source.path, rate, measure_bandwidth(samples[spans[0].start :], rate), tuple(clips))
-    health = Health(len(samples) / rate, clipped, round(noise_floor(samples, rate), 1), *outline(samples, rate))
-    write_json(memo, {"recording": asdict(recording), "health": asdict(health)})
-    return recording, health
+    if found := _remembered(memo, folder):
+        recording, health = found
+        damage = [source.path + text for text in health.damage]
+        return replace(recording, path=source.path), replace(health, damage=damage)
+    stream = _read(source, lambda share: advance(share / 3))
+    with Spool(folder) as filtered:
+        clipped = _filter_into(filtered, stream, source.path, folder, lambda share: advance((1 + share) / 3))
+        samples, rate = _levelled(filtered, stream.rate, source.path), stream.rate
+        spans = find_clips(samples, rate, settings.clip_seconds)
+        if not spans:
+            raise UnusableRecording("silence", f"{source.path} holds only silence or clicks. Leave it out.")
+        parts = [(0, len(samples), False)]
+        if split or len(samples) >= _LONG_SECONDS * rate:
+            boundary = _boundary(samples, rate, spans, settings.held_out)
+            parts = [(0, boundary, False), (boundary, len(samples), True)]
+        clips = []
+        for first, last, held_out in parts:
+            part = samples.view(slice(first, last))
+            for span in find_clips(part, rate, settings.clip_seconds):
+                advance((2 + (first + span.start) / len(samples)) / 3)
+                clip = limit_peak(part[span], _PEAK)
+                clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
+        if not clips:
+            raise UnusableRecording(
+                "too short", f"{source.path} holds too little sound to train on. Add longer recordings."
+            )
+        bandwidth = measure_bandwidth(samples.view(slice(spans[0].start, None)), rate)
+        health = Health(len(samples) / rate, clipped, round(noise_floor(samples, rate), 1), *outline(samples, rate))
+    recording = Recording(source.path, rate, bandwidth, tuple(clips))
+    # Without the file's name, which may change.
+    damage = [text.removeprefix(source.path.rpartition("/")[2]) for text in stream.damage]
+    stored = {"recording": asdict(recording), "health": asdict(health) | {"damage": damage}}
+    write_json(memo, stored | {"digest": short_digest(stored)})
+    return recording, replace(health, damage=[source.path + text for text in damage])
 
 
-def _read(source: Source, advance: Advance) -> Sound:
+def _remembered(memo: Path, folder: Path) -> tuple[Recording, Health] | None:
+    """None if the record or one of its clips is missing or damaged, so that all are made again."""
     try:
-        return source.sound(advance)
+        stored = read_json(memo)
+    except MenuraError:
+        return None
+    if stored.pop("digest", None) != short_digest(stored):
+        return None
+    recording = Recording.from_json(stored["recording"])
+    return (recording, Health(**stored["health"])) if all(is_whole(folder, clip) for clip in recording.clips) else None
+
+
+def _read(source: Source, advance: Advance) -> SoundStream:
+    try:
+        return SoundStream.survey(source.blocks, advance)
     except MenuraError as error:
         # A missing package is no fault of the file, and would fail every other one too.
         if isinstance(error, BrokenPackage):
@@ -93,19 +112,31 @@ def _read(source: Source, advance: Advance) -> Sound:
         raise UnusableRecording("unreadable", str(error)) from error
 
 
-def _cleaned(sound: Sound, path: str) -> Samples:
-    """Mono, without rumble, at one gain throughout, so that breaths stay quieter than speech."""
-    if sound.length * FRAME_RATE < MIN_CLIP_FRAMES * sound.rate:
+def _filter_into(filtered: Spool, stream: SoundStream, path: str, folder: Path, advance: Advance) -> float:
+    """Mono and without rumble. Gives the share of the samples that were clipped."""
+    if stream.length * FRAME_RATE < MIN_CLIP_FRAMES * stream.rate:
         shortest = MIN_CLIP_FRAMES / FRAME_RATE
         raise UnusableRecording("too short", f"{path} is shorter than {shortest} s. Leave it out.")
-    samples = high_pass(sound.mono(), sound.rate)
-    level = speech_rms(samples, sound.rate)
+    stride, sampled = clipping_stride(stream.length), []
+    with Spool(folder) as mono:
+        for block in stream.replay(lambda share: advance(share / 2)):
+            sampled.append(block.samples[:, -len(mono) % stride :: stride].copy())
+            mono.append(stream.weights @ block.samples)
+        for tile in high_passed(mono, stream.rate):
+            advance((1 + len(filtered) / len(mono)) / 2)
+            filtered.append(tile)
+    return clipped_share(np.concatenate(sampled, 1))
+
+
+def _levelled(samples: Spool, rate: int, path: str) -> Spool:
+    """At one gain throughout, so that breaths stay quieter than speech."""
+    level = speech_rms(samples, rate)
     if level < _SILENT_RMS:
         raise UnusableRecording("silence", f"{path} is silent. Record it again, or leave it out.")
-    return samples * np.float32(SPEECH_RMS / level)
+    return samples.view(gain=SPEECH_RMS / level)
 
 
-def _boundary(samples: Samples, rate: int, spans: list[slice], share: float) -> int:
+def _boundary(samples: Spool, rate: int, spans: list[slice], share: float) -> int:
     """A quiet sample with about `share` of the sound, not of the silence, after it."""
     seconds = np.array([span.stop - span.start for span in spans]) / rate
     tail = min(max(share * seconds.sum(), _MIN_TAIL_SECONDS), seconds.sum() / 3)

@@ -22,18 +22,19 @@ _SAME_WAVEFORM = 0.9
 
 def find_duplicates(host: Host, folder: Path, takes: Sequence[Take]) -> Iterator[tuple[Take, Take]]:
     """Pairs of a copy and the take to keep in its place. Outlines propose a pair, and the waveforms decide."""
-    outlines = np.array([take.health.outline for take in takes])
+    outlines = np.array([take.health.outline for take in takes], np.float32)
     spans = np.array([take.health.span_seconds for take in takes])
     formats = Counter(map(_format, takes))
-    copies: set[int] = set()
+    is_copy = np.zeros(len(takes), bool)
     for index, take in enumerate(takes):
         host.check_cancelled()
-        alike = outlines[:index] @ outlines[index] * (np.abs(spans[:index] - spans[index]) <= 0.1 + 0.02 * spans[index])
-        alike[list(copies)] = 0
-        for other in np.argsort(-alike)[:_CANDIDATES].tolist():
-            if alike[other] >= _ALIKE_OUTLINES and _waveform_match(folder, take, takes[other]) >= _SAME_WAVEFORM:
+        alike = outlines[:index] @ outlines[index]
+        near = np.flatnonzero(alike >= _ALIKE_OUTLINES)
+        near = near[~is_copy[near] & (np.abs(spans[near] - spans[index]) <= 0.1 + 0.02 * spans[index])]
+        for other in near[np.argsort(-alike[near])[:_CANDIDATES]].tolist():
+            if _waveform_match(folder, take, takes[other]) >= _SAME_WAVEFORM:
                 copy, kept = (other, index) if _is_better(take, takes[other], formats) else (index, other)
-                copies.add(copy)
+                is_copy[copy] = True
                 yield takes[copy], takes[kept]
                 break
 

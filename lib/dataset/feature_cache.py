@@ -45,6 +45,7 @@ class FeatureCache:
         self._encoders = [ContentEncoder(host, stream) for stream in inputs.content]
         self._tracker = PitchTracker(host, inputs.tracker) if inputs.tracker else None
         self._in_memory: dict[str, ClipFeatures] = {}
+        self._sounds = ClipFiles(dataset, f"sound-{rate}")
         self.bytes_held = 0
 
     def compute(self, clips: Sequence[Clip], first: float = 0.0) -> None:
@@ -52,6 +53,10 @@ class FeatureCache:
 
         Processes that begin at different shares, `first`, of the clips divide the work among them.
         """
+        for clip in clips:
+            self._host.check_cancelled()
+            self._dataset.check(clip)
+        self._sounds.remove_damaged(self._host, clips)
         batches = batches_by_length(clips, lambda clip: clip.frames, BATCH_FRAMES)
         start = int(first * len(batches))
         batches = [*batches[start:], *batches[:start]]
@@ -92,7 +97,7 @@ class FeatureCache:
             self.bytes_held += size
         if held := self._in_memory.get(clip.id):
             return held.between(first, last)
-        sounds = ClipFiles(self._dataset, f"sound-{self._rate}")
+        sounds = self._sounds
         if not sounds.path(clip).is_file():
             sounds.write(clip, self._sound(clip))
         return self._assemble(clip, first, last, sounds.read(clip, slice(first, last)))

@@ -74,6 +74,8 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
             raise UnusableRecording("duplicate", f"{source.path} is a copy of {original}. Remove one of them.")
         entry.recording, entry.health = cut_recording(source, entry.digest, folder, settings, advance)
         first_with[entry.digest] = source.path
+        if entry.health.damage:
+            entry.problems["damaged"] = " ".join(entry.health.damage)
 
     for entry in named(host, entries, settings.exclude, "exclude"):
         entry.leave_out("excluded", f"{entry.source.path} is named in 'exclude'.")

@@ -11,7 +11,7 @@ from ..core.files import read_json, write_json
 from ..core.host import Host
 from ..core.paths import checked_name
 from ..features.streams import CONTENT_STRIDE
-from .clip_files import ClipFiles
+from .clip_files import ClipFiles, is_intact
 from .feature_cache import ClipFeatures
 from .store import Clip, Dataset
 from .tape import Tape
@@ -57,6 +57,8 @@ def latent_facts(dataset: Dataset, name: str) -> LatentFacts:
     clips = dataset.clips(False) + dataset.clips(True)
     if not (files.folder / "latents.json").is_file() or not all(files.path(clip).is_file() for clip in clips):
         raise MenuraError(f"The dataset lacks the latents '{name}'. Make them with menura.encode_latents.")
+    if damaged := next((path for path in map(files.path, clips) if not is_intact(path)), None):
+        raise MenuraError(f"{damaged} is damaged. Make the latents '{name}' again with menura.encode_latents.")
     return LatentFacts(**read_json(files.folder / "latents.json"))
 
 

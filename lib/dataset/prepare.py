@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
-from ..core.files import write_json
+from ..core.files import remove_drafts, sole_writer, write_json
 from ..core.host import Host
 from ..core.progress import Progress
 from .checkup import check_up
@@ -23,8 +23,14 @@ def prepare(
 ) -> Dataset:
     """Make `folder` a dataset of the recordings at `location` and the `sounds`. Earlier versions stay."""
     check_dataset_folder(folder)
-    with ExitStack() as open_files:
-        sources = (sources_at(location, open_files, ignore=folder) if location else []) + sources_from(sounds)
+    if location and location.resolve().is_relative_to(folder.resolve()):
+        raise MenuraError(
+            f"The recordings lie within the dataset's folder {folder}, and would go when it is deleted. "
+            "Give the dataset a folder of its own."
+        )
+    with sole_writer(folder), ExitStack() as open_files:
+        remove_drafts(folder, below=True)
+        sources = (sources_at(location, open_files, host.notify, folder) if location else []) + sources_from(sounds)
         if not sources:
             raise MenuraError(f"There are no files in {location}. Put one person's recordings in it.")
         entries = take_in(host, sources, folder, settings)
@@ -34,9 +40,9 @@ def prepare(
             raise MenuraError(f"No recording can be used. {quote_some(problems)}")
         progress = Progress(host, "Preparing recordings")
         recordings = with_held_out(takes, folder, settings, lambda share: progress.update(share, "holding some out"))
-    dataset = Dataset.of(folder, recordings)
-    report = make_report(host, dataset, entries, unchecked)
-    dataset.publish()
-    write_json(folder / "report.json", report)
+        dataset = Dataset.of(folder, recordings)
+        report = make_report(host, dataset, entries, unchecked)
+        dataset.publish()
+        write_json(folder / "report.json", report)
     tell(host, dataset, report)
     return dataset

@@ -2,20 +2,24 @@
 
 import functools
 import hashlib
-import io
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn, cast
 
-from ..audio.read import decode_sound, read_sound
+from ..audio.read import SOUND_SUFFIXES, beginning, decode_blocks, read_blocks
 from ..audio.sound import Sound
+from ..audio.stream import Replay
 from ..core.archives import Archive
 from ..core.errors import MenuraError
 from ..core.files import file_sha256, short_digest
-from ..core.paths import files_under
 from ..core.progress import Advance, ignore_progress
+from ..core.results import inputs_under
+
+_IN_MEMORY_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,23 @@ class Source:
 
     path: str
     digest: Callable[[], str]
-    sound: Callable[[Advance], Sound]
+    blocks: Replay
     data: Callable[[], bytes]
 
 
-def sources_at(location: Path, open_files: ExitStack, ignore: Path | None = None) -> list[Source]:
-    """Everything at `location`, zips opened, except the folder `ignore`. Paths are relative to it."""
+def sources_at(
+    location: Path, open_files: ExitStack, tell: Callable[[str], None], dataset: Path | None = None
+) -> list[Source]:
+    """Everything at `location`, zips opened, except what Menura made. Paths are relative to it."""
     if location.is_file():
         if _is_zip(location):
-            return list(_members(open_files.enter_context(Archive(location)), prefix=""))
+            return list(_members(open_files.enter_context(Archive(location)), "", dataset))
         return [_file(location, location.name)]
     if not location.is_dir():
         raise MenuraError(f"There is no folder, zip or file {location}. Check the path.")
     sources: list[Source] = []
-    ignored = ignore and ignore.resolve()
     try:
-        files = list(files_under(location, skip=lambda path: path.is_dir() and path.resolve() == ignored))
+        files = inputs_under(location, lambda path: path.suffix.lower() in (*SOUND_SUFFIXES, ".zip"), tell, dataset)
     except OSError as error:
         raise MenuraError(f"The folder {error.filename} cannot be read. Check its permissions.") from error
     for file in files:
@@ -48,7 +53,7 @@ def sources_at(location: Path, open_files: ExitStack, ignore: Path | None = None
             if not file.is_file():
                 raise MenuraError(f"{file.name} is a broken link or not an ordinary file. Remove it.")
             if _is_zip(file):
-                sources += _members(open_files.enter_context(Archive(file)), prefix=f"{name}/")
+                sources += _members(open_files.enter_context(Archive(file)), f"{name}/", dataset)
             else:
                 sources.append(_file(file, name))
         except MenuraError as error:
@@ -59,21 +64,22 @@ def sources_at(location: Path, open_files: ExitStack, ignore: Path | None = None
 def listen_to(location: Path, path: str, seconds: int) -> Sound:
     """The start of the recording that a report calls `path`."""
     with ExitStack() as open_files:
-        found = next((source for source in sources_at(location, open_files) if source.path == path), None)
+        sources = sources_at(location, open_files, lambda text: None)
+        found = next((source for source in sources if source.path == path), None)
         if found is None:
             raise MenuraError(f"{path[:200]} is no longer among the recordings. Prepare the dataset again.")
-        sound = found.sound(ignore_progress)
-    return Sound(sound.mono()[None, : seconds * sound.rate], sound.rate)
+        sound = beginning(found.blocks(ignore_progress), seconds)
+    return Sound(sound.mono()[None], sound.rate)
 
 
 def sources_from(sounds: Sequence[Sound]) -> list[Source]:
     def source(name: str, sound: Sound) -> Source:
-        def checked(advance: Advance) -> Sound:
+        def blocks(advance: Advance) -> Iterator[Sound]:
             sound.check(name)
-            return sound
+            return sound.blocks(advance)
 
         data = sound.samples.tobytes
-        return Source(name, lambda: short_digest(data(), sound.samples.shape, sound.rate), checked, data)
+        return Source(name, lambda: short_digest(data(), sound.samples.shape, sound.rate), blocks, data)
 
     return [source(f"audio input {number}", sound) for number, sound in enumerate(sounds, 1)]
 
@@ -83,18 +89,23 @@ def _is_zip(path: Path) -> bool:
 
 
 def _file(path: Path, name: str) -> Source:
-    return Source(name, lambda: file_sha256(path), lambda advance: read_sound(path, advance), path.read_bytes)
+    return Source(name, lambda: file_sha256(path), functools.partial(read_blocks, path), path.read_bytes)
 
 
-def _members(archive: Archive, prefix: str) -> Iterator[Source]:
+def _members(archive: Archive, prefix: str, scratch: Path | None) -> Iterator[Source]:
     def member(name: str) -> Source:
-        data = functools.partial(archive.read, name)
-        return Source(
-            prefix + name,
-            lambda: hashlib.sha256(data()).hexdigest(),
-            lambda advance: decode_sound(io.BytesIO(data()), name.rpartition("/")[2], advance),
-            data,
-        )
+        def digest() -> str:
+            with archive.opened(name) as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()
+
+        def blocks(advance: Advance) -> Iterator[Sound]:
+            # Decoders seek, and each seek back in a zip would inflate the member from its start.
+            with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(scratch) if scratch else None) as copy:
+                with archive.opened(name) as stream:
+                    shutil.copyfileobj(stream, copy)
+                yield from decode_blocks(cast(BinaryIO, copy), name.rpartition("/")[2], advance)
+
+        return Source(prefix + name, digest, blocks, functools.partial(archive.read, name))
 
     return map(member, sorted(archive.members))
 

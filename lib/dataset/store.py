@@ -9,7 +9,10 @@ features/NAME/      one file per clip for each extractor
 alignments/ID.json  one version's phones and durations, and the clips that align badly
 """
 
+import io
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -20,10 +23,10 @@ from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.write import encode_sound
 from ..core.errors import MenuraError, require
 from ..core.files import check_format, read_json, short_digest, write_bytes, write_json
-from ..core.paths import is_clutter
+from ..core.paths import files_under
 
 FORMAT = 1
-_ENTRIES = {"dataset.json", "report.json", "versions", "clips", "cuts", "features", "alignments"}
+_OWN_FILE = re.compile(r"(versions|clips|cuts|features/[^/]+)/[0-9a-f]{20}\.(json|wav|safetensors)")
 
 
 @dataclass(frozen=True)
@@ -67,17 +70,29 @@ def store_clip(folder: Path, samples: Samples, rate: int, start: float, held_out
     return clip
 
 
+def _clip_bytes(folder: Path, clip: Clip) -> bytes | None:
+    """None unless they are those that the clip is named after."""
+    path = clip_path(folder, clip)
+    data = path.read_bytes() if path.is_file() else b""
+    return data if short_digest(data) == clip.id else None
+
+
+def is_whole(folder: Path, clip: Clip) -> bool:
+    return _clip_bytes(folder, clip) is not None
+
+
+def _checked_bytes(folder: Path, clip: Clip) -> bytes:
+    if (data := _clip_bytes(folder, clip)) is None:
+        raise MenuraError(
+            f"The clip {clip_path(folder, clip)} is missing or damaged. Prepare the dataset again, which makes it anew "
+            "from its recording."
+        )
+    return data
+
+
 def read_clip(folder: Path, clip: Clip, rate: int) -> Samples:
     """Exactly clip.frames · rate / 100 samples."""
-    soundfile = require("soundfile")
-    path = clip_path(folder, clip)
-    try:
-        with path.open("rb") as stream:
-            samples, own_rate = soundfile.read(stream, dtype="float32")
-    except (OSError, soundfile.SoundFileError) as error:
-        raise MenuraError(
-            f"The clip {path} is missing or damaged. Delete it if it is there, and prepare the dataset again."
-        ) from error
+    samples, own_rate = require("soundfile").read(io.BytesIO(_checked_bytes(folder, clip)), dtype="float32")
     return fit_length(resample(samples, own_rate, rate), clip.frames * rate // FRAME_RATE)
 
 
@@ -85,11 +100,13 @@ def check_dataset_folder(folder: Path) -> None:
     """Refuse to write among someone's other files, or into a newer Menura's dataset."""
     if (folder / "dataset.json").is_file():
         check_format(read_json(folder / "dataset.json"), FORMAT, folder)
-    elif folder.is_file() or any(
-        entry.name not in _ENTRIES and not (entry.name.startswith(".") or is_clutter(entry.name))
-        for entry in folder.glob("*")
-    ):
-        raise MenuraError(f"{folder} exists and is not a dataset. Give the dataset a new or empty folder.")
+        return
+    # Without that file, it may still be what an interrupted run left.
+    files = files_under(folder, lambda path: path.name.startswith(".")) if folder.is_dir() else ()
+    foreign = next((path for path in files if not _OWN_FILE.fullmatch(path.relative_to(folder).as_posix())), None)
+    if foreign or folder.is_file():
+        holding = f": it holds {foreign.relative_to(folder).as_posix()}" if foreign else ""
+        raise MenuraError(f"{folder} exists and is not a dataset{holding}. Give the dataset a new or empty folder.")
 
 
 @dataclass(frozen=True)
@@ -112,7 +129,11 @@ class Dataset:
         path = self.folder / "versions" / f"{version}.json"
         if not path.is_file():
             raise MenuraError(f"The dataset {self.folder} has no version {version}. Give the one that was trained on.")
-        return Dataset(self.folder, version, tuple(map(Recording.from_json, read_json(path)["recordings"])))
+        with suppress(KeyError, TypeError, MenuraError):
+            found = Dataset.of(self.folder, list(map(Recording.from_json, read_json(path)["recordings"])))
+            if found.version == version:
+                return found
+        raise MenuraError(f"{path} is damaged. Prepare the dataset again, which writes it anew.")
 
     @classmethod
     def of(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":
@@ -163,3 +184,7 @@ class Dataset:
 
     def read(self, clip: Clip, rate: int) -> Samples:
         return read_clip(self.folder, clip, rate)
+
+    def check(self, clip: Clip) -> None:
+        """So that damage shows before the long work."""
+        _checked_bytes(self.folder, clip)

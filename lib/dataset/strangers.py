@@ -12,6 +12,7 @@ from ..core.progress import tracked
 from ..core.tensor_files import read_tensors, write_tensors
 from ..features.speaker import SpeakerEncoder
 from ..features.streams import ANALYSIS_RATE
+from .clip_files import is_intact
 from .intake import Take
 from .store import read_clip
 
@@ -55,7 +56,7 @@ def far_from_the_rest(vectors: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 def _vector(encoder: SpeakerEncoder, folder: Path, take: Take) -> np.ndarray:
     clips = sorted(take.recording.clips, key=lambda clip: -clip.frames)[:_HEARD_CLIPS]
     path = folder / "features/speaker-resemblyzer" / f"{short_digest([clip.id for clip in clips])}.safetensors"
-    if not path.is_file():
+    if not (path.is_file() and is_intact(path)):
         write_tensors(
             path, {"values": encoder(np.concatenate([read_clip(folder, clip, ANALYSIS_RATE) for clip in clips]))}
         )

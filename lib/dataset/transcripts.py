@@ -3,11 +3,19 @@
 import posixpath
 import unicodedata
 from collections.abc import Mapping
+from itertools import pairwise, zip_longest
+from statistics import median
 
-from ..core.errors import MenuraError
-from ..core.tables import decode_text, read_table
+from ..core.errors import MenuraError, require
+from ..core.tables import NoHeader, decode_text, read_table
 
 _TABLES = ("transcripts.csv", "metadata.csv")
+# Coqui's, Hugging Face's and Common Voice's, among others.
+_NAMES = {
+    **dict.fromkeys(("audio_file", "file_name", "filename", "wav_filename", "path", "audio_path", "audio"), "file"),
+    **dict.fromkeys(("transcript", "transcription", "sentence"), "text"),
+}
+_ALIKE_PERCENT = 60
 
 
 def is_transcripts(path: str) -> bool:
@@ -21,18 +29,44 @@ def read_transcripts(path: str, data: bytes) -> dict[str, str]:
     if label.lower().endswith(".txt"):
         return {_key(path[: -len(".txt")]): " ".join(decode_text(data, label).split())}
     try:
-        rows = read_table(data, label, ("file", "text"))
-    except MenuraError:
-        # LJSpeech's has no header and no quoting. Its last column has the numbers written out.
+        rows = read_table(data, label, ("file", "text"), _NAMES, prose="text")
+        pairs = [(row.cells["file"], row.cells["text"]) for row in rows]
+    except NoHeader:
+        # LJSpeech's and its like have no header and no quoting.
         lines = [line.split("|") for line in decode_text(data, label).splitlines() if line.strip()]
         if not lines or not all(len(cells) > 1 for cells in lines):
             raise
-        pairs = [(cells[0], cells[-1].strip() or cells[1]) for cells in lines]
-        pairs += [(f"wavs/{name}", text) for name, text in pairs]
-    else:
-        # A comma in a text that was not quoted has cut it into further cells.
-        pairs = [(row.cells["file"], f"{row.delimiter} ".join([row.cells["text"], *row.extra])) for row in rows]
-    return {_key(posixpath.join(folder, name.strip().replace("\\", "/"))): text.strip() for name, text in pairs}
+        pairs = list(zip((cells[0] for cells in lines), _texts_of(lines, label), strict=True))
+    pairs += [(f"wavs/{name}", text) for name, text in pairs]
+    # A name as it stands wins over the same in the folder wavs.
+    named = reversed(pairs)
+    return {_key(posixpath.join(folder, name.strip().replace("\\", "/"))): text.strip() for name, text in named}
+
+
+def _texts_of(lines: list[list[str]], label: str) -> list[str]:
+    """After the name may come a text, the same with its numbers written out, a speaker or a language, in any order."""
+    padded = [[cell.strip() for cell in column] for column in zip_longest(*lines, fillvalue="")]
+    columns = [column for column in padded[1:] if any(column)] or padded[1:2]
+    if len(columns) > 1:
+        columns = [column for column in columns if not _is_label(column)] or columns
+    if all(_say_the_same(*pair) for pair in pairwise(columns)):
+        return [next(filter(None, reversed(cells)), "") for cells in zip(*columns, strict=True)]
+    raise MenuraError(
+        f"{label} has no header, and more than one of its columns could be the text. Add a first row that names "
+        "them, such as file|text|speaker."
+    )
+
+
+def _is_label(column: list[str]) -> bool:
+    """Single words, or a few values that come again and again."""
+    cells = list(filter(None, column))
+    return all(len(cell.split()) == 1 for cell in cells) or (len(cells) > 1 and len(set(cells)) <= len(cells) / 2)
+
+
+def _say_the_same(column: list[str], other: list[str]) -> bool:
+    ratio = require("rapidfuzz.fuzz").token_set_ratio
+    scores = [ratio(*pair, processor=str.casefold) for pair in zip(column, other, strict=True) if all(pair)]
+    return not scores or median(scores) >= _ALIKE_PERCENT
 
 
 def names_of(path: str) -> tuple[str, str]:

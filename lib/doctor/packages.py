@@ -21,6 +21,7 @@ ESSENTIAL = {
     "huggingface_hub": "huggingface_hub.file_download",
     "numpy": "numpy",
     "pillow": "PIL.Image",
+    "psutil": "psutil",
     "pydantic-settings": "pydantic_settings",
     "safetensors": "safetensors.torch",
     "scipy": "scipy.signal",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..audio.level import SILENT_PEAK, peak
-from ..audio.read import read_sound
+from ..audio.read import beginning, read_blocks, read_sound
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.paths import files_under
@@ -15,6 +15,7 @@ _BUILT_IN = Path(__file__).with_name("speech")
 _LONGEST_SECONDS = 25
 _SHORTEST_SECONDS = 1
 _MOST_CLIPS = 200
+_LONGEST_FILE_SECONDS = 600
 
 
 def read_sources(location: Path) -> list[Sound]:
@@ -24,7 +25,19 @@ def read_sources(location: Path) -> list[Sound]:
     paths = list(files_under(location, lambda path: is_transcripts(path.name))) if location.is_dir() else [location]
     if not 1 <= len(paths) <= _MOST_CLIPS:
         raise MenuraError(f"{location} holds {len(paths)} files. Give 1 to {_MOST_CLIPS} clips of other speakers.")
-    return [read_sound(path) for path in paths]
+    sounds, seconds = [], _MOST_CLIPS * _LONGEST_SECONDS
+    for path in paths:
+        sound = beginning(read_blocks(path), min(seconds, _LONGEST_FILE_SECONDS) + 1)
+        seconds -= sound.length // sound.rate
+        if sound.length > _LONGEST_FILE_SECONDS * sound.rate or seconds < 0:
+            raise MenuraError(
+                f"With {path.name}, the sources are too long. Give clips of up to {_LONGEST_FILE_SECONDS // 60} "
+                f"minutes, and {_MOST_CLIPS * _LONGEST_SECONDS // 60} in all."
+            )
+        if sound.damage:
+            raise MenuraError(sound.damage[0])
+        sounds.append(Sound(sound.mono()[None], sound.rate))
+    return sounds
 
 
 def source_clips(given: Sequence[Sound]) -> list[Sound]:

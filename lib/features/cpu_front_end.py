@@ -9,9 +9,8 @@ from torch.nn import functional
 
 from ..core.cpu_kernels import inference_dtype
 
-_ROWS_AT_ONCE = 50
-# oneDNN compiles a kernel for each length that it meets, so a last chunk is padded to a multiple of this.
-_ROW_STEP = 10
+# Each layer's input is then just short of a length that FewShapes pads to.
+_ROWS_AT_ONCE = 47
 
 
 class ChunkedFrontEnd(nn.Module):
@@ -43,14 +42,14 @@ class ChunkedFrontEnd(nn.Module):
         hop = math.prod(strides)
         field = 1 + sum((kernel.shape[3] - 1) * math.prod(strides[:index]) for index, kernel in enumerate(kernels))
         rows, chunks = (len(windows) - field) // hop + 1, []
-        windows = functional.pad(windows, (0, 0, 0, (rows - 1 + -rows % _ROW_STEP) * hop + field - len(windows)))
+        windows = functional.pad(windows, (0, 0, 0, (rows - 1) * hop + field - len(windows)))
         for start in range(0, rows * hop, _ROWS_AT_ONCE * hop):
             hidden = functional.linear(windows[start : start + (_ROWS_AT_ONCE - 1) * hop + field], weight, bias)
             image = first.activation(hidden)[None, None].permute(0, 3, 1, 2)
             for layer, kernel, stride in zip(others, kernels, strides, strict=True):
                 image = layer.activation(functional.conv2d(image, kernel, layer.conv.bias, (1, stride)))
             chunks.append(image[0, :, 0].T)
-        return torch.cat(chunks)[:rows]
+        return torch.cat(chunks)
 
 
 def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..core.errors import MenuraError
 from ..core.files import read_json
-from ..core.host import Host
+from ..core.host import Host, Quiet
 from ..core.paths import unquoted
-from ..core.published import HubFile, NotPublished, obtain, rvc_file
+from ..core.published import HubFile, ModelMissing, NotPublished, obtain, rvc_file
 from .streams import ContentStream
 
 CONTENTVEC = "contentvec"
@@ -28,6 +28,8 @@ _CONVERTED_SHA256 = (
     "d8dd400e054ddf4e6be75dab5a2549db748cc99e756a097c496c099f65a4854e",
 )
 _HUB_ALIASES = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-small"}
+# Any other Hub id may have come in a stranger's voice or workflow, so it is downloaded only when the owner asks.
+_KNOWN_ON_HUB = (*_HUB_ALIASES.values(), "openai/whisper-base", "openai/whisper-tiny")
 _HUB_SHA256 = {"facebook/wav2vec2-base-960h": "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"}
 _APPLIO_EMBEDDERS = {
     "spin": "spin",
@@ -113,8 +115,10 @@ def locate_encoder(host: Host, name: str) -> EncoderFiles:
             for file in ("config.json", "pytorch_model.bin")
         )
         return EncoderFiles(weights, _read_config(config))
-    if is_hub_id(name):
+    if name in _KNOWN_ON_HUB:
         return _from_hub(host, name)
+    if is_hub_id(name):
+        return _already_here(host, name)
     if name == UNNAMED_ENCODER:
         cause = "This voice was trained with an encoder of its author's own, which it does not name"
     else:
@@ -136,13 +140,43 @@ def default_stream(host: Host, name: str) -> ContentStream:
     return ContentStream(name, layer, files.width)
 
 
+def fetch_encoder(host: Host, name: str) -> None:
+    """For a name that the machine's owner gave on a command line or in a program, and never for one from a file."""
+    if is_hub_id(name) and not host.find_model("encoders", name):
+        _from_hub(host, name)
+
+
+def _already_here(host: Host, repo: str) -> EncoderFiles:
+    offline = Quiet(host)
+    offline.may_download = False
+    try:
+        return _from_hub(offline, repo)
+    except ModelMissing as error:
+        raise ModelMissing(
+            f"The encoder {repo} is not on this machine, and Menura downloads only the encoders that it knows unasked. "
+            f"If you trust it, run this in Menura's folder: python install.py --encoder {repo} "
+            f"On the command line or in Python, give it as 'encoder' yourself."
+        ) from error
+
+
 def _from_hub(host: Host, repo: str) -> EncoderFiles:
     folder = repo.replace("/", "--")
-    config = _read_config(obtain(host, HubFile("encoders", f"{folder}/config.json", repo, "config.json")))
+    description = HubFile("encoders", f"{folder}/config.json", repo, "config.json")
+    was_here = host.find_model("encoders", description.name)
+    try:
+        config = _read_config(obtain(host, description))
+    except MenuraError:
+        # Some other kind of model, of which nothing should stay.
+        if not was_here and (fetched := host.find_model("encoders", description.name)):
+            fetched.unlink()
+            with suppress(OSError):
+                fetched.parent.rmdir()
+        raise
     weights, older = (HubFile("encoders", f"{folder}/{name}", repo, name) for name in _WEIGHT_NAMES)
     if not host.find_model("encoders", older.name):
         weights = replace(weights, sha256=_HUB_SHA256.get(repo))
-        with suppress(NotPublished):  # Many older models have only the second file.
+        # Many older models have only the second file.
+        with suppress(NotPublished if host.may_download else ModelMissing):
             return EncoderFiles(obtain(host, weights), config, weights)
     return EncoderFiles(obtain(host, older), config)
 

@@ -23,9 +23,9 @@ SCALES = {
 _LONGEST_SLIP_FRAMES = 20
 # Longer than a cycle of vibrato, so that a note's centre is tuned and its vibrato stays.
 _NOTE_FRAMES = 21
-_STEADY_SEMITONES = 0.5
-_SUNG_SHARE = 0.6
-_SHORTEST_SONG_FRAMES = 6 * FRAME_RATE
+_SHORT_NOTE, _LONG_NOTE = (9, 13, 0.7), (17, _NOTE_FRAMES, 0.5)
+_SUNG_SHARE, _CLEARLY_SUNG_SHARE = 0.74, 0.8
+_SHORTEST_SONG_FRAMES = 3 * FRAME_RATE - 10
 
 
 @dataclass(frozen=True)
@@ -81,17 +81,23 @@ def edit_pitch(track: PitchTrack, edits: PitchEdits) -> PitchTrack:
     return PitchTrack(f0, track.tuned or edits.tune > 0)
 
 
+def _held(notes: np.ndarray, smoothed: int, frames: int, semitones: float) -> np.ndarray:
+    """Which frames lie in a run of `frames` over which the moving average stays within `semitones`."""
+    if len(notes) < frames:
+        return np.zeros(len(notes), bool)
+    centre = require("scipy.ndimage").uniform_filter1d(notes, smoothed, mode="nearest")
+    starts = np.ptp(np.lib.stride_tricks.sliding_window_view(centre, frames), axis=1) < semitones
+    return np.convolve(starts, np.ones(frames)) > 0
+
+
 def steady_share(f0: np.ndarray) -> float:
-    """The share of the voiced frames that lie in held notes: 0.2 s in which the pitch, less vibrato, stays put."""
-    ndimage, steady = require("scipy.ndimage"), 0
-    for span in _stretches(f0):
-        centre = ndimage.uniform_filter1d(_semitones(f0[span]), _NOTE_FRAMES - 4, mode="nearest")
-        if len(centre) >= _NOTE_FRAMES:
-            held = np.ptp(np.lib.stride_tricks.sliding_window_view(centre, _NOTE_FRAMES), axis=1) < _STEADY_SEMITONES
-            steady += int(np.count_nonzero(np.convolve(held, np.ones(_NOTE_FRAMES))))
-    return steady / max(int(np.count_nonzero(f0)), 1)
+    """The share of the voiced frames that lie in held notes: short plain ones, or longer ones with vibrato."""
+    stretches = (_semitones(f0[span]) for span in _stretches(f0))
+    steady = sum(np.count_nonzero(_held(notes, *_SHORT_NOTE) | _held(notes, *_LONG_NOTE)) for notes in stretches)
+    return int(steady) / max(int(np.count_nonzero(f0)), 1)
 
 
-def is_singing(f0: np.ndarray) -> bool:
-    """A single line counts as speech, since an actor may hold one on a level pitch."""
-    return int(np.count_nonzero(f0)) >= _SHORTEST_SONG_FRAMES and steady_share(f0) >= _SUNG_SHARE
+def is_singing(f0: np.ndarray, among_speech: bool = False) -> bool:
+    """An actor may say a line on a level pitch, so one that lies `among_speech` of theirs needs more proof."""
+    is_long = len(f0) >= _SHORTEST_SONG_FRAMES and 2 * np.count_nonzero(f0) >= _SHORTEST_SONG_FRAMES
+    return bool(is_long and steady_share(f0) >= (_CLEARLY_SUNG_SHARE if among_speech else _SUNG_SHARE))

@@ -1,13 +1,15 @@
 """A pitch track as a value that users can look at, edit, save and give to a conversion."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..audio.sound import FRAME_RATE, MAX_HOURS
 from ..core.errors import MenuraError
-from ..core.tables import Row, decode_text, encode_table, read_number, read_table
+from ..core.tables import encode_table, read_number
+from .pitch_files import pitch_of, pitch_rows
 
 LOWEST_HZ, HIGHEST_HZ = 20, 4_000
 _PLOTTED_POINTS = 1_500
@@ -32,19 +34,18 @@ class PitchTrack:
         return {"step": stride / FRAME_RATE, "hz": [round(hz, 1) or None for hz in self.f0[::stride].tolist()]}
 
     def encode(self) -> bytes:
-        rows = ([f"{(frame + 0.5) / FRAME_RATE:.3f}", f"{hz:.2f}"] for frame, hz in enumerate(self.f0.tolist()))
-        return encode_table([["seconds", "hz", *["tuned"] * self.tuned], *(row + ["1"] * self.tuned for row in rows)])
+        rows = ([f"{(frame + 0.5) / FRAME_RATE:.3f}", f"{hz:.2f}"] for frame, hz in enumerate(self.f0))
+        return encode_table(
+            chain([["seconds", "hz", *["tuned"] * self.tuned]], (row + ["1"] * self.tuned for row in rows))
+        )
 
     @classmethod
     def decode(cls, data: bytes, label: str) -> "PitchTrack":
         """Seconds and Hz at any spacing. Zero, a negative value or an empty cell is unvoiced."""
-        points, rows = [], _rows(data, label)
-        for row in rows:
+        points, table = [], pitch_rows(data, label)
+        for row in (rows := table.rows):
             try:
-                is_unvoiced = row.cells["hz"].lower() in ("", "nan")
-                points.append(
-                    (read_number(row.cells["seconds"]), 0 if is_unvoiced else max(read_number(row.cells["hz"]), 0))
-                )
+                points.append((read_number(row.cells["seconds"]), pitch_of(row)))
                 if (
                     row.extra
                     or not 0 <= points[-1][0] <= 3600 * MAX_HOURS
@@ -55,21 +56,11 @@ class PitchTrack:
                     raise ValueError(f"its pitch is outside {LOWEST_HZ} to {HIGHEST_HZ} Hz")
             except ValueError as error:
                 raise MenuraError(f"Row {row.number} of {label} cannot be read: {error}. Correct it.") from error
-        if len(points) < 2:
+        if len(points) < 2 or not any(row.cells["hz"] for row in rows):
             raise MenuraError(f"{label} holds no pitch track. Give rows of seconds and hz.")
         seconds, hz = np.array(points).T
-        times = (np.arange(int(seconds[-1] * FRAME_RATE) + 1) + 0.5) / FRAME_RATE
+        times = (np.arange(int(max(seconds[-1], min(table.end, 3600 * MAX_HOURS)) * FRAME_RATE) + 1) + 0.5) / FRAME_RATE
         nearest = np.rint(np.interp(times, seconds, np.arange(len(seconds)))).astype(int)
         is_near = np.abs(seconds[nearest] - times) <= max(_BRIDGED_SECONDS, np.median(np.diff(seconds)))
         between = np.interp(times, seconds[hz > 0], hz[hz > 0]) if hz.any() else np.zeros(len(times))
         return cls((between * (is_near & (hz[nearest] > 0))).astype(np.float32), rows[0].cells.get("tuned") == "1")
-
-
-def _rows(data: bytes, label: str) -> list[Row]:
-    """Other programs often write no header."""
-    text = decode_text(data, label).lstrip()
-    if not text[:1].isdigit():
-        return read_table(data, label, ("seconds", "hz"))
-    delimiter = next((mark for mark in ";\t," if mark in text.partition("\n")[0]), ",")
-    rows = read_table(f"seconds{delimiter}hz\n{text}".encode(), label, ("seconds", "hz"))
-    return [replace(row, number=row.number - 1) for row in rows]

@@ -5,33 +5,52 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
 from ..audio.stream import SoundStream
 from ..core.errors import BrokenPackage, MenuraError
-from ..core.files import file_sha256, short_digest, sole_writer
+from ..core.files import file_sha256, remove_drafts, short_digest, sole_writer
 from ..core.host import Host, Quiet
 from ..core.precision import inferring
-from ..core.progress import Progress, tracked
+from ..core.progress import Item, Progress, tracked
+from ..core.results import Ledger, job_of
+from ..core.settings import AUTO
+from ..features.pitch_edits import is_singing, steady_share
 from ..features.pitch_track import PitchTrack
+from ..features.speaker import SpeakerEncoder, missing_speaker_encoder
+from ..features.streams import ANALYSIS_RATE
 from ..voices.voice import Voice
 from .analysis import Hearing
 from .batch_lines import Finder, Line, find_anywhere, list_lines
-from .batch_records import Ledger, summary, write_report
+from .batch_records import mark_outdated, summary, write_report
 from .convert import UNGUIDED, StreamedConversion, convert_heard, listen, made_ready
 from .files import file_rate, is_long, opened, scratch_for, write_result
 from .pitch import choose_shift
 from .scratch import IN_MEMORY
 from .settings import BatchSettings, ConvertSettings
+from .source_speakers import Voiceprint, speakers_of
 
 # Short lines wait until they add up to this, and are then encoded together.
 _GATHERED_SECONDS = 150
 _SAMPLED_LINES = 40
 _STRAY_SEMITONES = 5
 _SHORT_SECONDS = 0.3
+_LEVEL_SPEECH_SHARE = 0.45
+_EMBEDDED_SAMPLES = 6 * ANALYSIS_RATE
+
+# A line, its pitch and its speaker embedding.
+_Heard = tuple[Line, np.ndarray, np.ndarray | None]
+
+
+class Batch(NamedTuple):
+    """A dry run has no `report`."""
+
+    lines: list[Line]
+    report: Path | None
 
 
 def convert_batch(
@@ -42,30 +61,70 @@ def convert_batch(
     settings: ConvertSettings,
     batch: BatchSettings,
     find: Finder = find_anywhere,
-) -> list[Line]:
+    overwrite: bool = False,
+) -> Batch:
     """`location` is a folder or a table. `voices` gives the voice of a table's name, and for '' the job's own."""
-    lines = list_lines(location, output, f".{batch.format}", find)
+    remarks: list[str] = []
+    lines, report = list_lines(location, output, f".{batch.format}", find, remarks.append), None
     with nullcontext() if batch.dry_run else sole_writer(output):
-        ledger, progress = Ledger(output), Progress(host, "Converting")
-        if not batch.dry_run:
-            ledger.compact()
-
-        def advance() -> None:
-            done = sum(line.status != "new" for line in lines)
-            progress.update(done / len(lines), f"{done} of {len(lines)} files")
-
-        try:
-            for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
-                waiting = [line for line in own if line.status == "new"]
-                with _failing(*waiting):
-                    job = _Job(host, voices(name), settings, output, ledger, advance)
-                for group in _shift_groups([line for line in waiting if line.status == "new"], batch.shift_per):
-                    job.run(group, batch)
-        finally:
-            if not batch.dry_run:
-                write_report(host, output, lines)
+        work = _Work(host, Ledger(output), lines, overwrite)
+        plans = []
+        for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
+            waiting = [line for line in own if line.status == "new"]
+            with _failing(*waiting):
+                job = _Job(work, voices(name), settings, batch)
+            plans += [(job, job.plan(group)) for group in _shift_groups(_new(waiting), batch.shift_per)]
+        work.check_free()
+        for remark in remarks:
+            host.notify(remark)
+        if batch.dry_run:
+            for job, group in plans:
+                job.check(_new(group))
+        else:
+            for job, group in plans:
+                job.choose_shifts(group)
+            # Again, since a line whose shift has moved is to be converted too.
+            work.check_free()
+            report = work.carry_out(
+                [(job, part) for job, group in plans for part in _by_shift(group)], job_of("batch", output, location)
+            )
     host.notify(summary(lines, batch.dry_run))
-    return lines
+    return Batch(lines, report)
+
+
+def _new(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if line.status == "new"]
+
+
+class _Work:
+    """What the voices of one batch share."""
+
+    def __init__(self, host: Host, ledger: Ledger, lines: Sequence[Line], overwrite: bool) -> None:
+        self.host, self.ledger, self.overwrite, self._lines = host, ledger, overwrite, lines
+        self._progress, self._done = Progress(host, "Converting"), 0
+
+    def jobs_of(self, line: Line) -> list[str]:
+        """A result is the line's own if its source has the same place or the same content."""
+        return [job_of("convert", self.ledger.folder, line.source), *[short_digest(line.digest)] * bool(line.digest)]
+
+    def check_free(self) -> None:
+        self.ledger.check_free({line.output: self.jobs_of(line) for line in _new(self._lines)}, self.overwrite)
+
+    def advance(self, done: int = 1) -> None:
+        self._done = min(self._done + done, len(self._lines))
+        self._progress.update(self._done / len(self._lines), f"{self._done} of {len(self._lines)} files")
+
+    def carry_out(self, plans: Sequence[tuple["_Job", list[Line]]], job: str) -> Path:
+        remove_drafts(self.ledger.folder, below=True)
+        self.ledger.compact()
+        self._progress, self._done = Progress(self.host, "Converting"), len(self._lines) - len(_new(self._lines))
+        try:
+            for converter, lines in plans:
+                converter.convert(_new(lines))
+        finally:
+            mark_outdated(self.ledger, self._lines, job)
+            report = write_report(self.host, self.ledger, job, self._lines)
+        return report
 
 
 def _voice_of(line: Line) -> str:
@@ -77,6 +136,19 @@ def _shift_groups(lines: Sequence[Line], shift_per: str) -> list[list[Line]]:
     for line in lines:
         groups.setdefault((line.shift, shift_per == "folder" and PurePosixPath(line.name).parent), []).append(line)
     return list(groups.values())
+
+
+def _by_shift(lines: Sequence[Line]) -> list[list[Line]]:
+    return _shift_groups(lines, "job")
+
+
+def _some(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: len(items) // _SAMPLED_LINES + 1]
+
+
+def _joined(heard: Sequence[_Heard]) -> np.ndarray:
+    """The pitch of some of the lines, with a gap after each."""
+    return np.concatenate([np.pad(f0, (0, 1)) for _, f0, _ in _some([one for one in heard if one[1].any()] or heard)])
 
 
 @contextmanager
@@ -93,107 +165,150 @@ def _failing(*lines: Line) -> Iterator[None]:
 class _Job:
     """The lines of one voice."""
 
-    def __init__(
-        self,
-        host: Host,
-        voice: Voice,
-        settings: ConvertSettings,
-        output: Path,
-        ledger: Ledger,
-        advance: Callable[[], None],
-    ) -> None:
-        self._host, self._quiet, self._output, self._ledger, self._advance = host, Quiet(host), output, ledger, advance
-        self._voice, self._settings = made_ready(host, voice, settings, UNGUIDED)
+    def __init__(self, work: _Work, voice: Voice, settings: ConvertSettings, batch: BatchSettings) -> None:
+        self._work, self._host, self._quiet, self._shift_per = work, work.host, Quiet(work.host), batch.shift_per
+        self._voice, self._settings = made_ready(work.host, voice, settings, UNGUIDED)
         self._identity = short_digest(self._voice.digest(), replace(self._settings, speaker=settings.speaker))
+        self._keys: dict[str, str] = {}
 
-    def run(self, lines: Sequence[Line], batch: BatchSettings) -> None:
-        """Lines that share one shift."""
-        keys, is_dry = dict[str, str](), batch.dry_run
+    def plan(self, lines: Sequence[Line]) -> list[Line]:
+        """Find which of some lines that are shifted by one rule are unchanged."""
+        ledger = self._work.ledger
         for line in lines:
             self._host.check_cancelled()
             with _failing(line):
                 if not line.source.is_file():
                     raise MenuraError(f"There is no file {line.name}. Check the path.")
-                keys[line.output] = short_digest(file_sha256(line.source), self._identity, line.shift, batch.shift_per)
-        lines = [line for line in lines if line.status == "new"]
-        earlier = {line.output: entry for line in lines if (entry := self._ledger.entries.get(line.output))}
-        same = {output: entry for output, entry in earlier.items() if entry["key"] == keys[output]}
-        shift = self._shift(lines, [entry["shift"] for entry in same.values()], is_dry)
-        for line in lines:
-            entry, path, line.shift = same.get(line.output), self._output / line.output, shift
-            if entry and entry["shift"] == shift and path.is_file() and path.stat().st_size == entry["bytes"]:
-                line.status, line.seconds, line.problems = "unchanged", entry["seconds"], entry["problems"]
-        new = [line for line in lines if line.status == "new"]
-        if is_dry:
-            for line in tracked(self._host, "Checking", new):
-                self._open(line)
-        elif new:
-            self._convert_all(new, keys, replace(self._settings, shift=shift or 0.0, auto_shift="off"))
+                line.digest = file_sha256(line.source)
+                key = self._keys[line.output] = short_digest(line.digest, self._identity, line.shift, self._shift_per)
+                entry, is_intact = ledger.entries.get(line.output, {}), ledger.is_intact(line.output)
+                is_edited = not is_intact and (ledger.folder / line.output).is_file()
+                is_edited = is_edited and not (self._work.overwrite or ledger.is_outdated(line.output))
+                if entry.get("key") == key:
+                    line.shift = entry["shift"]
+                if entry.get("key") == key and (is_intact or is_edited):
+                    line.status, line.seconds = "unchanged", entry["seconds"]
+                    line.problems = [
+                        *entry["problems"],
+                        *["It was changed since it was converted, and is kept."] * is_edited,
+                    ]
+        return [line for line in lines if line.status != "failed"]
 
-    def _shift(self, lines: Sequence[Line], kept: Sequence[float], is_dry: bool) -> float | None:
-        """An automatic one stands while most of the lines are unchanged, so an edit redoes one line."""
-        if not lines or lines[0].shift is not None:
-            return lines[0].shift if lines else None
-        if 2 * len(kept) > len(lines):
-            return Counter(kept).most_common(1)[0][0]
-        settings, tracks = self._settings, [np.zeros(1, np.float32)]
-        is_measured = not settings.shift and settings.auto_shift != "off" and self._voice.info.pitch_range
-        if is_measured and is_dry:
-            return None
-        for line in (
-            tracked(self._host, "Finding the shift", lines[:: len(lines) // _SAMPLED_LINES + 1]) if is_measured else ()
-        ):
-            if stream := self._open(line):
+    def check(self, lines: Sequence[Line]) -> None:
+        for line in tracked(self._host, "Checking", lines):
+            self._open(line)
+
+    def choose_shifts(self, lines: list[Line]) -> None:
+        """For those of the planned lines that have none yet."""
+        new, settings = [line for line in lines if line.shift is None], self._settings
+        if not new:
+            return
+        can_choose = self._voice.info.pitch_range and self._voice.info.inputs.tracker
+        if settings.shift or settings.auto_shift == "off" or not can_choose:
+            self._give_shift(new, *choose_shift(self._voice, PitchTrack(np.zeros(1, np.float32)), settings))
+            return
+        # The shifts stand while most lines are unchanged, so that an edit redoes one line. Some of those others then
+        # only show which speaker has which shift.
+        stands, kept = 2 * len(new) < len(lines), _by_shift([line for line in lines if line.shift is not None])
+        heard = self._hear([*new, *(line for group in kept for line in _some(group))] if stands else lines)
+        for speaker in self._speakers(heard):
+            group = [line for line, _, _ in speaker]
+            if stands and (known := Counter(line.shift for line in group if line.shift is not None)):
+                for line in group:
+                    line.shift = known.most_common(1)[0][0] if line.shift is None else line.shift
+            else:
+                self._give_shift(group, *choose_shift(self._voice, PitchTrack(_joined(speaker)), settings))
+
+    def _give_shift(self, lines: Sequence[Line], shift: float, remark: str) -> None:
+        count = f"{len(lines)} line{'s' * (len(lines) > 1)}, such as {lines[0].name},"
+        self._host.notify(f"{count} in the voice '{self._voice.info.name}': {remark}")
+        for line in lines:
+            if line.shift != round(shift, 3):
+                line.status, line.shift, line.problems = "new", round(shift, 3), []
+
+    def _hear(self, lines: Sequence[Line]) -> list[_Heard]:
+        """With a shift for each folder, a sample of its lines is enough."""
+        is_sampled = self._shift_per == "folder"
+        missing = None if is_sampled or not lines[1:] else missing_speaker_encoder(self._host)
+        if missing:
+            self._host.notify(f"The lines' speakers are told apart by their pitch alone. {missing}")
+        encoder = None if is_sampled or missing or not lines[1:] else SpeakerEncoder(self._host)
+        wanted, found, silent = set(map(id, _some(lines) if is_sampled else lines)), [], np.zeros(1, np.float32)
+        for line in tracked(self._host, "Finding the shift", lines):
+            f0, embedding = silent, None
+            if id(line) in wanted and (stream := self._open(line)):
                 with inferring():
-                    hearing = listen(
-                        self._quiet,
-                        self._voice,
-                        stream.beginning(_GATHERED_SECONDS // 2),
-                        settings,
-                        IN_MEMORY,
-                        line.name,
-                    )
-                    tracks += [hearing.track(hearing.pitch()).f0, tracks[0]]
-        shift, remark = choose_shift(self._voice, PitchTrack(np.concatenate(tracks)), settings)
-        self._host.notify(f"{len(lines)} lines in the voice '{self._voice.info.name}': {remark}")
-        return round(shift, 3)
+                    start = stream.beginning(_GATHERED_SECONDS // 2)
+                    hearing = listen(self._quiet, self._voice, start, self._settings, IN_MEMORY, line.name)
+                    f0, length = hearing.track(hearing.pitch()).f0, min(hearing.source.length, _EMBEDDED_SAMPLES)
+                    embedding = encoder(hearing.source.read(0, length)).numpy() if encoder else None
+            if line.status != "failed":
+                found.append((line, f0, embedding))
+        return found
+
+    def _speakers(self, heard: list[_Heard]) -> list[list[_Heard]]:
+        if self._shift_per == "folder":
+            return [heard] if heard else []
+        groups: dict[int, list[_Heard]] = {}
+        for one, number in zip(heard, speakers_of([Voiceprint.of(*one[1:]) for one in heard]), strict=True):
+            groups.setdefault(number, []).append(one)
+        return [part for group in groups.values() for part in self._sung_apart(group)]
+
+    def _sung_apart(self, heard: list[_Heard]) -> list[list[_Heard]]:
+        """What a speaker sings must keep its key, whatever suits their speech."""
+        if self._settings.auto_shift != AUTO or is_singing(_joined(heard)):
+            return [heard]
+        # In the voice of an actor who often holds a pitch, that proves nothing.
+        is_sung = [is_singing(f0, among_speech=True) for _, f0, _ in heard]
+        spoken = [one for one, sung in zip(heard, is_sung, strict=True) if not sung]
+        if not spoken or len(spoken) == len(heard) or steady_share(_joined(spoken)) > _LEVEL_SPEECH_SHARE:
+            return [heard]
+        return [spoken, list(compress(heard, is_sung))]
 
     def _open(self, line: Line) -> SoundStream | None:
         with _failing(line):
             stream = opened(self._quiet, line.source)
             file_rate(self._voice, stream, self._settings, Path(line.output))
-            line.seconds = stream.length / stream.rate
+            if line.status == "new":
+                line.seconds, line.problems = stream.length / stream.rate, list(stream.damage)
             return stream
         return None
 
-    def _convert_all(self, lines: Sequence[Line], keys: dict[str, str], settings: ConvertSettings) -> None:
+    def convert(self, lines: Sequence[Line]) -> None:
+        """Lines that have one shift."""
         gathered: list[tuple[Line, Hearing]] = []
+        seconds = 0.0
         for number, line in enumerate(lines, 1):
-            self._advance()
+            self._work.advance(0)
+            settings = replace(self._settings, shift=line.shift or 0.0, auto_shift="off")
             if (stream := self._open(line)) and is_long(stream):
-                job = short_digest(keys[line.output], settings.shift)
-                with scratch_for(self._host, stream, self._output / line.output, job) as scratch:
+                job = short_digest(self._keys[line.output], settings.shift)
+                with scratch_for(self._host, stream, self._work.ledger.folder / line.output, job) as scratch:
                     hearing = listen(self._host, self._voice, stream, settings, scratch, line.name)
-                    self._finish(self._host, line, hearing, keys[line.output], settings)
+                    self._finish(self._host, line, hearing, settings)
             elif stream:
                 gathered.append((line, listen(self._quiet, self._voice, stream, settings, IN_MEMORY, line.name)))
-            if gathered and (number == len(lines) or sum(one.seconds or 0 for one, _ in gathered) >= _GATHERED_SECONDS):
+                seconds += stream.length / stream.rate
+            else:
+                self._work.advance()
+            if gathered and (number == len(lines) or seconds >= _GATHERED_SECONDS):
                 with inferring():
                     Hearing.encode_together([hearing for _, hearing in gathered])
                 for waiting, hearing in gathered:
-                    self._finish(self._quiet, waiting, hearing, keys[waiting.output], settings)
-                    self._advance()
-                gathered = []
+                    self._finish(self._quiet, waiting, hearing, settings)
+                gathered, seconds = [], 0.0
 
-    def _finish(self, host: Host, line: Line, hearing: Hearing, key: str, settings: ConvertSettings) -> None:
-        path = self._output / line.output
-        rate = file_rate(self._voice, hearing.source.stream, settings, path)
+    def _finish(self, host: Host, line: Line, hearing: Hearing, settings: ConvertSettings) -> None:
+        ledger, stream = self._work.ledger, hearing.source.stream
+        rate = file_rate(self._voice, stream, settings, Path(line.output))
         result = convert_heard(host, self._voice, hearing, settings, line.name, rate)
         with _failing(line):
-            write_result(path, result, hearing.source.stream.channels)
-            line.status, line.problems = "converted", self._doubts(line, result)
-            facts = {"shift": line.shift, "seconds": line.seconds, "problems": line.problems}
-            self._ledger.add(line.output, key=key, bytes=path.stat().st_size, **facts)
+            problems = [*stream.damage, *self._doubts(line, result)]
+            facts = {"key": self._keys[line.output], "shift": line.shift, "seconds": line.seconds, "problems": problems}
+            record = ledger.recording(line.output, self._work.jobs_of(line), **facts)
+            write_result(ledger.folder / line.output, result, stream.channels, record)
+            line.status, line.problems = "converted", problems
+        self._work.advance()
 
     def _doubts(self, line: Line, result: StreamedConversion) -> list[str]:
         f0, doubts = result.pitch.f0, []

@@ -1,15 +1,18 @@
 """The lines of a batch job, from a folder tree or from a table of file, voice and shift."""
 
 import os
+import re
 import unicodedata
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..audio.read import SOUND_SUFFIXES
 from ..core.errors import MenuraError
-from ..core.paths import files_under, unquoted
+from ..core.paths import unquoted
+from ..core.results import inputs_under
 from ..core.settings import AUTO
 from ..core.tables import Row, read_number, read_table
 from ..dataset.transcripts import is_transcripts
@@ -17,6 +20,9 @@ from .settings import ConvertSettings
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _MAX_TABLE_BYTES = 2**26
+_COLUMNS = ("file", "voice", "shift")
+_NAMES = {**dict.fromkeys(("pitch", "transpose", "semitones", "f0_up_key"), "shift"), "model": "voice"}
+_SETTINGS = (*ConvertSettings.specs(), "index", "index_rate", "encoder", "format")
 
 # Finds the file that a table names, given the table's folder. May raise MenuraError.
 Finder = Callable[[Path, str], Path]
@@ -33,6 +39,7 @@ class Line:
     shift: float | None = None
     output: str = ""
     status: str = "new"
+    digest: str = ""
     seconds: float | None = None
     problems: list[str] = field(default_factory=list)
 
@@ -44,22 +51,24 @@ def find_anywhere(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def list_lines(location: Path, output: Path, suffix: str, find: Finder) -> list[Line]:
+def list_lines(location: Path, output: Path, suffix: str, find: Finder, tell: Callable[[str], None]) -> list[Line]:
     if location.is_dir():
         if location.resolve().is_relative_to(output.resolve()):
             raise MenuraError(f"The results could replace the recordings in {location}. Give a new output folder.")
-        found = list(files_under(location, lambda path: _is_no_line(path) or path.resolve() == output.resolve()))
-        sounds = {path for path in found if path.suffix.lower() in SOUND_SUFFIXES}
+        found = inputs_under(location, _is_sound, tell, output)
+        found = [path for path in found if not _is_no_line(path.relative_to(location))]
         # Games keep files such as a.lip beside a.ogg.
-        stems = {path.with_suffix("") for path in sounds}
-        own = (path for path in found if path in sounds or path.with_suffix("") not in stems)
+        stems = {path.with_suffix("") for path in found if _is_sound(path)}
+        own = (path for path in found if _is_sound(path) or path.with_suffix("") not in stems)
         lines = [Line(path.relative_to(location).as_posix(), path) for path in own]
     elif location.suffix.lower() in TABLE_SUFFIXES and location.is_file():
         with location.open("rb") as stream:
             data = stream.read(_MAX_TABLE_BYTES + 1)
         if len(data) > _MAX_TABLE_BYTES:
             raise MenuraError(f"{location.name} is over {_MAX_TABLE_BYTES >> 20} MiB. Split it.")
-        lines = [_line_of(row, location, find) for row in read_table(data, location.name, ("file",))]
+        rows = read_table(data, location.name, ("file",), _NAMES)
+        _check_columns(rows, location.name, tell)
+        lines = [_line_of(row, location, find) for row in rows]
     else:
         raise MenuraError(f"{location} is not a folder or a CSV file. Check the path; if it is a zip, unpack it.")
     if not lines:
@@ -67,15 +76,30 @@ def list_lines(location: Path, output: Path, suffix: str, find: Finder) -> list[
     _name_outputs(lines, suffix)
     sources = {os.path.realpath(line.source) for line in lines if line.status != "failed"}
     for line in lines:
-        if line.output and os.path.realpath(output / line.output) in sources:
+        if line.status != "failed" and os.path.realpath(output / line.output) in sources:
             raise MenuraError(f"The result {line.output} would replace a recording. Give a new output folder.")
     return lines
 
 
+def _is_sound(path: Path) -> bool:
+    return path.suffix.lower() in SOUND_SUFFIXES
+
+
 def _is_no_line(path: Path) -> bool:
-    return path.name.startswith(".") or (
-        path.is_file() and (is_transcripts(path.name) or path.suffix.lower() in TABLE_SUFFIXES)
-    )
+    is_hidden = any(part.startswith(".") for part in path.parts)
+    return is_hidden or is_transcripts(path.name) or path.suffix.lower() in TABLE_SUFFIXES
+
+
+def _check_columns(rows: list[Row], label: str, tell: Callable[[str], None]) -> None:
+    """One that looks like a setting would seem to be obeyed. Any other may be the user's own notes."""
+    unknown = [name for name in (rows[0].cells if rows else ()) if name and name not in _COLUMNS]
+    if meant := [name for name in unknown if name in _NAMES or name.replace(" ", "_") in _SETTINGS]:
+        raise MenuraError(
+            f"{label} has a column {meant[0]!r}, but a table can set only 'file', 'voice' and 'shift'. "
+            "Remove or rename the column."
+        )
+    if unknown:
+        tell(f"{label}: only file, voice and shift are used, and not {', '.join(repr(name[:40]) for name in unknown)}.")
 
 
 def _line_of(row: Row, table: Path, find: Finder) -> Line:
@@ -95,14 +119,12 @@ def _line_of(row: Row, table: Path, find: Finder) -> Line:
 def _name_outputs(lines: list[Line], suffix: str) -> None:
     """A file of the results' own type keeps its name; a.mp3 beside a.wav gives a.mp3.wav. Names that differ only in
     case are one file on Windows and macOS."""
-    taken: set[str] = set()
+    taken, counters = set[str](), defaultdict[str, Iterator[int]](lambda: count(2))
     for line in sorted(lines, key=lambda line: not line.name.lower().endswith(suffix)):
-        if line.status == "failed":
-            continue
         parts = PurePosixPath(line.name.removeprefix(PureWindowsPath(line.name).drive)).parts
-        path = PurePosixPath(*[part.replace(":", "_") for part in parts if part.strip("./ ")] or ["line"])
+        path = PurePosixPath(*[re.sub("[:\0]", "_", part) for part in parts if part.strip("./ ")] or ["line"])
         whole = [] if path.suffix.lower() == suffix else [f"{path}{suffix}"]
-        numbered = (f"{path.with_suffix('')}-{number}{suffix}" for number in count(2))
+        numbered = (f"{path.with_suffix('')}-{number}{suffix}" for number in counters[_folded(str(path))])
         names = chain([f"{path.with_suffix('')}{suffix}", *whole], numbered)
         line.output = next(name for name in names if _folded(name) not in taken)
         taken.add(_folded(line.output))

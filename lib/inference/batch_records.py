@@ -1,45 +1,21 @@
-"""What a batch job leaves beside its results: a ledger of what is done, and a report."""
+"""What a batch job leaves beside its results: a report, and a note on each result that is out of date."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import MenuraError
-from ..core.files import check_format, write_bytes, write_unless_taken
+from ..core.files import numbered_names, write_bytes
 from ..core.host import Host
+from ..core.results import Ledger
 from ..core.tables import encode_table
 from .batch_lines import Line
 
-FORMAT = 1
 REPORT_NAME = "report.csv"
-_LEDGER_NAME = ".menura-batch.jsonl"
+_OUTDATED = ".OUTDATED.txt"
 _COLUMNS = ("file", "status", "problems", "output", "voice", "shift", "seconds")
 _QUOTED = 10
-
-
-class Ledger:
-    """One JSON object for each finished line, appended as it is done, so that a killed job loses one line at most."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / _LEDGER_NAME
-        self.entries: dict[str, dict[str, Any]] = {}
-        for text in self._path.read_bytes().splitlines() if self._path.is_file() else ():
-            # A line that a crash cut short only means that its file is converted again.
-            with suppress(ValueError):
-                entry = json.loads(text)
-                check_format(entry, FORMAT, self._path)
-                self.entries[entry["output"]] = entry
-
-    def add(self, output: str, **facts: Any) -> None:
-        entry = self.entries[output] = {"format": FORMAT, "output": output, **facts}
-        with self._path.open("a", encoding="ascii") as stream:
-            stream.write(json.dumps(entry) + "\n")
-
-    def compact(self) -> None:
-        write_bytes(self._path, "".join(json.dumps(entry) + "\n" for entry in self.entries.values()).encode())
 
 
 def report_rows(lines: Sequence[Line]) -> list[dict[str, Any]]:
@@ -60,13 +36,46 @@ def _cells(line: Line) -> list[object]:
     ]
 
 
-def write_report(host: Host, folder: Path, lines: Sequence[Line]) -> None:
-    """On Windows, a report that is open in Excel cannot be replaced."""
-    data = encode_table([_COLUMNS, *(list(row.values()) for row in report_rows(lines))])
-    try:
-        write_bytes(folder / REPORT_NAME, data)
-    except MenuraError as error:
-        host.notify(f"{error} The report is in {write_unless_taken(folder / REPORT_NAME, data).name} instead.")
+def write_report(host: Host, ledger: Ledger, job: str, lines: Sequence[Line]) -> Path:
+    """A report that is someone else's, or was edited, or is open in Excel on Windows, stays; this one gets a number."""
+    data, failures = encode_table([_COLUMNS, *(list(row.values()) for row in report_rows(lines))]), []
+    for path in numbered_names(ledger.folder / REPORT_NAME):
+        if ledger.objection(path.name, [job]) and not (
+            path.name not in ledger.entries and _is_old_report(path, ledger)
+        ):
+            continue
+        try:
+            write_bytes(path, data, ledger.recording(path.name, [job]))
+        except MenuraError as error:
+            failures.append(error)
+            if failures[1:]:
+                raise
+        else:
+            break
+    if path.name != REPORT_NAME:
+        host.notify(f"{REPORT_NAME} could not be replaced. The report is in {path.name} instead.")
+    return path
+
+
+def _is_old_report(path: Path, ledger: Ledger) -> bool:
+    """Version 1.0 kept no record of it."""
+    if not (path.is_file() and any("jobs" not in entry for entry in ledger.entries.values())):
+        return False
+    return path.read_bytes().startswith(encode_table([_COLUMNS]))
+
+
+def mark_outdated(ledger: Ledger, lines: Sequence[Line], job: str) -> None:
+    """A line that failed may have a result from before. That stays, with a note beside it until it is current again."""
+    for line in lines:
+        note = f"{line.output}{_OUTDATED}"
+        if line.status == "failed" and line.output in ledger.entries and (ledger.folder / line.output).is_file():
+            text = f"{line.output} is from an earlier run, and may be out of date."
+            if not ledger.objection(note, [job]):
+                data = f"{text} The last run failed: {' '.join(line.problems)}\n".encode(errors="replace")
+                write_bytes(ledger.folder / note, data, ledger.recording(note, [job]))
+            line.problems.append(text)
+        elif line.status != "new" and ledger.is_intact(note):
+            (ledger.folder / note).unlink()
 
 
 def summary(lines: Sequence[Line], is_dry: bool) -> str:

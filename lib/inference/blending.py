@@ -155,6 +155,7 @@ def blend_voices(
     """`amount` is the second's share. Of voices with several speakers, the named `speakers` are blended."""
     if not 0 <= amount <= 1:
         raise MenuraError(f"'amount' cannot be {amount}. Give a number from 0 to 1.")
+    origins = (*first.origins, *second.origins)
     with inferring():
         _check_blendable(first, second)
         first, second = (
@@ -171,4 +172,6 @@ def blend_voices(
     notes = [f"{voice.info.name}: {voice.info.note}" for voice in (first, second) if voice.info.note]
     span = _mean_range([first.info.pitch_range, second.info.pitch_range], [1 - amount, amount])
     info = replace(first.info, name=name, speakers=(name,), pitch_range=span, note=" ".join(notes))
-    return Voice(info, first.synthesizer, bank, moments)
+    blend = Voice(info, first.synthesizer, bank, moments)
+    blend.origins = origins
+    return blend

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..audio.envelope import Envelope, follow_loudness
-from ..audio.level import HIGHEST_PEAK, peak
+from ..audio.limiter import within_full_scale
 from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..audio.write import WAV, FileFormat
@@ -25,6 +25,9 @@ from .scratch import IN_MEMORY, Scratch
 from .settings import ConvertSettings
 from .source import Source, check_convertible
 from .synthesis import Rendering, synthesize
+
+# A source of floats may lie far over full scale, and speech that is louder than this is mostly distortion.
+_LOUDEST_RMS = 10 ** (-10 / 20)
 
 
 @dataclass(frozen=True)
@@ -148,14 +151,19 @@ def convert_heard(
     heard = ([rendering.loudness], FRAME_RATE) if voice.info.inputs.gated else (source.blocks(), ANALYSIS_RATE)
     wanted = Envelope.of(*heard)
 
-    def blocks(gain: float) -> Iterator[Samples]:
-        followed = follow_loudness(rendering.blocks(), own, wanted, settings.follow_loudness)
-        for block in resampled(followed, voice.sample_rate, rate, length):
+    def followed() -> Iterator[Samples]:
+        return follow_loudness(rendering.blocks(), own, wanted, settings.follow_loudness)
+
+    # However closely it follows from second to second, the whole is as loud as the source.
+    level = min(wanted.overall / float(source.gain), max(wanted.overall, _LOUDEST_RMS))
+    reached = Envelope.of(followed(), voice.sample_rate).overall
+    gain = level / max(reached, 1e-6) if settings.follow_loudness else 1
+
+    def blocks() -> Iterator[Samples]:
+        for block in resampled(followed(), voice.sample_rate, rate, length):
             host.check_cancelled()
             yield block * np.float32(gain)
 
-    # The whole result is turned down by one gain, so its peak has to be known first.
-    gain = HIGHEST_PEAK / max(HIGHEST_PEAK, *map(peak, blocks(1)))
     if not rendering.pieces:
         shift, remark = 0.0, f"{label} is silent, and so is the result."
-    return StreamedConversion(lambda: blocks(gain), rate, length, track, shift, remark, not rendering.pieces)
+    return StreamedConversion(within_full_scale(blocks, rate), rate, length, track, shift, remark, not rendering.pieces)

@@ -1,18 +1,18 @@
 """Converting from file to file, in bounded memory."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from ..audio.read import read_blocks, read_sound
+from ..audio.read import read_stream
 from ..audio.stream import SoundStream
 from ..audio.write import format_of, write_blocks
 from ..core.errors import MenuraError
-from ..core.files import file_stamp, short_digest
+from ..core.files import Record, file_stamp, short_digest
 from ..core.host import Host
 from ..core.progress import Progress
+from ..core.results import claim, job_of
 from ..voices.voice import Voice
 from .convert import UNGUIDED, Guides, StreamedConversion, convert_heard, listen, made_ready, result_rate
 from .scratch import IN_MEMORY, Scratch, scratch_on_disk
@@ -20,21 +20,21 @@ from .settings import ConvertSettings
 from .source import check_convertible
 
 _LONGEST_IN_MEMORY_SECONDS = 120
-_SMALL_FILE_BYTES = 2**18
 
 
 def opened(host: Host, path: Path) -> SoundStream:
-    """Read through once, so that damage shows before any work. A small file is not decoded again."""
+    """Read through once, so that damage shows before any work."""
     progress = Progress(host, "Checking")
-
-    def advance(share: float) -> None:
-        progress.update(share, path.name)
-
-    if path.is_file() and path.stat().st_size <= _SMALL_FILE_BYTES:
-        stream = SoundStream.of(read_sound(path, advance))
-    else:
-        stream = SoundStream.survey(functools.partial(read_blocks, path), advance)
+    stream = read_stream(path, lambda share: progress.update(share, path.name))
     check_convertible(stream, path.name)
+    return stream
+
+
+def heard(host: Host, path: Path) -> SoundStream:
+    """As opened, for a job on that one file."""
+    stream = opened(host, path)
+    for damage in stream.damage:
+        host.notify(damage)
     return stream
 
 
@@ -63,26 +63,36 @@ def file_rate(voice: Voice, stream: SoundStream, settings: ConvertSettings, targ
     return rate
 
 
-def write_result(target: Path, result: StreamedConversion, channels: int) -> None:
-    write_blocks(target, result.blocks(), result.rate, format_of(target).nearest_channels(channels), result.length)
+def write_result(target: Path, result: StreamedConversion, channels: int, record: Record) -> None:
+    channels = format_of(target).nearest_channels(channels)
+    write_blocks(target, result.blocks(), result.rate, channels, result.length, record)
+
+
+def claim_output(target: Path, kind: str, source: Path | str, overwrite: bool) -> Record:
+    """For the result of one `source`, which is a file or a text."""
+    if isinstance(source, Path) and target.exists() and source.exists() and target.samefile(source):
+        raise MenuraError(f"The result would replace {source}. Give the output another name.")
+    return claim(target, job_of(kind, target.parent, source), overwrite)
 
 
 def convert_file(
-    host: Host, voice: Voice, source: Path, target: Path, settings: ConvertSettings, guides: Guides = UNGUIDED
+    host: Host,
+    voice: Voice,
+    source: Path,
+    target: Path,
+    settings: ConvertSettings,
+    guides: Guides = UNGUIDED,
+    overwrite: bool = False,
 ) -> None:
     format_of(target)
-    if target.resolve() == source.resolve():
-        raise MenuraError(f"The result would replace {source}. Give the output another name.")
+    record = claim_output(target, "convert", source, overwrite)
     voice, settings = made_ready(host, voice, settings, guides)
-    stream, guided = (
-        opened(host, source),
-        (guides.pitch.f0.tobytes() if guides.pitch else None, guides.draft and guides.draft.key),
-    )
+    stream = heard(host, source)
+    guided = guides.pitch.f0.tobytes() if guides.pitch else None, guides.draft and guides.draft.key
     rate = file_rate(voice, stream, settings, target)
-    with scratch_for(
-        host, stream, target, short_digest(file_stamp(source), voice.key, asdict(settings), *guided)
-    ) as scratch:
+    job = short_digest(file_stamp(source), voice.key, asdict(settings), *guided)
+    with scratch_for(host, stream, target, job) as scratch:
         hearing = listen(host, voice, stream, settings, scratch, source.name)
         result = convert_heard(host, voice, hearing, settings, source.name, rate, guides)
-        write_result(target, result, stream.channels)
+        write_result(target, result, stream.channels, record)
     host.notify(f"{source.name}: {result.remark}")

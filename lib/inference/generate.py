@@ -1,7 +1,10 @@
 """What a flow voice makes without a source: repairs, and new sound from noise."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,10 +13,12 @@ from torch import Tensor
 from ..audio.filters import fit_length, resample
 from ..audio.level import SILENT_PEAK, limit_peak, peak
 from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..audio.spool import Spool, blocks_of
+from ..audio.stream import SoundStream
 from ..core.errors import MenuraError
 from ..core.host import Host, Quiet
 from ..core.precision import inferring
-from ..core.progress import tracked
+from ..core.progress import Progress, tracked
 from ..models.flow import FlowSynthesizer
 from ..models.flow_field import CONTEXT, context_of
 from ..models.frames import gaussian_noise
@@ -43,7 +48,7 @@ def parse_spans(text: str) -> list[Span]:
     return spans
 
 
-def _merged(spans: Sequence[Span], sound: Sound) -> list[range]:
+def _merged(spans: Sequence[Span], sound: SoundStream) -> list[range]:
     if not spans:
         raise MenuraError("No span is marked. Give the seconds to repair, such as '1.20-1.30'.")
     merged: list[range] = []
@@ -63,23 +68,45 @@ def _merged(spans: Sequence[Span], sound: Sound) -> list[range]:
 
 def repair(host: Host, voice: Voice, sound: Sound, spans: Sequence[Span], settings: DrawSettings) -> Sound:
     """Nothing within the spans is heard, and no sample outside them changes."""
-    voice.flow_for("infill")
     sound.check("The audio")
-    marked, is_damaged = _merged(spans, sound), np.zeros(sound.length, bool)
-    for span in marked:
-        is_damaged[span.start : span.stop] = True
-    result, around = sound.samples * ~is_damaged, int(_AROUND_SECONDS * sound.rate)
-    gains = [levelling_gain(channel, sound.rate) for channel in result]
-    for span in tracked(host, "Repairing", marked):
-        near = slice(max(span.start - around, 0), span.stop + around)
-        inside = slice(span.start - near.start, span.stop - near.start)
-        for channel, gain in zip(result[:, near], gains, strict=True):
-            if peak(channel) > SILENT_PEAK:
-                with inferring():
-                    whole = _regenerated(Quiet(host), voice, channel * gain, sound.rate, is_damaged[near], settings)
-                _splice(channel, inside, limit_peak(whole[inside] / gain, 1.0), int(_FADE_SECONDS * sound.rate))
-        is_damaged[span.start : span.stop] = False
-    return Sound(result, sound.rate)
+    blocks = repaired(host, voice, SoundStream.of(sound), spans, settings, None)
+    return Sound(np.concatenate(list(blocks), 1), sound.rate)
+
+
+def repaired(
+    host: Host, voice: Voice, stream: SoundStream, spans: Sequence[Span], settings: DrawSettings, scratch: Path | None
+) -> Iterator[Samples]:
+    """The same in blocks [channels, samples]. What is long waits on disk, in the folder `scratch`."""
+    voice.flow_for("infill")
+    marked = _merged(spans, stream)
+    with ExitStack() as spools:
+        channels = [spools.enter_context(Spool(scratch)) for _ in range(stream.channels)]
+        for block in stream.replay(Progress(host, "Reading").part(0, 1)):
+            for channel, samples in zip(channels, block.samples, strict=True):
+                channel.append(samples)
+        for channel, span in product(channels, marked):
+            channel[span.start : span.stop] = np.zeros(len(span), np.float32)
+        gains = [levelling_gain(channel, stream.rate) for channel in channels]
+        for index in tracked(host, "Repairing", range(len(marked))):
+            for channel, gain in zip(channels, gains, strict=True):
+                _repair_first(Quiet(host), voice, channel, gain, stream.rate, marked[index:], settings)
+        yield from map(np.stack, zip(*map(blocks_of, channels), strict=True))
+
+
+def _repair_first(
+    host: Host, voice: Voice, channel: Spool, gain: float, rate: int, damaged: Sequence[range], settings: DrawSettings
+) -> None:
+    start = max(damaged[0].start - int(_AROUND_SECONDS * rate), 0)
+    near = channel[start : damaged[0].stop + int(_AROUND_SECONDS * rate)]
+    if peak(near) <= SILENT_PEAK:
+        return
+    inside, is_damaged = slice(damaged[0].start - start, damaged[0].stop - start), np.zeros(len(near), bool)
+    for span in damaged:
+        is_damaged[span.start - start : span.stop - start] = True
+    with inferring():
+        whole = _regenerated(host, voice, near * gain, rate, is_damaged, settings)
+    _splice(near, inside, limit_peak(whole[inside] / gain, 1.0), int(_FADE_SECONDS * rate))
+    channel[start : start + len(near)] = near
 
 
 def _regenerated(

@@ -1,10 +1,11 @@
-"""Steadying the content within held notes, where an encoder that knows only speech hears syllables."""
+"""Steadying the content and the loudness within held notes, where an encoder that knows only speech hears syllables."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..audio.level import SPEECH_RMS
 from ..audio.spectra import smoothing_window
 from ..core.errors import require
 
@@ -13,6 +14,7 @@ _HELD_FRAMES = 61
 _ENERGY_RANGE, _PITCH_RANGE = 0.46, 0.17
 _FADE_FRAMES = 9
 _AVERAGED_FRAMES = 45
+_LEVEL_FRAMES, _MOST_GAIN = 2.5, 10
 
 
 def held_share(f0: Tensor, energy: Tensor) -> Tensor:
@@ -35,3 +37,15 @@ def steadied(content: Tensor, held: Tensor) -> Tensor:
     window = smoothing_window(_AVERAGED_FRAMES, content.device)[None, None]
     sums, counts = (functional.conv1d(part, window, padding="same") for part in (content.T[:, None] * weights, weights))
     return torch.lerp(content, (sums / counts.clamp_min(1e-6))[:, 0].T, weights[0].T)
+
+
+def levelled(audio: np.ndarray, energy: Tensor, held: Tensor) -> np.ndarray:
+    """Move the loudness of [frames, hop] by `held` to the source's `energy`. The encoder's output for a held note
+    differs from one tile to the next, and a voice's loudness would swing where they join."""
+    if not held.any():
+        return audio
+    powers = np.stack([np.square(SPEECH_RMS * energy.exp().numpy()), np.square(audio).mean(1)])
+    wanted, own = require("scipy.ndimage").gaussian_filter1d(powers, _LEVEL_FRAMES)
+    gain = np.minimum(np.sqrt(wanted / np.maximum(own, 1e-12)), _MOST_GAIN) ** held.numpy()
+    places = (np.arange(audio.size) + 0.5) / audio.shape[1] - 0.5
+    return (audio * np.interp(places, np.arange(len(gain)), gain).reshape(audio.shape)).astype(np.float32)

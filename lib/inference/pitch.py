@@ -9,7 +9,7 @@ from ..audio.sound import FRAME_RATE, Sound
 from ..audio.stream import SoundStream
 from ..core.host import Host
 from ..core.precision import inferring
-from ..core.progress import ignore_progress, tracked
+from ..core.progress import Progress, tracked
 from ..core.settings import AUTO
 from ..core.tiling import tiles
 from ..features.pitch import PitchTracker
@@ -17,7 +17,7 @@ from ..features.pitch_edits import is_singing
 from ..features.pitch_track import PitchTrack
 from ..features.streams import ANALYSIS_HOP
 from ..voices.voice import Voice
-from .scratch import IN_MEMORY
+from .scratch import IN_MEMORY, Scratch
 from .settings import ConvertSettings
 from .source import Source, check_convertible
 
@@ -26,9 +26,13 @@ _TILE_FRAMES, _CONTEXT_FRAMES = 20 * FRAME_RATE, FRAME_RATE // 2
 
 def extract_pitch(host: Host, sound: Sound, tracker: str) -> PitchTrack:
     sound.check("The audio")
-    stream, extractor, parts = SoundStream.of(sound), PitchTracker(host, tracker), []
+    return track_stream(host, SoundStream.of(sound), tracker, IN_MEMORY)
+
+
+def track_stream(host: Host, stream: SoundStream, tracker: str, scratch: Scratch) -> PitchTrack:
+    extractor, parts = PitchTracker(host, tracker), []
     check_convertible(stream, "The audio")
-    source = Source(stream, IN_MEMORY, ignore_progress)
+    source = Source(stream, scratch, Progress(host, "Reading").part(0, 1))
     frames = range(-_CONTEXT_FRAMES, source.length // ANALYSIS_HOP + _CONTEXT_FRAMES)
     with inferring():
         for tile in tracked(host, "Tracking pitch", tiles(frames, _TILE_FRAMES, _CONTEXT_FRAMES)):

@@ -50,7 +50,7 @@ def scratch_on_disk(folder: Path, job: str) -> Iterator[Scratch]:
         for other in folder.iterdir():
             if other.is_dir() and other.name != job:
                 shutil.rmtree(other)
-        remove_drafts(folder)
+        remove_drafts(folder, below=True)
         yield Scratch(folder / job)
     shutil.rmtree(folder)
 

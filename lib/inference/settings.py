@@ -40,7 +40,8 @@ class ConvertSettings(Settings):
     )
     follow_loudness: float = setting(
         0.75,
-        "How closely the result follows the input's loudness over time. This is 1 minus RVC's 'rms_mix_rate'.",
+        "How closely the result follows the input's loudness over time. This is 1 minus RVC's 'rms_mix_rate'. "
+        "At 0 the voice keeps its own level; otherwise the whole is as loud as the input.",
         limits=(0, 1),
         step=0.05,
         advanced=True,
@@ -156,8 +157,8 @@ class BatchSettings(Settings):
     format: str = setting("wav", "The results' file type.", choices=("wav", "flac", "ogg", "mp3"))
     shift_per: str = setting(
         "job",
-        "The automatic shift is one for all of a voice's lines, or with 'folder' one for each folder of them. Use "
-        "that when each source speaker has a folder.",
+        "Each source speaker gets one automatic shift. With 'job' they are told apart by their voices, and with "
+        "'folder' each folder of lines is one speaker.",
         choices=("job", "folder"),
     )
     dry_run: bool = setting(False, "Only check the files, and list the problems and what would be converted.")

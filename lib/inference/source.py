@@ -38,7 +38,7 @@ class Source:
         for index, tile in enumerate(regrouped(blocks, _TILE)):
             self._track.add(index * _TILE, scratch.keep(f"source-{index}", tile.copy))
             highest = max(highest, peak(tile))
-        self._gain = np.float32(_PEAK / highest)
+        self.gain = np.float32(_PEAK / highest)
         # Every stage reads all of a short line, so the last stretch is kept.
         self._span, self._filtered = (0, 0), np.zeros(0, np.float32)
 
@@ -47,7 +47,7 @@ class Source:
         places = np.abs((np.arange(start, stop) + self.length - 1) % period - (self.length - 1))
         first, last = max(places.min() - _FILTER_CONTEXT, 0), min(places.max() + 1 + _FILTER_CONTEXT, self.length)
         if self._span != (first, last):
-            self._filtered = high_pass(self._track.read(first, last) * self._gain, ANALYSIS_RATE)
+            self._filtered = high_pass(self._track.read(first, last) * self.gain, ANALYSIS_RATE)
             self._span = first, last
         return self._filtered[places - first]
 

@@ -24,7 +24,7 @@ from ..models.frames import Frames, Noise, gaussian_noise
 from ..models.source_filter import REFERENCE_HZ
 from ..voices.voice import Voice
 from .analysis import Analysis
-from .held_notes import held_share, steadied
+from .held_notes import held_share, levelled, steadied
 from .retrieval import blend, retrieve, unit_rows
 from .scratch import Load, Scratch
 from .settings import ConvertSettings
@@ -91,7 +91,8 @@ def synthesize(
         span, rows = slice(tile.start, tile.stop), analysis.content(tile.start, tile.stop).to(host.device)
         with computing_in(analysis.precision, host.device):
             content = _content(placed, speaker, rows, voiced[span].to(host.device), retrieval, protect)
-        content = steadied(content, held[span])
+        with computing_in("fp32", host.device):
+            content = steadied(content, held[span])
         streams = (content, f0[span], voiced[span], analysis.energy[span], torch.tensor(speaker), phases[tile.start])
         return Frames(*(stream[None] for stream in streams)).to(host.device)
 
@@ -113,15 +114,17 @@ def synthesize(
                 wanted,
                 settings,
             )
-        rows = audio.float().cpu().numpy().reshape(len(batch), -1, voice.hop) / np.float32(analysis.gain)
+        rows = audio.float().cpu().numpy().reshape(len(batch), -1, voice.hop)
         if not np.isfinite(rows).all():
             cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
             raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
-        own = (
-            row[part.heard.start - wanted.start : part.heard.stop - wanted.start]
-            for row, part in zip(rows, batch, strict=True)
-        )
-        return [_faded(row.flatten(), 2 * _FADE_FRAMES * voice.hop) for row in own]
+        results = []
+        for row, part in zip(rows, batch, strict=True):
+            span = slice(part.tile.start + part.heard.start, part.tile.start + part.heard.stop)
+            own = row[part.heard.start - wanted.start : part.heard.stop - wanted.start]
+            own = levelled(own, analysis.energy[span], held[span]) / np.float32(analysis.gain)
+            results.append(_faded(own.flatten(), 2 * _FADE_FRAMES * voice.hop))
+        return results
 
     pieces = []
     for batch in tracked(

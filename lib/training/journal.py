@@ -54,7 +54,7 @@ class Journal:
         """Forget whatever was written for later steps, which are about to be taken again."""
         self.close()
         folder = self._run.folder
-        remove_drafts(folder)
+        remove_drafts(folder, below=True)
         self._run.checkpoints.set_aside_after(step)
         self._run.metrics.rewind(step or -1)
         for later in folder.glob("samples/step-*"):

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -12,9 +13,10 @@ from ..audio.sound import FRAME_RATE, Sound
 from ..audio.write import encode_sound
 from ..core.archives import Archive
 from ..core.errors import MenuraError
-from ..core.files import is_free_for, numbered_names, write_bytes
+from ..core.files import Record, is_free_for, numbered_names, write_bytes
 from ..core.host import Host
 from ..core.progress import Progress
+from ..core.results import claim, job_of
 from ..features.encoder_files import RVC_V1_CONTENT, RVC_V2_CONTENT, is_hub_id
 from ..features.streams import CONTENT_STRIDE
 from ..models.frames import Frames, gaussian_noise
@@ -32,8 +34,7 @@ _SILENT_DEVIATION = 1e-5
 
 def export_files(host: Host, voice: Voice, name: str, form: str) -> dict[str, bytes]:
     """The contents of each file of an export, by suffix."""
-    if form not in FORMATS:
-        raise MenuraError(f"A voice cannot be exported as {form!r}. Choose one of: {', '.join(FORMATS)}.")
+    _check_form(form)
     if not voice.info.inputs.content:
         raise MenuraError(f"'{voice.info.name}' converts nothing, so it has no export. Share its voice.safetensors.")
     progress = Progress(host, "Exporting")
@@ -65,12 +66,30 @@ def is_export(archive: Archive) -> bool:
     return any(archive.read(name, 64).startswith(b"Voice: ") for name in cards)
 
 
-def export_to(host: Host, voice: Voice, path: Path) -> list[Path]:
+def claim_export(path: Path, origins: Sequence[Path | str], overwrite: bool) -> dict[Path, Record]:
+    """Each file that the export may write. An index that is there would be taken for the voice's own."""
+    form, job = path.suffix.lower().removeprefix("."), job_of("export", path.parent, *origins)
+    _check_form(form)
+    if path.resolve() in origins:
+        raise MenuraError(f"The result would replace {path}, the voice itself. Give the output another name.")
+    return {target: claim(target, job, overwrite) for target in (path, *[path.with_suffix(".index")] * (form == "pth"))}
+
+
+def export_to(host: Host, voice: Voice, path: Path, overwrite: bool = False) -> list[Path]:
     """Write `path`, in the format that its suffix names, and for a .pth the .index beside it."""
-    files = export_files(host, voice, path.stem, path.suffix.lower().removeprefix("."))
-    if _meets_stray_index(path, files):
-        raise MenuraError(f"{path.with_suffix('.index')} would be taken for this voice's index. Use another name.")
-    return _written(path, files)
+    records, form = claim_export(path, voice.origins, overwrite), path.suffix.lower().removeprefix(".")
+    targets = list(records)
+    files = list(export_files(host, voice, path.stem, form).values())
+    for target, data in zip(targets, files, strict=False):
+        write_bytes(target, data, records[target])
+    for stale in targets[len(files) :]:
+        stale.unlink(missing_ok=True)
+    return targets[: len(files)]
+
+
+def _check_form(form: str) -> None:
+    if form not in FORMATS:
+        raise MenuraError(f"A voice cannot be exported as {form!r}. Choose one of: {', '.join(FORMATS)}.")
 
 
 def export_into(host: Host, voice: Voice, folder: Path, name: str, form: str) -> list[Path]:

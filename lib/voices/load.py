@@ -100,6 +100,7 @@ def load_voice(path: Path, settings: LoadSettings) -> Voice:
             names = [file.relative_to(path.parent).as_posix() for file in beside]
             voice = _from_shelf(_Shelf(names, lambda name: _read(path.parent / name)), path.name, settings)
     _apply_choices(voice, settings)
+    voice.origins = (path.resolve(),)
     return voice
 
 

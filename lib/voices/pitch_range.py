@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ..audio.filters import resample
-from ..audio.read import SOUND_SUFFIXES, decode_blocks
-from ..audio.sound import BLOCK, FRAME_RATE, Sound
+from ..audio.read import SOUND_SUFFIXES, beginning, decode_blocks, read_blocks
+from ..audio.sound import FRAME_RATE, Sound
 from ..core.archives import Archive
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import file_sha256, read_json, write_json
@@ -42,9 +42,15 @@ class Measurement:
     is_sung: bool
 
 
+def read_sample(path: Path) -> Sound:
+    return beginning(read_blocks(path), _HEARD_SECONDS)
+
+
 def measure(host: Host, sample: Sound, label: str) -> Measurement:
     """From its first minute."""
     sample.check(label)
+    for damage in sample.damage:
+        host.notify(damage)
     start = replace(sample, samples=sample.samples[:, : _HEARD_SECONDS * sample.rate])
     audio, tracker = resample(start.mono(), sample.rate, ANALYSIS_RATE), PitchTracker(host, "fcpe")
     parts = np.array_split(audio, math.ceil(len(audio) / ANALYSIS_RATE / _TILE_SECONDS) or 1)
@@ -107,7 +113,9 @@ def _take_from_zip(host: Host, voice: Voice, path: Path) -> None:
         for name in islice(_samples_in(archive), _MOST_SAMPLES):
             label = PurePosixPath(name).name
             try:
-                found = measure(host, _beginning(archive.read(name), label), label)
+                found = measure(
+                    host, beginning(decode_blocks(io.BytesIO(archive.read(name)), label), _HEARD_SECONDS), label
+                )
             except BrokenPackage:
                 raise
             except MenuraError as error:
@@ -136,10 +144,3 @@ def _samples_in(archive: Archive) -> Iterator[str]:
         is_sound = name.lower().endswith(SOUND_SUFFIXES) and member.file_size <= _LARGEST_SAMPLE_BYTES
         if is_sound and not _NOT_THE_VOICE.search(name.lower()):
             yield name
-
-
-def _beginning(data: bytes, label: str) -> Sound:
-    blocks = decode_blocks(io.BytesIO(data), label)
-    first = next(blocks)
-    parts = [first, *islice(blocks, _HEARD_SECONDS * first.rate // BLOCK)]
-    return Sound(np.concatenate([part.samples for part in parts], 1), first.rate)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
@@ -58,6 +59,8 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
     try:
         stored = dict(json.loads(fields[_OWN_FIELD]))
         check_format(stored, FORMAT, label)
+        if data.startswith(b"PK") and zipfile.ZipFile(io.BytesIO(data)).testzip():  # PyTorch does not check.
+            raise ValueError("it is no longer what was exported")
         info = info_from_json(stored)
         check_description(info, config)
     except (KeyError, TypeError, ValueError) as error:

@@ -18,7 +18,8 @@ class LoadSettings(Settings):
     encoder: str = setting(
         AUTO,
         "Content encoder. 'auto' takes the one that the voice names. Otherwise: contentvec, wav2vec2, whisper, "
-        "a Hugging Face id or a model in the encoders folder. It must be the one that the voice was trained with.",
+        "the Hugging Face id of one that you have downloaded, or a model in the encoders folder. It must be the one "
+        "that the voice was trained with.",
         advanced=True,
     )
     unvoiced_pitch: str = setting(

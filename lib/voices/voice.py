@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -78,6 +79,7 @@ class Voice(nn.Module):
 
     bank             [rows, width]  the recordings' content, as the synthesizer heard it
     content_moments  [2, width]     the means of x and x² that standardised it
+    origins          the files that it was loaded or blended from
     remarks          what the loader chose on the user's behalf
     """
 
@@ -98,6 +100,7 @@ class Voice(nn.Module):
         self.register_buffer("content_moments", content_moments)
         self.key = f"voice-{secrets.token_hex(8)}"
         self.remarks: list[str] = []
+        self.origins: tuple[Path | str, ...] = (info.name,)
         self.eval()
 
     @property

@@ -193,4 +193,4 @@ def test_a_dropped_voice_is_chosen_at_once_and_its_strangers_text_stays_text(pag
     expect(notices(page, "VoiceInfo")).to_be_visible()
     expect(notices(page, "VoiceInfo")).to_contain_text(note)
     expect(notices(page, "LoadVoice")).to_contain_text("converts without retrieval")
-    assert page.locator("#injected").count() == 0
+    assert page.locator("#injected, a[href^='http://127.0.0.1/']").count() == 0

@@ -47,7 +47,8 @@ def test_preparing(inputs, words, comfy):
 @pytest.mark.parametrize(
     ("inputs", "words"),
     [
-        ({"encoder": "someone/absent"}, "is missing and could not be downloaded: .* and save it as .*menura.encoders"),
+        ({"encoder": "someone/absent"}, "is not on this machine.* install.py --encoder someone/absent"),
+        ({"encoder": "whisper"}, "is missing and could not be downloaded: .* and save it as .*menura.encoders"),
         ({"encoder": "wav2vek"}, "There is no encoder 'wav2vek'. Set 'encoder' to"),
         ({"encoder": str(ROOT)}, "leads outside .* extra_model_paths.yaml as 'menura'"),
         ({"encoder": "../../input"}, "leads outside"),

@@ -229,6 +229,6 @@ def test_a_downloaded_zip_converts_and_exports(comfy, tmp_path):
     prompt["7"] = node("MenuraExportVoice", voice=[TRAIN, 0], name="Aria again", format="pth")
     outcome = succeed(comfy, prompt)
     assert "Using the index Aria.index" in outcome.notices(TRAIN)
-    assert saved_sounds(comfy, outcome.outputs)[0].rate == 40_000
+    assert saved_sounds(comfy, outcome.outputs)[0].rate == 44_100, "The nearest rate that MP3 can hold."
     assert [comfy.client.download("/view", **file)[:2] for file in outcome.outputs["7"]["files"]] == [b"PK", b"Iw"]
     succeed(comfy, conversion("exports/Aria again.pth", {"index": "none"}, pitch="fcpe"))

@@ -62,6 +62,17 @@ def test_lines_are_converted_once_and_a_table_cannot_leave_the_input_folder(run_
     assert "leads outside" in lines[0]["problems"]
 
 
+def test_another_folders_lines_of_the_same_names_go_to_a_free_name(run_template, comfy):
+    results, outcomes = [comfy.base / f"output/menura/converted/{name}/1.wav" for name in ("cast", "cast-2")], []
+    for name, f0 in (("hero", 200), ("villain", 120), ("villain", 125)):
+        write(comfy.base / f"input/{name}/1.wav", vowel(0.5, f0=f0))
+        outcomes.append(run_template("convert-hundreds-of-lines", MenuraConvertFolder={"files": name, "name": "cast"}))
+        if name == "hero":
+            heros = results[0].read_bytes()
+    assert all("the results are in 'cast-2'" in outcome.notices("2") for outcome in outcomes[1:])
+    assert results[0].read_bytes() == heros != results[1].read_bytes()
+
+
 def test_tuned_pitch_is_sung_saved_and_loaded(run_template, comfy):
     outputs = run_template("mend-and-tune-pitch", MenuraEditPitch={"tune": 1}).outputs
     tuned = outputs["3"]["pitch"][0]["track"]["hz"]

@@ -59,7 +59,8 @@ def result_of(host, release, recipe):
 
 def convert_lines(host, release):
     voice = menura.load_voice(release / "runs/quick/voice.safetensors")
-    return convert_batch(host, lambda _: voice, release / "lines", release / "job", ConvertSettings(), BatchSettings())
+    settings = ConvertSettings(), BatchSettings()
+    return convert_batch(host, lambda _: voice, release / "lines", release / "job", *settings).lines
 
 
 def _shrunk(config):

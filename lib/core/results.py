@@ -1,0 +1,142 @@
+"""Which files are Menura's own results. A job replaces only its own unchanged result, and takes none for input."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .errors import MenuraError
+from .files import check_format, file_sha256, remove_drafts, short_digest, write_bytes
+from .paths import files_under
+
+FORMAT = 1
+LEDGER_NAME = ".menura-batch.jsonl"
+# What marks a dataset or a run, also one that was interrupted.
+_WORK_FOLDERS = (("dataset.json", "versions"), ("clips", "cuts"), ("run.json", "checkpoints"), ("run.json", "samples"))
+
+
+class WouldReplace(MenuraError):
+    """Raised before any work, so a node can try another name."""
+
+
+def job_of(kind: str, folder: Path, *sources: Path | str) -> str:
+    """Names a job by what it starts from, but not by its settings. Paths count from the results' `folder`, so that
+    both may be moved together."""
+
+    def place(source: Path) -> str:
+        with suppress(ValueError):  # On another drive.
+            return Path(os.path.relpath(source.resolve(), folder.resolve())).as_posix()
+        return source.resolve().as_posix()
+
+    return short_digest(kind, *(place(source) if isinstance(source, Path) else source for source in sources))
+
+
+class Ledger:
+    """One JSON object for each result in a folder, appended as it is done, so that a killed job loses one at most.
+    Those of version 1.0 have no `jobs` and no `sha256`, so their files are never known to be safe to replace."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / LEDGER_NAME
+        self.entries: dict[str, dict[str, Any]] = {}
+        for text in self._path.read_bytes().splitlines() if self._path.is_file() else ():
+            # A line that a crash cut short only means that its file is not known.
+            with suppress(ValueError, KeyError, AttributeError):
+                entry = json.loads(text)
+                check_format(entry, FORMAT, self._path)
+                self.entries[entry["output"]] = entry
+
+    def add(self, output: str, jobs: Sequence[str], path: Path | None = None, **facts: Any) -> None:
+        """`path` holds the bytes, if they are not in their place yet."""
+        path, earlier = path or self.folder / output, self.entries.get(output, {})
+        entry = {"format": FORMAT, "output": output, "jobs": list(jobs), "bytes": path.stat().st_size, **facts}
+        # A job that is killed before its file is in place leaves the earlier result there.
+        entry |= {"sha256": file_sha256(path), "earlier": earlier.get("sha256") if self.is_intact(output) else None}
+        self.entries[output] = entry
+        with self._path.open("a", encoding="ascii") as stream:
+            stream.write(f"\n{json.dumps(entry)}")
+
+    def recording(self, output: str, jobs: Sequence[str], **facts: Any) -> Callable[[Path], None]:
+        """For `replacing`, so that no result is ever in place without its entry."""
+        return lambda draft: self.add(output, jobs, draft, **facts)
+
+    def compact(self) -> None:
+        write_bytes(self._path, "".join(json.dumps(entry) + "\n" for entry in self.entries.values()).encode())
+
+    def is_intact(self, output: str) -> bool:
+        """Whether the file is the latest result, as it was written."""
+        entry, path = self.entries.get(output), self.folder / output
+        if not entry or not path.is_file() or path.stat().st_size != entry["bytes"]:
+            return False
+        return "sha256" not in entry or entry["sha256"] == file_sha256(path)
+
+    def is_outdated(self, output: str) -> bool:
+        """Whether the file is the result before the latest, which never took its place."""
+        earlier, path = self.entries.get(output, {}).get("earlier"), self.folder / output
+        return bool(earlier) and path.is_file() and not self.is_intact(output) and file_sha256(path) == earlier
+
+    def objection(self, output: str, jobs: Sequence[str]) -> str | None:
+        """Why the file may not be replaced by a result of any of the `jobs`."""
+        entry = self.entries.get(output)
+        if not os.path.lexists(self.folder / output):
+            return None
+        if not entry:
+            return "which Menura has no record of writing"
+        if "jobs" not in entry:
+            return "which Menura 1.0 wrote without recording enough to know that it is unchanged"
+        if set(jobs).isdisjoint(entry["jobs"]):
+            return "which was made from another input"
+        return None if self.is_intact(output) or self.is_outdated(output) else "which was changed since Menura wrote it"
+
+    def check_free(self, outputs: dict[str, Sequence[str]], overwrite: bool) -> None:
+        """`outputs` has each one's jobs."""
+        for output in outputs:
+            if (self.folder / output).is_dir():
+                raise WouldReplace(f"{self.folder / output} is a folder. Give the result another name.")
+        found = ((output, self.objection(output, jobs)) for output, jobs in outputs.items() if not overwrite)
+        if refused := [(output, objection) for output, objection in found if objection]:
+            others = f" The same holds for {len(refused) - 1} more files." * (len(refused) > 1)
+            raise WouldReplace(
+                f"The result would replace {self.folder / refused[0][0]}, {refused[0][1]}.{others} Nothing was done. "
+                "Give the output another name, or allow it with --overwrite (overwrite=True in Python)."
+            )
+
+
+def claim(target: Path, job: str, overwrite: bool) -> Callable[[Path], None]:
+    """Ask before the work whether `target` may be written. Give what is returned to `replacing`."""
+    ledger = Ledger(target.parent)
+    ledger.check_free({target.name: [job]}, overwrite)
+    remove_drafts(target.parent)
+    return ledger.recording(target.name, [job])
+
+
+def inputs_under(
+    folder: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None], output: Path | None = None
+) -> list[Path]:
+    """The files of a tree, less the job's `output` folder, datasets, runs and results. Where results are all that
+    `is_wanted`, they are what the user meant."""
+    passed: list[Path] = []
+    ignored = output and output.resolve()
+
+    def skip(path: Path) -> bool:
+        if not path.is_dir():
+            return path.name == ".lock" or (path.name.startswith(".") and path.suffix == ".partial")
+        if path.name.startswith(".menura-") or path.resolve() == ignored:
+            return True
+        if any(all((path / name).exists() for name in names) for names in _WORK_FOLDERS):
+            passed.append(path)
+            return True
+        return False
+
+    files = list(files_under(folder, skip))
+    ledgers = [Ledger(path.parent) for path in files if path.name == LEDGER_NAME]
+    results = {ledger.folder / name for ledger in ledgers for name in ledger.entries}
+    files = [path for path in files if path.name != LEDGER_NAME]
+    if any(is_wanted(path) for path in files if path not in results):
+        passed += [path for path in files if path in results]
+        files = [path for path in files if path not in results]
+    if passed:
+        others = f" and {len(passed) - 1} more" * (len(passed) > 1)
+        tell(f"Passed over what Menura itself made: {passed[0].relative_to(folder).as_posix()}{others}.")
+    return files

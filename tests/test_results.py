@@ -1,0 +1,181 @@
+"""Menura replaces only its own unchanged result of the same job, and never takes one as input."""
+
+import subprocess
+import sys
+
+import pytest
+
+import menura
+from menura import MenuraError
+from menura.cli import main
+from menura.core.files import sole_writer
+from support.sounds import copy_sample, vowel, write
+from support.standins import snapshot
+
+HALF_WRITTEN = """
+import os, sys, pathlib
+from menura.core.files import replacing
+with replacing(pathlib.Path(sys.argv[1])) as stream:
+    os._exit(1)
+"""
+
+
+@pytest.fixture
+def command(models, tmp_path, monkeypatch, capsys, quick_voice_path):
+    """Runs in the test's folder, with V for a voice. Gives what was said, and asserts the status."""
+    monkeypatch.setenv("MENURA_MODELS", str(models))
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        found = main([str(quick_voice_path) if word == "V" else word for word in line.split()])
+        said = capsys.readouterr().err
+        assert found == status, said
+        return said
+
+    return run
+
+
+def visible(folder):
+    return {path: data for path, data in snapshot(folder).items() if path.name != ".lock"}
+
+
+@pytest.mark.parametrize(
+    ("files", "line", "named"),
+    [
+        (["day1/take1.wav", "day2/take1.wav"], "convert V day1 day2", "take1.wav"),
+        (["in/a.wav", "in/act2/a.wav"], "convert V in in/act2", "a.wav"),
+        (["a.wav", "b.wav"], "convert V a.wav b.wav", "b.wav"),
+        (["a.wav", "b.wav"], "pitch a.wav b.wav", "b.wav"),
+        (["a.wav", "b.wav"], "resynthesize V a.wav b.wav", "b.wav"),
+        (["a.wav", "b.wav"], "repair V 0.1-0.2 a.wav b.wav", "b.wav"),
+        (["b.wav"], "speak V hello b.wav", "b.wav"),
+        (["recordings.zip"], "export V recordings.zip", "recordings.zip"),
+        (["recordings.zip"], "blend V V recordings.zip", "recordings.zip"),
+        (["mine.index"], "export V mine.pth", "mine.index"),
+    ],
+)
+def test_a_file_of_the_users_is_refused_by_name(command, tmp_path, files, line, named):
+    for number, name in enumerate(files):
+        made = write(tmp_path / "made.wav", vowel(0.5, f0=200 + 7 * number))
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        made.rename(tmp_path / name)
+    before = visible(tmp_path)
+    said = command(line, 1)
+    assert named in said and "--overwrite" in said and "Synthesizing" not in said
+    assert visible(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "result", "other_setting"),
+    [
+        ("convert V in out", "out/a.wav", "--seed 1"),
+        ("convert V in/a.wav b.wav", "b.wav", "--shift 2"),
+        ("pitch in/a.wav a.csv", "a.csv", "--tune 1"),
+        ("export V v.zip", "v.zip", ""),
+    ],
+)
+def test_the_same_job_runs_again_until_its_result_is_edited(command, tmp_path, line, result, other_setting):
+    write(tmp_path / "in/a.wav", vowel(0.5, f0=226))
+    command(line)
+    first = (tmp_path / result).read_bytes()
+    command(f"{line} {other_setting}")
+    second = (tmp_path / result).read_bytes()
+    assert (first != second) == bool(other_setting)
+    edited = second[:-9] + bytes([second[-9] ^ 1]) + second[-8:]
+    (tmp_path / result).write_bytes(edited)
+    assert "was changed since" in command(line, 1)
+    assert (tmp_path / result).read_bytes() == edited
+    command(f"{line} --overwrite")
+    assert (tmp_path / result).read_bytes() == first
+
+
+def test_another_folders_lines_of_the_same_names_are_another_job(command, tmp_path):
+    write(tmp_path / "hero/1.wav", vowel(0.5, f0=200))
+    write(tmp_path / "villain/1.wav", vowel(0.5, f0=120))
+    command("convert V hero out")
+    before = snapshot(tmp_path / "out")
+    for flags in ("", "--dry-run"):
+        assert "made from another input" in command(f"convert V villain out {flags}", 1)
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_not_even_overwrite_replaces_the_input(command, tmp_path):
+    before = write(tmp_path / "a.wav", vowel(0.5)).read_bytes()
+    for line in ("convert V a.wav a.wav", "pitch a.wav a.wav"):
+        assert "would replace" in command(f"{line} --overwrite", 1)
+    assert (tmp_path / "a.wav").read_bytes() == before
+
+
+def test_python_exports_by_the_same_rule(quick_voice_path, tmp_path):
+    voice, target = menura.load_voice(quick_voice_path), tmp_path / "recordings.zip"
+    target.write_bytes(b"mine")
+    with pytest.raises(MenuraError, match="overwrite=True"):
+        menura.export(voice, target)
+    assert menura.export(voice, target, overwrite=True) == menura.export(voice, target) == [target]
+
+
+def test_a_report_of_the_users_stays(command, tmp_path):
+    write(tmp_path / "in/a.wav", vowel(0.5))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/report.csv").write_text("my notes")
+    assert "report-2.csv" in command("convert V in out")
+    assert (tmp_path / "out/report.csv").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("line", ["prepare cv/clips cv", "prepare elsewhere cv", "prepare cv/clips cv/clips"])
+def test_a_dataset_is_not_made_among_recordings(command, tmp_path, line):
+    copy_sample(tmp_path / "cv/clips", [1])
+    copy_sample(tmp_path / "elsewhere", [2])
+    before = snapshot(tmp_path)
+    assert "folder" in command(line, 1)
+    assert snapshot(tmp_path) == before
+
+
+def test_datasets_and_results_within_the_recordings_are_passed_over(command, tmp_path):
+    copy_sample(tmp_path / "long", [1, 2])
+    command("prepare long long/ds")
+    command("convert V long long/out")
+    assert "Passed over what Menura itself made" in command("prepare long long/ds2")
+    assert menura.Dataset.open(tmp_path / "long/ds2").version == menura.Dataset.open(tmp_path / "long/ds").version
+    assert "2 converted, 0 unchanged, 0 failed" in command("convert V long long/out2")
+    assert "2 converted" in command("convert V long/out again"), "Results that the user names are meant."
+
+
+def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
+    line = [sys.executable, "-m", "menura", "prepare", copy_sample(tmp_path / "in", [1]), tmp_path / "ds"]
+    with sole_writer(tmp_path / "ds"):
+        second = subprocess.run(line, capture_output=True, text=True)
+        assert second.returncode == 1 and "nother" in second.stderr
+        assert not visible(tmp_path / "ds")
+
+
+@pytest.mark.parametrize(
+    ("line", "killed_at"),
+    [("convert V in out", "out/deep/a.wav"), ("convert V in/01.ogg b.wav", "b.wav"), ("prepare in ds", "ds/clips/a")],
+)
+def test_what_a_killed_job_left_half_written_is_cleared(command, tmp_path, line, killed_at):
+    copy_sample(tmp_path / "in", [1])
+    subprocess.run([sys.executable, "-c", HALF_WRITTEN, killed_at])
+    assert list(tmp_path.rglob("*.partial"))
+    command(line)
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_result_whose_line_now_fails_is_marked_until_it_is_current(command, tmp_path):
+    source, note = write(tmp_path / "in/a.wav", vowel(0.5)), tmp_path / "out/a.wav.OUTDATED.txt"
+    command("convert V in out")
+    source.write_bytes(b"not audio")
+    assert "from an earlier run" in command("convert V in out", 1)
+    assert "out of date" in note.read_text() and "out of date" in (tmp_path / "out/report.csv").read_text("utf-8-sig")
+    write(source, vowel(0.6))
+    command("convert V in out")
+    assert not note.exists()
+
+
+def test_a_project_that_is_moved_whole_keeps_its_results(command, tmp_path):
+    write(tmp_path / "old/a.wav", vowel(0.5))
+    command("convert V old/a.wav old/b.wav")
+    (tmp_path / "old").rename(tmp_path / "new")
+    before = (tmp_path / "new/b.wav").read_bytes()
+    command("convert V new/a.wav new/b.wav --shift 3")
+    assert (tmp_path / "new/b.wav").read_bytes() != before
