@@ -102,6 +102,12 @@ def ape(picture):
 PICTURE = np.random.default_rng(2).bytes(60_000)
 
 
+def test_tagged_aac_streams_that_were_joined_have_no_hole(tmp_path):
+    data = encoded("aac", tmp_path)
+    joined = heard(2 * (id3(PICTURE) + data))
+    assert joined.damage == () and joined.length == 2 * heard(data).length
+
+
 @pytest.mark.parametrize("xing", ["0", "1"])
 @pytest.mark.parametrize("ending", [id3(PICTURE), ape(PICTURE), bytes(100_000), b"TAG" + bytes(125)], ids=range(4))
 def test_what_follows_an_mp3s_frames_is_not_heard(ending, xing, tmp_path):

@@ -7,7 +7,7 @@ import torch
 
 from menura import Dataset, MenuraError
 from menura.audio.level import SPEECH_RMS, speech_rms
-from menura.audio.read import read_sound
+from menura.audio.read import read_blocks, read_sound
 from menura.audio.sound import Sound
 from menura.core.errors import Cancelled
 from menura.dataset.feature_cache import FeatureCache
@@ -124,7 +124,7 @@ def test_adding_one_file_costs_one_file_and_leaves_the_old_version_whole(make, h
 
     decoded = []
     monkeypatch.setattr(
-        "menura.dataset.sources.read_sound", lambda path, _: decoded.append(path.name) or read_sound(path)
+        "menura.dataset.sources.read_blocks", lambda path, _: decoded.append(path.name) or read_blocks(path)
     )
     (folder / "01.ogg").rename(folder / "renamed.ogg")
     assert make(folder, held_out=0.1).version == first.version
@@ -134,7 +134,7 @@ def test_adding_one_file_costs_one_file_and_leaves_the_old_version_whole(make, h
     features_of(host, second).compute(second.clips(False) + second.clips(True))
 
     new_clips = len(next(recording for recording in second.recordings if recording.path == "13.ogg").clips)
-    assert decoded == ["13.ogg"]
+    assert set(decoded) == {"13.ogg"}
     assert len(host.reports) == 2 * new_clips
     assert second.version != first.version
     assert before.items() <= snapshot(first.folder).items()

@@ -95,6 +95,8 @@ def _laid_out(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound
         kind, place = container.format.name, stream.tell()
         if kind == "mp3" and (parts := parts_of(stream, size)):
             return (yield from _mp3(stream, parts, timeline))
+        if kind == "aac":
+            return (yield from _bare_aac(stream, timeline))
         is_torn = kind == "ogg" and is_torn_ogg(stream)
         stream.seek(place)
         if not container.streams.audio:
@@ -147,10 +149,17 @@ def _mp3(stream: BinaryIO, parts: list[Part], timeline: Timeline) -> Iterator[So
         timeline.note_end(part.declared_seconds and start + part.declared_seconds, part.is_torn)
 
 
+def _bare_aac(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:
+    stream.seek(0)
+    # FFmpeg's parser would count the packets' places on as if no bytes had been passed over.
+    with _opened(_Nameless(stream), {"fflags": "noparse+nofillin"}, "aac") as container:
+        timeline.note_end(0, (yield from _track(container, timeline, 0, stream)))
+
+
 def _declared_seconds(container: Any) -> float:
     """0 where FFmpeg only guesses it, or knows only the length of a video."""
     track, kind = container.streams.audio[0], container.format.name
-    if kind in ("mp3", "aac", "ac3", "eac3", "amr", "mpegts", "avi"):
+    if kind in ("mp3", "ac3", "eac3", "amr", "mpegts", "avi"):
         return 0.0
     if kind.startswith("matroska"):
         tag = next((text for name, text in track.metadata.items() if name.upper().startswith("DURATION")), "")
@@ -162,14 +171,16 @@ def _declared_seconds(container: Any) -> float:
     return float((track.duration or 0) * track.time_base) * (kind != "asf" or len(container.streams) == 1)
 
 
-def _track(container: Any, timeline: Timeline, declared: float) -> Generator[Sound, None, bool]:
+def _track(
+    container: Any, timeline: Timeline, declared: float, bare: BinaryIO | None = None
+) -> Generator[Sound, None, bool]:
     """Returns whether it ended in what could not be decoded."""
     av, track = require("av"), container.streams.audio[0]
     if track.codec_context is None:
         raise MenuraError(f"{timeline.label} uses an audio codec that cannot be decoded. {_CURE}")
     if track.codec_context.name == "flac":
         track.codec_context.options = {"err_detect": "crccheck+explode"}
-    clock = _Clock(has_timestamps=container.format.name != "aac")
+    clock = _Clock(bare)
     form, to_float = None, None
 
     def converted(frame: Any) -> Iterator[Sound]:
@@ -194,32 +205,40 @@ def _track(container: Any, timeline: Timeline, declared: float) -> Generator[Sou
     return clock.error is not None
 
 
+def _is_tag_at(stream: BinaryIO, place: int) -> bool:
+    """As where two tagged files were joined."""
+    back = stream.tell()
+    stream.seek(place)
+    mark = stream.read(3)
+    stream.seek(back)
+    return mark in (b"ID3", b"TAG", b"APE")
+
+
 class _Clock:
     """Tells how much time is missing before each frame: by timestamps, or in a bare stream by the bytes passed over."""
 
-    def __init__(self, has_timestamps: bool) -> None:
-        self._has_timestamps = has_timestamps
+    def __init__(self, bare: BinaryIO | None) -> None:
+        self._bare = bare
         # Of the packets since the last good one.
         self.error: Exception | None = None
 
     def frames(self, packets: Iterator[Any]) -> Iterator[tuple[Any, float]]:
-        due_time = due_byte = None
+        due_time, due_byte = None, 0
         seconds, size = 0.0, 0
         for packet, frames in self._decoded(packets):
-            # FFmpeg leaves whatever follows an ADTS frame in its packet. The header has the frame's own length.
-            used = packet.size if self._has_timestamps else int.from_bytes(bytes(packet)[3:6], "big") >> 5 & 8191
             for frame in frames:
                 lost, time, length = 0.0, frame.time, frame.samples / frame.sample_rate
-                if self._has_timestamps and None not in (due_time, time):
+                if not self._bare and None not in (due_time, time):
                     lost = time - due_time
-                elif not self._has_timestamps and size and None not in (due_byte, packet.pos):
+                elif self._bare and size and (packet.pos or 0) > due_byte and not _is_tag_at(self._bare, due_byte):
                     lost = length * round((packet.pos - due_byte) / size * seconds / length)
-                is_exact = self.error or not self._has_timestamps
-                yield frame, lost * (lost > (_ROUNDING_SECONDS if is_exact else _JITTER_SECONDS))
+                yield frame, lost * (lost > (_ROUNDING_SECONDS if self.error or self._bare else _JITTER_SECONDS))
                 self.error, seconds = None if packet.size else self.error, seconds + length
+                # The FLAC frames just before a hole have no timestamps.
+                time = due_time if time is None else time
                 due_time = time if time is None else time + length
-                due_byte = packet.pos if packet.pos is None else packet.pos + used
-            size += used
+                due_byte = (packet.pos or 0) + packet.size
+            size += packet.size
 
     def _decoded(self, packets: Iterator[Any]) -> Iterator[tuple[Any, list[Any]]]:
         av = require("av")

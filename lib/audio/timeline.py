@@ -60,9 +60,8 @@ class Timeline:
         named = [f"{seconds:.2f} s at {start:.2f} s" for start, seconds in self._holes[:_NAMED_HOLES]]
         if others := self._holes[_NAMED_HOLES:]:
             named.append(f"{sum(seconds for _, seconds in others):.2f} s in {len(others)} later places")
-        faults = [f"it has lost {', '.join(named)}, where silence keeps the rest in time"] * bool(named) + self._ends[
-            :1
-        ]
+        faults = [f"it has lost {', '.join(named)}, where silence keeps the rest in time"] * bool(named)
+        faults += self._ends[:1]
         text = f"{self.label} is damaged: {'; '.join(faults)}. Copy or export it again if you can."
         return self._taken((text,) * bool(faults))
 

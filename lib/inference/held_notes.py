@@ -15,6 +15,8 @@ _ENERGY_RANGE, _PITCH_RANGE = 0.46, 0.17
 _FADE_FRAMES = 9
 _AVERAGED_FRAMES = 45
 _LEVEL_FRAMES, _MOST_GAIN = 2.5, 10
+# How many frames to each side `levelled` listens.
+LEVEL_REACH = 10
 
 
 def held_share(f0: Tensor, energy: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ def levelled(audio: np.ndarray, energy: Tensor, held: Tensor) -> np.ndarray:
     if not held.any():
         return audio
     powers = np.stack([np.square(SPEECH_RMS * energy.exp().numpy()), np.square(audio).mean(1)])
-    wanted, own = require("scipy.ndimage").gaussian_filter1d(powers, _LEVEL_FRAMES)
+    wanted, own = require("scipy.ndimage").gaussian_filter1d(powers, _LEVEL_FRAMES, radius=LEVEL_REACH)
     gain = np.minimum(np.sqrt(wanted / np.maximum(own, 1e-12)), _MOST_GAIN) ** held.numpy()
     places = (np.arange(audio.size) + 0.5) / audio.shape[1] - 0.5
     return (audio * np.interp(places, np.arange(len(gain)), gain).reshape(audio.shape)).astype(np.float32)

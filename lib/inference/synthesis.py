@@ -24,7 +24,7 @@ from ..models.frames import Frames, Noise, gaussian_noise
 from ..models.source_filter import REFERENCE_HZ
 from ..voices.voice import Voice
 from .analysis import Analysis
-from .held_notes import held_share, levelled, steadied
+from .held_notes import LEVEL_REACH, held_share, levelled, steadied
 from .retrieval import blend, retrieve, unit_rows
 from .scratch import Load, Scratch
 from .settings import ConvertSettings
@@ -103,7 +103,9 @@ def synthesize(
             gaussian_noise(torch.Generator().manual_seed(settings.seed + _SEED_STRIDE * part.tile.keep_start))
             for part in batch
         ]
-        wanted = range(min(part.heard.start for part in batch), max(part.heard.stop for part in batch))
+        reach = LEVEL_REACH * bool(voice.info.inputs.energy)
+        first, last = min(part.heard.start for part in batch), max(part.heard.stop for part in batch)
+        wanted = range(max(first - reach, 0), min(last + reach, frames.f0.shape[1]))
         with computing_in("fp32" if settings.precision == AUTO else settings.precision, host.device):
             audio = _voiced(
                 host,
@@ -120,9 +122,9 @@ def synthesize(
             raise MenuraError(f"The voice '{voice.info.name}' gave NaN or infinite samples. {cure}")
         results = []
         for row, part in zip(rows, batch, strict=True):
-            span = slice(part.tile.start + part.heard.start, part.tile.start + part.heard.stop)
-            own = row[part.heard.start - wanted.start : part.heard.stop - wanted.start]
-            own = levelled(own, analysis.energy[span], held[span]) / np.float32(analysis.gain)
+            span = slice(part.tile.start + wanted.start, part.tile.start + wanted.stop)
+            level = levelled(row, analysis.energy[span], held[span]) / np.float32(analysis.gain)
+            own = level[part.heard.start - wanted.start : part.heard.stop - wanted.start]
             results.append(_faded(own.flatten(), 2 * _FADE_FRAMES * voice.hop))
         return results
 
