@@ -122,15 +122,15 @@ def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     batch = _settings(BatchSettings, given)
     lines, report = convert_batch(host, voices, source, target, settings, batch, overwrite=given["overwrite"])
     if failed := [line.name for line in lines if line.status == "failed"]:
-        where = "above" if batch.dry_run else f"in {report}; the others are done"
+        where = "above" if batch.dry_run else f"in {report}" + "; the others are done" * (len(failed) < len(lines))
         raise MenuraError(
             f"{len(failed)} of {len(lines)} files could not be converted, such as {failed[0]}. The reasons are {where}."
         )
     return [] if batch.dry_run else [target]
 
 
-def _claimed(given: dict[str, Any], kind: str, source: Path | str) -> Record:
-    return claim_output(_fresh_output(given), kind, source, given["overwrite"])
+def _claimed(given: dict[str, Any], kind: str, source: Path | str, *models: Path) -> Record:
+    return claim_output(_fresh_output(given), kind, source, models, given["overwrite"])
 
 
 def _fresh_output(given: dict[str, Any]) -> Path:
@@ -146,7 +146,7 @@ def _fresh_output(given: dict[str, Any]) -> Path:
 
 def run_speak(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     text = decode_text(sys.stdin.buffer.read(), "The input") if given["text"] == "-" else given["text"]
-    form, record = format_of(given["output"]), _claimed(given, "speak", text)
+    form, record = format_of(given["output"]), _claimed(given, "speak", text, given["model"])
     model = with_vocoder(SpeechModel.shared(host, given["model"]), _vocoder(host, given))
     sound = speak(host, model, text, _settings(SpeakSettings, given))
     write_sound(given["output"], at_nearest_rate(sound, form), record)
@@ -154,7 +154,8 @@ def run_speak(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 
 def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    target, form, record = given["output"], format_of(given["output"]), _claimed(given, "resynthesize", given["input"])
+    target, form = given["output"], format_of(given["output"])
+    record = _claimed(given, "resynthesize", given["input"], given["vocoder"])
     vocoder, stream = VocoderModel.shared(host, given["vocoder"]), heard(host, given["input"])
     own_rate = vocoder.network.config.mel.rate
     length = round(stream.length * (rate := form.nearest_rate(own_rate)) / stream.rate)
@@ -164,7 +165,8 @@ def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
 
 
 def run_repair(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    target, form, record = given["output"], format_of(given["output"]), _claimed(given, "repair", given["input"])
+    target, form = given["output"], format_of(given["output"])
+    record = _claimed(given, "repair", given["input"], given["voice"])
     voice, spans = shared_voice(host, given["voice"], LoadSettings()), parse_spans(given["spans"])
     stream = heard(host, given["input"])
     form.check_holds(stream.rate, stream.channels, "A repair keeps the recording's, so write a .wav.")

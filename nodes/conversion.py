@@ -24,7 +24,8 @@ from ..lib.voices.voice import Voice
 from .host import hosted
 from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
 from .previews import preview
-from .schema import CATEGORY, PitchSocket, VocoderSocket, VoiceSocket, audio_from, sounds_from, widgets, with_notices
+from .schema import CATEGORY, PitchSocket, VocoderSocket, VoiceSocket, audio_from, widgets, with_notices
+from .sounds import sounds_from
 
 
 def _shown(source: Sound, result: Conversion) -> dict[str, Any]:
@@ -74,10 +75,10 @@ class MenuraConvert(io.ComfyNode):
         vocoder: VocoderModel | None = None,
         **settings: Any,
     ) -> io.NodeOutput:
-        chosen, sounds, guides = ConvertSettings.of(settings), sounds_from(audio), Guides(pitch_track, draft)
-        if pitch_track and sounds[1:]:
-            raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
         with hosted(cls.hidden.unique_id) as host:
+            chosen, sounds, guides = ConvertSettings.of(settings), sounds_from(host, audio), Guides(pitch_track, draft)
+            if pitch_track and sounds[1:]:
+                raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
             voice = with_vocoder(voice, vocoder)
             results = [convert(host, voice, sound, chosen, guides=guides, form=MP3) for sound in sounds]
             for result in results:

@@ -10,7 +10,8 @@ from ..lib.dataset.prepare import prepare
 from ..lib.dataset.settings import PrepareSettings
 from .host import hosted
 from .places import dataset_folder, find_recordings, recordings_stamp
-from .schema import CATEGORY, DatasetSocket, sounds_from, widgets, with_notices
+from .schema import CATEGORY, DatasetSocket, widgets, with_notices
+from .sounds import sounds_from
 
 
 class MenuraPrepareDataset(io.ComfyNode):
@@ -51,7 +52,7 @@ class MenuraPrepareDataset(io.ComfyNode):
                 "in 'recordings', or connect 'audio'."
             )
         location = find_recordings(recordings) if recordings.strip() else None
-        sounds = [] if audio is None else sounds_from(audio)
         with hosted(cls.hidden.unique_id) as host:
+            sounds = [] if audio is None else sounds_from(host, audio)
             dataset = prepare(host, location, sounds, dataset_folder(name), PrepareSettings.of(settings))
         return with_notices(host.notices, dataset, report=[read_json(dataset.folder / "report.json")])

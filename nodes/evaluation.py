@@ -14,7 +14,7 @@ from ..lib.training.ranking import rank_checkpoints
 from ..lib.voices.load import shared_voice
 from ..lib.voices.settings import LoadSettings
 from ..lib.voices.voice import Voice
-from .host import hosted
+from .host import ComfyHost, hosted
 from .places import find_recordings, recordings_stamp
 from .previews import preview
 from .schema import (
@@ -24,10 +24,10 @@ from .schema import (
     TrainedRun,
     VoiceSocket,
     savable,
-    sounds_from,
     widgets,
     with_notices,
 )
+from .sounds import sounds_from
 
 
 def _source_inputs() -> list[Any]:
@@ -44,8 +44,9 @@ def _source_inputs() -> list[Any]:
     ]
 
 
-def _sources(sources: str, audio: Any) -> list[Sound]:
-    return (read_sources(find_recordings(sources)) if sources.strip() else []) + (sounds_from(audio) if audio else [])
+def _sources(host: ComfyHost, sources: str, audio: Any) -> list[Sound]:
+    files = read_sources(find_recordings(sources)) if sources.strip() else []
+    return files + (sounds_from(host, audio) if audio else [])
 
 
 class _JudgingNode(io.ComfyNode):
@@ -79,7 +80,7 @@ class MenuraScoreVoice(_JudgingNode):
         cls, voice: Voice, dataset: Dataset | None = None, sources: str = "", audio: Any = None, **settings: Any
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            scores = score_voice(host, voice, dataset, _sources(sources, audio), ScoreSettings.of(settings))
+            scores = score_voice(host, voice, dataset, _sources(host, sources, audio), ScoreSettings.of(settings))
         return with_notices(host.notices, json.dumps(scores, indent=1), scores=[scores])
 
 
@@ -105,7 +106,7 @@ class MenuraRankCheckpoints(_JudgingNode):
     def execute(cls, run: TrainedRun, sources: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
             chosen = ScoreSettings.of(settings)
-            ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(sources, audio), chosen)
+            ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(host, sources, audio), chosen)
             voice = shared_voice(host, ranking.winner, LoadSettings())
         samples = savable(ranking.samples)
         return with_notices(

@@ -8,7 +8,8 @@ from ..lib.inference.generate import MAX_SAMPLE_SECONDS, MAX_SPAN_SECONDS, parse
 from ..lib.inference.settings import DrawSettings, RepairSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
-from .schema import CATEGORY, VoiceSocket, audio_from, savable, sounds_from, widgets, with_notices
+from .schema import CATEGORY, VoiceSocket, audio_from, savable, widgets, with_notices
+from .sounds import sounds_from
 
 _SECONDS = 5.0
 
@@ -39,7 +40,7 @@ class MenuraRepairAudio(io.ComfyNode):
     def execute(cls, voice: Voice, audio: dict[str, Any], spans: str, **settings: Any) -> io.NodeOutput:
         marked, chosen = parse_spans(spans), RepairSettings.of(settings)
         with hosted(cls.hidden.unique_id) as host:
-            repaired = [repair(host, voice, sound, marked, chosen) for sound in sounds_from(audio)]
+            repaired = [repair(host, voice, sound, marked, chosen) for sound in sounds_from(host, audio)]
         return with_notices(host.notices, audio_from(repaired))
 
 

@@ -193,6 +193,15 @@ class ComfyHost:
         server = PromptServer.instance
         server.send_sync(NOTICES_EVENT, {"node": str(self._node_id), "text": list(self.notices)}, server.client_id)
 
+    def loaded_file(self, socket: str) -> Path | None:
+        """The file of the Load Audio that is linked straight to this input, if one is."""
+        running, _ = PromptServer.instance.prompt_queue.get_current_queue_volatile()
+        prompt = running[0][2] if running else {}
+        link = prompt.get(self._node_id, {}).get("inputs", {}).get(socket)
+        source = prompt.get(link[0], {}) if isinstance(link, list) else {}
+        name = source["inputs"].get("audio") if source.get("class_type") == "LoadAudio" else None
+        return Path(folder_paths.get_annotated_filepath(name)) if isinstance(name, str) else None
+
     def check_cancelled(self) -> None:
         with _as_cancelled():
             management.throw_exception_if_processing_interrupted()

@@ -13,7 +13,8 @@ from ..lib.voices.models import SpeechModel, VocoderModel
 from ..lib.voices.refit import with_vocoder
 from .host import hosted
 from .places import find_voice_file, list_models
-from .schema import CATEGORY, SpeechSocket, VocoderSocket, savable, sounds_from, widgets, with_notices
+from .schema import CATEGORY, SpeechSocket, VocoderSocket, savable, widgets, with_notices
+from .sounds import sounds_from
 
 
 class _LoadingNode(io.ComfyNode):
@@ -93,7 +94,7 @@ class MenuraResynthesize(io.ComfyNode):
     @classmethod
     def execute(cls, vocoder: VocoderModel, audio: dict[str, Any]) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            sounds = [resynthesize(host, vocoder, sound) for sound in sounds_from(audio)]
+            sounds = [resynthesize(host, vocoder, sound) for sound in sounds_from(host, audio)]
         return with_notices(host.notices, savable(sounds))
 
 

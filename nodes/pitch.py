@@ -13,7 +13,8 @@ from ..lib.features.pitch_track import PitchTrack
 from ..lib.inference.pitch import extract_pitch
 from .host import hosted
 from .places import find_pitch_file, pitch_folder, viewable
-from .schema import CATEGORY, PitchSocket, sounds_from, widgets, with_notices
+from .schema import CATEGORY, PitchSocket, widgets, with_notices
+from .sounds import sounds_from
 
 _TRACKER = "fcpe"
 
@@ -48,10 +49,10 @@ class MenuraExtractPitch(io.ComfyNode):
 
     @classmethod
     def execute(cls, audio: dict[str, Any], tracker: str = _TRACKER) -> io.NodeOutput:
-        sound, *others = sounds_from(audio)
-        if others:
-            raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
         with hosted(cls.hidden.unique_id) as host:
+            sound, *others = sounds_from(host, audio)
+            if others:
+                raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
             return _plotted(extract_pitch(host, sound, tracker), host.notices)
 
 

@@ -12,7 +12,6 @@ from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
 from ..lib.audio.write import MP3, at_nearest_rate
-from ..lib.core.errors import MenuraError
 from ..lib.core.settings import Settings, Spec
 from ..lib.dataset.store import Dataset
 
@@ -57,24 +56,6 @@ def widget(name: str, spec: Spec, choices: Sequence[str] = (), folded: bool = Fa
         # Otherwise the browser changes a 'seed' after each run, which would train again.
         return io.Int.Input(name, min=low, max=high, control_after_generate=False, **shared)
     return io.Float.Input(name, min=low, max=high, step=spec.step, round=min(spec.step or 1, 0.001), **shared)
-
-
-def sounds_from(audio: dict[str, Any]) -> list[Sound]:
-    waveform = audio["waveform"]
-    if waveform.ndim != 3 or not len(waveform):
-        raise MenuraError(
-            f"AUDIO must be shaped [batch, channels, samples], not {list(waveform.shape)}. "
-            "Check the node that it comes from."
-        )
-    return [Sound(item.detach().float().cpu().numpy(), int(audio["sample_rate"])) for item in waveform]
-
-
-def paired(audio: dict[str, Any] | None, count: int) -> Sequence[Sound | None]:
-    """One sound for each item of another batch."""
-    sounds: Sequence[Sound | None] = [None] if audio is None else sounds_from(audio)
-    if len(sounds) not in (1, count):
-        raise MenuraError(f"A batch of {len(sounds)} sounds cannot go with one of {count}. Give one, or as many.")
-    return [*sounds] * (count // len(sounds))
 
 
 def audio_from(sounds: Sequence[Sound]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from ..lib.audio.mix import MixSettings, mix
 from ..lib.core.progress import tracked
 from ..lib.inference.separate import separate
 from .host import hosted
-from .schema import CATEGORY, audio_from, paired, sounds_from, widgets, with_notices
+from .schema import CATEGORY, audio_from, widgets, with_notices
+from .sounds import paired, sounds_from
 
 
 class MenuraSeparate(io.ComfyNode):
@@ -30,7 +31,7 @@ class MenuraSeparate(io.ComfyNode):
     @classmethod
     def execute(cls, audio: dict[str, Any]) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            stems = [separate(host, song) for song in sounds_from(audio)]
+            stems = [separate(host, song) for song in sounds_from(host, audio)]
         return with_notices(host.notices, *map(audio_from, zip(*stems, strict=True)))
 
 
@@ -56,9 +57,10 @@ class MenuraMix(io.ComfyNode):
     def execute(
         cls, vocal: dict[str, Any], backing: dict[str, Any], original: Any = None, **settings: Any
     ) -> io.NodeOutput:
-        vocals, chosen, songs = sounds_from(vocal), MixSettings.of(settings), []
-        parts = list(zip(vocals, paired(backing, len(vocals)), paired(original, len(vocals)), strict=True))
         with hosted(cls.hidden.unique_id) as host:
+            vocals, chosen, songs = sounds_from(host, vocal, "vocal"), MixSettings.of(settings), []
+            backings = paired(host, backing, "backing", len(vocals))
+            parts = list(zip(vocals, backings, paired(host, original, "original", len(vocals)), strict=True))
             for new, music, old in tracked(host, "Mixing", parts):
                 assert music is not None
                 song, remarks = mix(new, music, old, chosen)

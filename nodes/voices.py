@@ -19,7 +19,8 @@ from ..lib.voices.settings import NO_INDEX, SAMPLE_HELP, LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
 from .places import export_folder, find_voice_file, list_voice_files, viewable
-from .schema import CATEGORY, VoiceSocket, paired, widget, widgets, with_notices
+from .schema import CATEGORY, VoiceSocket, widget, widgets, with_notices
+from .sounds import paired
 
 
 def _load_settings(given: dict[str, Any]) -> LoadSettings:
@@ -69,8 +70,8 @@ class MenuraLoadVoice(io.ComfyNode):
 
     @classmethod
     def execute(cls, voice: str, sample: dict[str, Any] | None = None, **settings: Any) -> io.NodeOutput:
-        (heard,) = paired(sample, 1)
         with hosted(cls.hidden.unique_id) as host:
+            (heard,) = paired(host, sample, "sample", 1)
             loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings), heard)
         return with_notices(host.notices, loaded, voice=[describe(loaded)])
 

@@ -64,7 +64,7 @@ def test_a_quick_voice_is_shared_in_our_own_format(quick_voice_path, tmp_path):
     assert_same(menura.load_voice(menura.export(quick, tmp_path / "quick.zip")[0]), quick)
     with pytest.raises(MenuraError, match=r"not an RVC v1 or v2 voice.*Export it as zip"):
         menura.export(quick, tmp_path / "quick.pth")
-    assert [path.name for path in tmp_path.iterdir()] == ["quick.zip"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["quick.zip"]
 
 
 @given(

@@ -53,9 +53,9 @@ def test_the_encoders_front_end_in_chunks(samples, stand_in_models):
 
 def test_rmvpe_with_its_norms_folded(stand_in_models, monkeypatch):
     tracker = PitchTracker(RecordingHost(stand_in_models), "rmvpe")
-    fast = tracker._build(tracker._host, tracker._weights)
+    fast = tracker._build()
     monkeypatch.setattr("menura.models.rmvpe.Rmvpe.folded", lambda network: network)
-    plain = tracker._build(tracker._host, tracker._weights)
+    plain = tracker._build()
     mel = plain.mel(SPEECH[:, :32_000]).mT
     assert 90 < decibels_apart(fast.network(mel), plain.network(mel)) < torch.inf
 

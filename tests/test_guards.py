@@ -46,7 +46,7 @@ def test_a_pickle_cannot_ask_for_memory(constructor, tmp_path):
 def test_fields_that_are_not_text_are_not_printed(tmp_path):
     fields = dict.fromkeys(["info", "author", "embedder_model", "vocoder", "sr"], [["nested"]] * 2)
     voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice() | fields))
-    assert (voice.info.note, voice.info.inputs.content[0].encoder) == ("", "contentvec")
+    assert (voice.info.note, voice.info.inputs.content[0].encoder) == ("", "custom")
 
 
 def test_an_old_pytorch_opens_no_pickle(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from menura.audio.stream import SoundStream, regrouped, resampled
 from menura.audio.write import write_sound
 from menura.core.errors import Cancelled
 from menura.core.progress import ignore_progress
+from menura.core.results import LEDGER_NAME
 from menura.core.tiling import tiles
 from menura.features.content import ContentEncoder
 from menura.features.pitch import PitchTracker
@@ -149,7 +150,7 @@ def test_an_interrupted_file_goes_on_and_equals_one_converted_in_memory(
     assert host.said("going on from where its conversion stopped")
     assert seconds_heard == once
     assert np.allclose(read_sound(target).samples, wanted.samples, atol=1e-6)
-    assert list(target.parent.iterdir()) == [target]
+    assert {path.name for path in target.parent.iterdir()} == {target.name, LEDGER_NAME}
 
 
 def test_a_result_too_large_for_a_wav_header_is_still_whole(tmp_path, monkeypatch):

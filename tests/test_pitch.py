@@ -116,7 +116,7 @@ def test_a_conversion_sings_the_given_track(host, quick_voice_path, models, tmp_
 def test_singing_is_shifted_by_octaves_and_speech_is_not(host, quick_voice_path):
     voice, melody = menura.load_voice(quick_voice_path), np.tile(np.repeat([98, 110, 123.5, 131, 110], 60) * VIBRATO, 3)
     assert not is_singing(extract_pitch(host, read_sound(SAMPLE_SOURCE), "fcpe").f0)
-    assert not is_singing(np.full(300, 110.0))
+    assert not is_singing(np.full(250, 110.0))
     song = Sound(sung(melody)[None], 16_000)
     assert convert(host, voice, song, ConvertSettings()).shift == 12
     assert convert(host, voice, song, ConvertSettings(auto_shift="speech")).shift % 1

@@ -1,5 +1,6 @@
 """Menura replaces only its own unchanged result of the same job, and never takes one as input."""
 
+import shutil
 import subprocess
 import sys
 
@@ -95,8 +96,56 @@ def test_another_folders_lines_of_the_same_names_are_another_job(command, tmp_pa
     command("convert V hero out")
     before = snapshot(tmp_path / "out")
     for flags in ("", "--dry-run"):
-        assert "made from another input" in command(f"convert V villain out {flags}", 1)
+        assert "made by another job" in command(f"convert V villain out {flags}", 1)
     assert snapshot(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("places", ["in out", "in/a.wav b.wav"])
+def test_another_voice_is_another_job_but_the_same_one_trained_again_is_not(
+    command, tmp_path, places, quick_voice_path
+):
+    write(tmp_path / "in/a.wav", vowel(0.5))
+    shutil.copy(quick_voice_path, tmp_path / "hero.safetensors")
+    command(f"convert hero.safetensors {places}")
+    before = visible(tmp_path)
+    assert "made by another job" in command(f"convert V {places} --seed 1", 1)
+    assert visible(tmp_path) == before
+    voice = menura.load_voice(quick_voice_path)
+    next(voice.parameters()).data *= 1.1
+    menura.export(voice, tmp_path / "hero.safetensors", overwrite=True)
+    before = visible(tmp_path)
+    command(f"convert hero.safetensors {places}")
+    assert any(data != before[path] for path, data in visible(tmp_path).items() if path.suffix == ".wav")
+
+
+def test_a_batch_in_another_voice_is_not_taken_for_a_correction(command, tmp_path, quick_voice_path):
+    write(tmp_path / "in/a.wav", vowel(0.5))
+    shutil.copy(quick_voice_path, tmp_path / "hero.safetensors")
+    command("convert hero.safetensors in out")
+    command("convert V in out --seed 1 --overwrite")
+    assert "made by another job" in command("convert hero.safetensors in out", 1)
+
+
+@pytest.mark.parametrize("correction", ["in/a.wav out/a.wav --shift 9", "in/fix.csv out"])
+def test_a_line_that_another_command_corrected_is_kept(command, tmp_path, correction):
+    write(tmp_path / "in/a.wav", vowel(0.5))
+    (tmp_path / "in/fix.csv").write_text("file,shift\na.wav,9\n")
+    command("convert V in out")
+    first = (tmp_path / "out/a.wav").read_bytes()
+    assert "made by another job" in command(f"convert V {correction}", 1)
+    command(f"convert V {correction} --overwrite")
+    command(f"convert V {correction} --seed 2")
+    corrected = (tmp_path / "out/a.wav").read_bytes()
+    assert "is kept" in command("convert V in out")
+    assert "made by another job" in command("convert V in out --seed 1", 1)
+    assert (tmp_path / "out/a.wav").read_bytes() == corrected != first
+
+
+def test_recordings_in_the_output_folder_are_named(command, tmp_path):
+    write(tmp_path / "in/a.wav", vowel(0.5))
+    write(tmp_path / "in/act2/b.wav", vowel(0.6))
+    for _ in range(2):
+        assert "Passed over b.wav in the output folder act2" in command("convert V in in/act2")
 
 
 def test_not_even_overwrite_replaces_the_input(command, tmp_path):

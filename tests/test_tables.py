@@ -1,5 +1,7 @@
 """Transcripts, batch tables and pitch files as other programs and people write them."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,9 @@ TIMES = [number / 100 for number in range(20)]
         ("001|Hello there|Ann Lee\n002|Good night|Ann Lee", "Hello there"),
         ("audio_file|text|speaker_name\nwavs/../001.wav|Hello there|ann", "Hello there"),
         ('audio_file|text|speaker_name\n001.wav|"Hello," she said|ann', '"Hello," she said'),
+        ('"001|Hi, ""you""|Hi, ""you"""\n002|Two words|Two words', 'Hi, "you"'),
+        ("001|Two words,,\n002|Well, yes, then", "Two words"),
+        ("001|Two words,\n002|Well, yes, then", "Two words,"),
         ("file,text,speaker\n001.wav,Well, hello,ann", "Well, hello"),
         ("file,text,speaker\n001.wav,Well, hello,", "Well, hello"),
         ('file,text,speaker\n001.wav,"Well, hello",ann', "Well, hello"),
@@ -50,9 +55,9 @@ def test_a_batch_tables_pitch_is_its_shift_and_other_columns_are_named(tmp_path)
     assert line.shift == -3 and "'scene'" in said[0]
 
 
-@pytest.mark.parametrize("column", ["pitch", "retrieval", "index rate"])
+@pytest.mark.parametrize("column", ["pitch", "retrieval", "index rate", "shift (semitones)", "shfit"])
 def test_a_column_that_looks_like_a_setting_but_is_none_is_refused(tmp_path, column):
-    with pytest.raises(MenuraError, match=f"has a column '{column}'"):
+    with pytest.raises(MenuraError, match=re.escape(f"has a column '{column}'")):
         lines_of(tmp_path, f"file,shift,{column}\na.wav,1,2\n")
 
 

@@ -28,7 +28,7 @@ const PANELS = {
   MenuraLoadPitch: [pitchPanel, 170],
 };
 
-const [NOTICE_LINES, REPORT_LINES] = [5, 30];
+const [NOTICE_LINES, REPORT_LINES] = [8, 30];
 
 // Every node of ours has say(notices). With a panel, it may also have show(ui output), refill() and onTraining(event).
 const panels = new WeakMap();

@@ -19,6 +19,16 @@ class WavLength:
     runs_on: bool = False
 
 
+def wav_start(stream: BinaryIO) -> int:
+    """After the ID3 tag that some taggers put in front of a WAV; 0 for any other file."""
+    stream.seek(0)
+    head = stream.read(10)
+    if not head.startswith(b"ID3"):
+        return 0
+    start = stream.seek(10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:]))))
+    return start * (stream.read(4) == b"RIFF")
+
+
 def wav_length(stream: BinaryIO, size: int) -> WavLength:
     stream.seek(0)
     head, bytes_a_second = stream.read(12), 0

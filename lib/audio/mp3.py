@@ -106,6 +106,10 @@ class Part:
         return max((self.first.declared or 0) * self.first.samples - _MOST_PADDING, 0) / self.first.rate
 
     @property
+    def counts_its_frames(self) -> bool:
+        return bool(self.first.declared) and not self.is_torn
+
+    @property
     def _frame_seconds(self) -> float:
         return self.first.samples / self.first.rate
 
@@ -131,7 +135,7 @@ class Part:
                 pieces += [range(run.start, run.last), (self.first.silent(), lost + 1)]
                 holes.append(((frames + run.frames - 1) * self._frame_seconds, (lost + 1) * self._frame_seconds))
             frames += run.frames + lost
-        return _Spliced(stream, [*pieces, range(self.runs[-1].start, self.runs[-1].stop)]), holes
+        return Spliced(stream, [*pieces, range(self.runs[-1].start, self.runs[-1].stop)]), holes
 
 
 def parts_of(stream: BinaryIO, size: int) -> list[Part]:
@@ -165,7 +169,7 @@ def _frames(stream: BinaryIO, size: int) -> Iterator[tuple[int, _Frame, bool]]:
         place, earlier = place + frame.size, frame
 
 
-class _Spliced:
+class Spliced:
     """A read-only file of pieces: ranges of another file, and bytes that repeat so many times."""
 
     def __init__(self, stream: BinaryIO, pieces: list[range | tuple[bytes, int]]) -> None:

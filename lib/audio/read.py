@@ -6,14 +6,14 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.progress import Advance, ignore_progress
-from .headers import is_torn_ogg, wav_length
-from .mp3 import Part, parts_of
+from .headers import is_torn_ogg, wav_length, wav_start
+from .mp3 import Part, Spliced, parts_of
 from .sound import BLOCK, Sound, check_size
 from .stream import SoundStream
 from .timeline import Timeline
@@ -84,10 +84,16 @@ def decode_blocks(stream: BinaryIO, label: str, advance: Advance = ignore_progre
     yield timeline.last()
 
 
-def _laid_out(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
-    wav = wav_length(stream, size)
+def is_big_endian_wav(stream: BinaryIO) -> bool:
     stream.seek(0)
-    if stream.read(4) == b"RIFX":
+    return stream.read(4) == b"RIFX"
+
+
+def _laid_out(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
+    if start := wav_start(stream):
+        stream, size = cast(BinaryIO, Spliced(stream, [range(start, size)])), size - start
+    wav = wav_length(stream, size)
+    if is_big_endian_wav(stream):
         yield from _big_endian_wav(stream, timeline)
         return timeline.note_end(wav.seconds, False)
     stream.seek(0)
@@ -144,6 +150,7 @@ def _mp3(stream: BinaryIO, parts: list[Part], timeline: Timeline) -> Iterator[So
         start, (file, holes) = timeline.seconds, part.mended(stream)
         for at, seconds in holes:
             timeline.note_hole(start + at, seconds)
+            timeline.has_clock &= part.counts_its_frames
         with _opened(file, {}, "mp3") as container:
             yield from _track(container, timeline, 0)
         timeline.note_end(part.declared_seconds and start + part.declared_seconds, part.is_torn)
@@ -151,6 +158,7 @@ def _mp3(stream: BinaryIO, parts: list[Part], timeline: Timeline) -> Iterator[So
 
 def _bare_aac(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:
     stream.seek(0)
+    timeline.has_clock = False
     # FFmpeg's parser would count the packets' places on as if no bytes had been passed over.
     with _opened(_Nameless(stream), {"fflags": "noparse+nofillin"}, "aac") as container:
         timeline.note_end(0, (yield from _track(container, timeline, 0, stream)))

@@ -10,6 +10,7 @@ from .sound import BLOCK, Samples, Sound, check_size
 # Encoders' padding makes a declared length this uncertain.
 _LEEWAY_SECONDS = 0.15
 _NAMED_HOLES = 3
+_UNMEASURED = "which is now silence. If bytes also fell out there, which this file cannot show, what follows is early"
 
 
 class Timeline:
@@ -17,6 +18,8 @@ class Timeline:
 
     def __init__(self, label: str) -> None:
         self.label, self.rate, self.channels, self.length = label, 0, 0, 0
+        # Without one, a hole is measured by the bytes that are in it.
+        self.has_clock = True
         self._waiting: list[Samples] = []
         self._given = 0
         self._holes: list[tuple[float, float]] = []
@@ -60,7 +63,8 @@ class Timeline:
         named = [f"{seconds:.2f} s at {start:.2f} s" for start, seconds in self._holes[:_NAMED_HOLES]]
         if others := self._holes[_NAMED_HOLES:]:
             named.append(f"{sum(seconds for _, seconds in others):.2f} s in {len(others)} later places")
-        faults = [f"it has lost {', '.join(named)}, where silence keeps the rest in time"] * bool(named)
+        filling = "where silence keeps the rest in time" if self.has_clock else _UNMEASURED
+        faults = [f"it has lost {', '.join(named)}, {filling}"] * bool(named)
         faults += self._ends[:1]
         text = f"{self.label} is damaged: {'; '.join(faults)}. Copy or export it again if you can."
         return self._taken((text,) * bool(faults))

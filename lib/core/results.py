@@ -53,6 +53,10 @@ class Ledger:
         entry = {"format": FORMAT, "output": output, "jobs": list(jobs), "bytes": path.stat().st_size, **facts}
         # A job that is killed before its file is in place leaves the earlier result there.
         entry |= {"sha256": file_sha256(path), "earlier": earlier.get("sha256") if self.is_intact(output) else None}
+        # So a batch can tell that its line was corrected by another command.
+        is_other_job = set(jobs).isdisjoint(earlier.get("jobs", jobs))
+        if replaced := earlier | {"replaced": None} if is_other_job else earlier.get("replaced"):
+            entry["replaced"] = replaced
         self.entries[output] = entry
         with self._path.open("a", encoding="ascii") as stream:
             stream.write(f"\n{json.dumps(entry)}")
@@ -86,7 +90,7 @@ class Ledger:
         if "jobs" not in entry:
             return "which Menura 1.0 wrote without recording enough to know that it is unchanged"
         if set(jobs).isdisjoint(entry["jobs"]):
-            return "which was made from another input"
+            return "which was made by another job: from another input, with another voice or by another command"
         return None if self.is_intact(output) or self.is_outdated(output) else "which was changed since Menura wrote it"
 
     def check_free(self, outputs: dict[str, Sequence[str]], overwrite: bool) -> None:
@@ -111,6 +115,14 @@ def claim(target: Path, job: str, overwrite: bool) -> Callable[[Path], None]:
     return ledger.recording(target.name, [job])
 
 
+def _mention_strangers(output: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None]) -> None:
+    results, files = Ledger(output).entries, files_under(output, lambda path: path.name.startswith("."))
+    names = (path.relative_to(output).as_posix() for path in files if is_wanted(path))
+    if own := [name for name in names if name not in results]:
+        others = f" and {len(own) - 1} more" * (len(own) > 1)
+        tell(f"Passed over {own[0]}{others} in the output folder {output.name}. To convert those, choose another.")
+
+
 def inputs_under(
     folder: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None], output: Path | None = None
 ) -> list[Path]:
@@ -122,7 +134,10 @@ def inputs_under(
     def skip(path: Path) -> bool:
         if not path.is_dir():
             return path.name == ".lock" or (path.name.startswith(".") and path.suffix == ".partial")
-        if path.name.startswith(".menura-") or path.resolve() == ignored:
+        if path.name.startswith(".menura-"):
+            return True
+        if path.resolve() == ignored:
+            _mention_strangers(path, is_wanted, tell)
             return True
         if any(all((path / name).exists() for name in names) for names in _WORK_FOLDERS):
             passed.append(path)

@@ -55,7 +55,9 @@ def _header(text: str, label: str, required: Collection[str], names: Mapping[str
                 found.append((header, delimiter, number))
                 break
     if not found:
-        raise NoHeader(f"{label} has no header row. Name its columns {' and '.join(map(repr, required))}.")
+        raise NoHeader(
+            f"{label} has no header row that names {' and '.join(map(repr, required))}. Name its columns so."
+        )
     # A single column has no delimiter, and a tab is the least likely to be within a cell.
     header, delimiter, number = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
     if twice := [name for name in header if name and header.count(name) > 1]:

@@ -1,6 +1,7 @@
 """What is said in the recordings: a transcripts.csv, LJSpeech's metadata.csv, or a .txt beside each."""
 
 import posixpath
+import re
 import unicodedata
 from collections.abc import Mapping
 from itertools import pairwise, zip_longest
@@ -28,19 +29,33 @@ def read_transcripts(path: str, data: bytes) -> dict[str, str]:
     label, folder = posixpath.basename(path), posixpath.dirname(path)
     if label.lower().endswith(".txt"):
         return {_key(path[: -len(".txt")]): " ".join(decode_text(data, label).split())}
+    text = _out_of_cells(decode_text(data, label))
     try:
-        rows = read_table(data, label, ("file", "text"), _NAMES, prose="text")
+        rows = read_table(text.encode(), label, ("file", "text"), _NAMES, prose="text")
         pairs = [(row.cells["file"], row.cells["text"]) for row in rows]
     except NoHeader:
         # LJSpeech's and its like have no header and no quoting.
-        lines = [line.split("|") for line in decode_text(data, label).splitlines() if line.strip()]
+        lines = [line.split("|") for line in text.splitlines() if line.strip()]
         if not lines or not all(len(cells) > 1 for cells in lines):
             raise
         pairs = list(zip((cells[0] for cells in lines), _texts_of(lines, label), strict=True))
-    pairs += [(f"wavs/{name}", text) for name, text in pairs]
+    pairs += [(f"wavs/{name}", said) for name, said in pairs]
     # A name as it stands wins over the same in the folder wavs.
     named = reversed(pairs)
-    return {_key(posixpath.join(folder, name.strip().replace("\\", "/"))): text.strip() for name, text in named}
+    return {_key(posixpath.join(folder, name.strip().replace("\\", "/"))): said.strip() for name, said in named}
+
+
+def _out_of_cells(text: str) -> str:
+    """A spreadsheet does not split a table with bars. It saves a line as one cell, quoted if need be, or splits it at
+    its commas and pads all rows with more of them to one length."""
+    lines = [line for line in text.splitlines() if line.strip(",; ")]
+    if not lines or not all("|" in line for line in lines):
+        return text
+    for mark in ",;":
+        if len({line.count(mark) for line in lines}) == 1 and not all(line.endswith(mark) for line in lines):
+            lines = [line.rstrip(mark) for line in lines]
+    cells = (re.fullmatch(r'"((?:[^"|]|"")*\|(?:[^"]|"")*)"', line) for line in lines)
+    return "\n".join(cell[1].replace('""', '"') if cell else line for cell, line in zip(cells, lines, strict=True))
 
 
 def _texts_of(lines: list[list[str]], label: str) -> list[str]:

@@ -37,16 +37,19 @@ _CHECKED_ELSEWHERE = re.compile(
     re.IGNORECASE,
 )
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
+# The test sentence's median pitch, give or take three semitones.
+_SENTENCE_HZ, _PITCH_LEEWAY = 118, 1.19
+_CURE = (
+    "If it does so on the CPU too, delete the file so that it is downloaded again. Otherwise update the GPU's driver "
+    "and PyTorch."
+)
 
 Check = Callable[[Host, Samples], str]
 
 
 def _finite(values: Tensor | np.ndarray) -> None:
     if not torch.as_tensor(values).isfinite().all():
-        raise MenuraError(
-            "It gives NaN or infinite values. If it does so on the CPU too, delete the file so that it is downloaded "
-            "again. Otherwise update the GPU's driver and PyTorch."
-        )
+        raise MenuraError(f"It gives NaN or infinite values. {_CURE}")
 
 
 def _encoder(name: str, host: Host, speech: Samples) -> str:
@@ -58,7 +61,13 @@ def _encoder(name: str, host: Host, speech: Samples) -> str:
 def _tracker(name: str, host: Host, speech: Samples) -> str:
     f0 = PitchTracker(host, name)(speech)
     _finite(f0)
-    return f"finds {f'{f0[f0 > 0].median():.0f} Hz' if f0.any() else 'no pitch'} in the test sentence"
+    found = float(f0[f0 > 0].median()) if f0.any() else 0.0
+    if not _SENTENCE_HZ / _PITCH_LEEWAY < found < _SENTENCE_HZ * _PITCH_LEEWAY:
+        raise MenuraError(
+            f"It finds {f'{found:.0f} Hz' if found else 'no pitch'} in the test sentence, which has {_SENTENCE_HZ} Hz. "
+            f"{_CURE}"
+        )
+    return f"finds {found:.0f} Hz in the test sentence"
 
 
 def _speaker_encoder(host: Host, speech: Samples) -> str:

@@ -85,7 +85,8 @@ def _device(host: Host) -> str:
             else "was built without CUDA. Install a CUDA build"
         )
         raise MenuraError(f"There is an NVIDIA driver, but PyTorch {cause}; pytorch.org says which suits your card.")
-    return f"{device.type} with {torch.get_num_threads()} threads, {precision}"
+    threads = torch.get_num_threads()
+    return f"{device.type} with {threads} thread{'s' * (threads > 1)}, {precision}"
 
 
 def _step(host: Host, rehearsal: Rehearsal) -> str:

@@ -67,7 +67,7 @@ def convert_batch(
     remarks: list[str] = []
     lines, report = list_lines(location, output, f".{batch.format}", find, remarks.append), None
     with nullcontext() if batch.dry_run else sole_writer(output):
-        work = _Work(host, Ledger(output), lines, overwrite)
+        work = _Work(host, Ledger(output), lines, location, voices(""), overwrite)
         plans = []
         for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
             waiting = [line for line in own if line.status == "new"]
@@ -85,9 +85,7 @@ def convert_batch(
                 job.choose_shifts(group)
             # Again, since a line whose shift has moved is to be converted too.
             work.check_free()
-            report = work.carry_out(
-                [(job, part) for job, group in plans for part in _by_shift(group)], job_of("batch", output, location)
-            )
+            report = work.carry_out([(job, part) for job, group in plans for part in _by_shift(group)])
     host.notify(summary(lines, batch.dry_run))
     return Batch(lines, report)
 
@@ -99,13 +97,16 @@ def _new(lines: Sequence[Line]) -> list[Line]:
 class _Work:
     """What the voices of one batch share."""
 
-    def __init__(self, host: Host, ledger: Ledger, lines: Sequence[Line], overwrite: bool) -> None:
+    def __init__(
+        self, host: Host, ledger: Ledger, lines: Sequence[Line], location: Path, voice: Voice, overwrite: bool
+    ) -> None:
         self.host, self.ledger, self.overwrite, self._lines = host, ledger, overwrite, lines
+        self.listing = job_of("batch", ledger.folder, location)
+        self._job = job_of(self.listing, ledger.folder, *voice.origins)
         self._progress, self._done = Progress(host, "Converting"), 0
 
     def jobs_of(self, line: Line) -> list[str]:
-        """A result is the line's own if its source has the same place or the same content."""
-        return [job_of("convert", self.ledger.folder, line.source), *[short_digest(line.digest)] * bool(line.digest)]
+        return [job_of(self._job, self.ledger.folder, line.source)]
 
     def check_free(self) -> None:
         self.ledger.check_free({line.output: self.jobs_of(line) for line in _new(self._lines)}, self.overwrite)
@@ -114,7 +115,7 @@ class _Work:
         self._done = min(self._done + done, len(self._lines))
         self._progress.update(self._done / len(self._lines), f"{self._done} of {len(self._lines)} files")
 
-    def carry_out(self, plans: Sequence[tuple["_Job", list[Line]]], job: str) -> Path:
+    def carry_out(self, plans: Sequence[tuple["_Job", list[Line]]]) -> Path:
         remove_drafts(self.ledger.folder, below=True)
         self.ledger.compact()
         self._progress, self._done = Progress(self.host, "Converting"), len(self._lines) - len(_new(self._lines))
@@ -122,8 +123,8 @@ class _Work:
             for converter, lines in plans:
                 converter.convert(_new(lines))
         finally:
-            mark_outdated(self.ledger, self._lines, job)
-            report = write_report(self.host, self.ledger, job, self._lines)
+            mark_outdated(self.ledger, self._lines, self._job)
+            report = write_report(self.host, self.ledger, self._job, self._lines)
         return report
 
 
@@ -182,6 +183,10 @@ class _Job:
                 line.digest = file_sha256(line.source)
                 key = self._keys[line.output] = short_digest(line.digest, self._identity, line.shift, self._shift_per)
                 entry, is_intact = ledger.entries.get(line.output, {}), ledger.is_intact(line.output)
+                # What another command made of one line is a correction, but the whole batch in another voice is none.
+                is_corrected = entry.get("key") != key and entry.get("listing") != self._work.listing
+                if is_corrected and (entry.get("replaced") or {}).get("key") == key:
+                    entry, is_intact = entry["replaced"], False
                 is_edited = not is_intact and (ledger.folder / line.output).is_file()
                 is_edited = is_edited and not (self._work.overwrite or ledger.is_outdated(line.output))
                 if entry.get("key") == key:
@@ -305,7 +310,7 @@ class _Job:
         with _failing(line):
             problems = [*stream.damage, *self._doubts(line, result)]
             facts = {"key": self._keys[line.output], "shift": line.shift, "seconds": line.seconds, "problems": problems}
-            record = ledger.recording(line.output, self._work.jobs_of(line), **facts)
+            record = ledger.recording(line.output, self._work.jobs_of(line), listing=self._work.listing, **facts)
             write_result(ledger.folder / line.output, result, stream.channels, record)
             line.status, line.problems = "converted", problems
         self._work.advance()

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import chain, count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -15,14 +16,15 @@ from ..core.paths import unquoted
 from ..core.results import inputs_under
 from ..core.settings import AUTO
 from ..core.tables import Row, read_number, read_table
-from ..dataset.transcripts import is_transcripts
 from .settings import ConvertSettings
 
-TABLE_SUFFIXES = (".csv", ".tsv")
+# Excel saves "Unicode Text" as .txt.
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _MAX_TABLE_BYTES = 2**26
 _COLUMNS = ("file", "voice", "shift")
 _NAMES = {**dict.fromkeys(("pitch", "transpose", "semitones", "f0_up_key"), "shift"), "model": "voice"}
 _SETTINGS = (*ConvertSettings.specs(), "index", "index_rate", "encoder", "format")
+_TOO_MANY_CELLS = "it has more cells than the header. Put quotes around a cell that holds the delimiter"
 
 # Finds the file that a table names, given the table's folder. May raise MenuraError.
 Finder = Callable[[Path, str], Path]
@@ -87,13 +89,13 @@ def _is_sound(path: Path) -> bool:
 
 def _is_no_line(path: Path) -> bool:
     is_hidden = any(part.startswith(".") for part in path.parts)
-    return is_hidden or is_transcripts(path.name) or path.suffix.lower() in TABLE_SUFFIXES
+    return is_hidden or path.suffix.lower() in TABLE_SUFFIXES
 
 
 def _check_columns(rows: list[Row], label: str, tell: Callable[[str], None]) -> None:
     """One that looks like a setting would seem to be obeyed. Any other may be the user's own notes."""
     unknown = [name for name in (rows[0].cells if rows else ()) if name and name not in _COLUMNS]
-    if meant := [name for name in unknown if name in _NAMES or name.replace(" ", "_") in _SETTINGS]:
+    if meant := [name for name in unknown if _looks_like_a_setting(name)]:
         raise MenuraError(
             f"{label} has a column {meant[0]!r}, but a table can set only 'file', 'voice' and 'shift'. "
             "Remove or rename the column."
@@ -102,12 +104,19 @@ def _check_columns(rows: list[Row], label: str, tell: Callable[[str], None]) -> 
         tell(f"{label}: only file, voice and shift are used, and not {', '.join(repr(name[:40]) for name in unknown)}.")
 
 
+def _looks_like_a_setting(column: str) -> bool:
+    """Such as 'index rate', 'Shift (semitones)' or 'shfit'."""
+    words = re.findall(r"[^\W_]+", column[:100])
+    is_shift = any(get_close_matches(word, ("shift", "pitch", "semitones", "transpose"), cutoff=0.8) for word in words)
+    return is_shift or column in _NAMES or "_".join(words) in _SETTINGS
+
+
 def _line_of(row: Row, table: Path, find: Finder) -> Line:
     name, voice = (unquoted(row.cells.get(column, "")).replace("\\", "/") for column in ("file", "voice"))
     line, shift = Line(name or f"row {row.number}", table, voice), row.cells.get("shift", "")
     try:
         if not name or "\0" in name or row.extra:
-            raise ValueError("it has more cells than the header" if row.extra else "it names no file")
+            raise ValueError(_TOO_MANY_CELLS if row.extra else "it names no file")
         if shift and shift.casefold() != AUTO:
             line.shift = ConvertSettings(shift=read_number(shift)).shift
         line.source = find(table.parent, name)

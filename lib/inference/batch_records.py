@@ -53,7 +53,8 @@ def write_report(host: Host, ledger: Ledger, job: str, lines: Sequence[Line]) ->
         else:
             break
     if path.name != REPORT_NAME:
-        host.notify(f"{REPORT_NAME} could not be replaced. The report is in {path.name} instead.")
+        reason = ledger.objection(REPORT_NAME, [job]) or "which cannot be written, perhaps because it is open"
+        host.notify(f"The report is in {path.name}, and not in {REPORT_NAME}, {reason}.")
     return path
 
 

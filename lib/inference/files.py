@@ -1,6 +1,6 @@
 """Converting from file to file, in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -68,11 +68,11 @@ def write_result(target: Path, result: StreamedConversion, channels: int, record
     write_blocks(target, result.blocks(), result.rate, channels, result.length, record)
 
 
-def claim_output(target: Path, kind: str, source: Path | str, overwrite: bool) -> Record:
-    """For the result of one `source`, which is a file or a text."""
+def claim_output(target: Path, kind: str, source: Path | str, models: Sequence[Path | str], overwrite: bool) -> Record:
+    """For what the `models` make of one `source`, which is a file or a text."""
     if isinstance(source, Path) and target.exists() and source.exists() and target.samefile(source):
         raise MenuraError(f"The result would replace {source}. Give the output another name.")
-    return claim(target, job_of(kind, target.parent, source), overwrite)
+    return claim(target, job_of(kind, target.parent, source, *models), overwrite)
 
 
 def convert_file(
@@ -85,7 +85,7 @@ def convert_file(
     overwrite: bool = False,
 ) -> None:
     format_of(target)
-    record = claim_output(target, "convert", source, overwrite)
+    record = claim_output(target, "convert", source, voice.origins, overwrite)
     voice, settings = made_ready(host, voice, settings, guides)
     stream = heard(host, source)
     guided = guides.pitch.f0.tobytes() if guides.pitch else None, guides.draft and guides.draft.key

@@ -3,10 +3,13 @@
 import re
 
 import pytest
+import soundfile
 
 from devkit.comfy_client import PromptRefused
+from menura.audio.read import read_sound
+from menura.audio.write import encode_sound
 from support.prompts import PREPARE, conversion, main_job, node, succeed
-from support.sounds import ROOT
+from support.sounds import ROOT, SAMPLE_SOURCE
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 
 
@@ -83,3 +86,26 @@ def test_a_registered_folder_and_a_pasted_path_are_allowed(comfy):
     for recordings in ("takes", f'"{comfy.base / "registered/takes"}"'):
         outcome = succeed(comfy, {"1": node("MenuraPrepareDataset", name="registered", recordings=recordings)})
         assert "from 1 recording." in outcome.notices("1")
+
+
+def test_what_load_audio_reads_wrongly_is_read_again(comfy):
+    sound = read_sound(SAMPLE_SOURCE)
+    data = encode_sound(sound, ".ogg")
+    (comfy.base / "input/holed.ogg").write_bytes(data[: len(data) // 3] + data[len(data) // 2 :])
+    soundfile.write(comfy.base / "input/big.wav", sound.samples.T, sound.rate, endian="BIG")
+    soundfile.write(comfy.base / "input/little.wav", sound.samples.T, sound.rate)
+    said, heard = {}, {}
+    for name in ("holed.ogg", "big.wav", "little.wav"):
+        prompt = {
+            "1": node("LoadAudio", audio=name),
+            "2": node("MenuraExtractPitch", audio=["1", 0], tracker="fcpe"),
+            "3": node("MenuraSavePitch", pitch_track=["2", 0], name=name.replace(".", "-")),
+        }
+        outcome = succeed(comfy, prompt)
+        said[name], heard[name] = (
+            outcome.notices("2"),
+            comfy.client.download("/view", **outcome.outputs["3"]["files"][0]),
+        )
+    assert "holed.ogg is damaged: it has lost" in said["holed.ogg"] and "damaged" not in said["little.wav"]
+    assert len(heard["holed.ogg"].splitlines()) == pytest.approx(len(heard["little.wav"].splitlines()), abs=2)
+    assert heard["big.wav"] == heard["little.wav"]

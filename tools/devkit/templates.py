@@ -15,7 +15,7 @@ from .environment import PLUGIN
 
 FOLDER = PLUGIN / "example_workflows"
 _THUMBNAIL = (640, 640)
-# A node goes in the column before the first one that needs it. The gaps leave room for its progress text.
+# A node goes in the column before the first one that needs it. One of ours has room below for its notices.
 _LAY_OUT = """async ([prompt, name, text]) => {
   await app.loadApiJson(prompt, name);
   const needs = id => Object.values(prompt[id].inputs).filter(Array.isArray).map(([from]) => from);
@@ -25,11 +25,13 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   const note = app.graph.add(Object.assign(LiteGraph.createNode("MarkdownNote"), {title: "How to use this"}));
   note.widgets[0].value = text;
   const bottoms = [], boxes = [];
-  for (const [node, place] of [[note, 0], ...Object.keys(prompt).map(id => [app.graph.getNodeById(id), column(id)])]) {
+  const isOurs = id => prompt[id].class_type.startsWith("Menura");
+  const ids = Object.keys(prompt).sort((one, other) => isOurs(one) - isOurs(other));
+  for (const [node, place] of [[note, 0], ...ids.map(id => [app.graph.getNodeById(id), column(id)])]) {
     const top = bottoms[place] ?? 140, isText = node.widgets?.some(widget => widget.type === "customtext");
     node.setSize([380, node === note ? 130 : node.computeSize()[1] + 60 * Boolean(isText)]);
     node.pos = [100 + 440 * place, top];
-    bottoms[place] = top + node.size[1] + (node === note ? 70 : 130);
+    bottoms[place] = top + node.size[1] + (node.type.startsWith("Menura") ? 290 : 70);
     boxes.push([node.pos[0] + 380, top + node.size[1]]);
   }
   Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});

@@ -1,7 +1,7 @@
 // What a node has said, in a widget that lasts: the page clears its own progress text when the node ends.
 import { box, button } from "./dom.js";
 
-const [LINE_HEIGHT, MARGINS, LETTERS_A_LINE] = [16, 34, 52];
+const [LINE_HEIGHT, MARGINS, LETTERS_A_LINE] = [16, 34, 44];
 
 export function addNotices(node, name, mostLines) {
   const text = box("menura-said");
