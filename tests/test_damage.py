@@ -101,8 +101,9 @@ def ape(picture):
 
 def test_a_file_without_a_clock_does_not_claim_to_be_in_time(tmp_path):
     for data in (encoded("aac", tmp_path), encoded("mp3", tmp_path, write_xing="0")):
-        (damage,) = heard(data[: len(data) // 3] + data[len(data) // 2 :]).damage
-        assert "what follows is early" in damage and "in time" not in damage
+        for more in range(0, 300, 17):
+            (damage,) = heard(data[: len(data) // 3] + data[len(data) // 2 + more :]).damage
+            assert "what follows is early" in damage and "in time" not in damage
 
 
 def test_a_wav_with_a_tag_in_front_is_the_same(tmp_path):

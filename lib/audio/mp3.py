@@ -118,10 +118,11 @@ class Part:
         found = sum(run.frames for run in self.runs)
         usual = sum(run.stop - run.start for run in self.runs) / found
         lost = [(after.start - before.stop) / usual for before, after in zip(self.runs, self.runs[1:], strict=False)]
-        if lost and self.first.declared and not self.is_torn:
-            missing = max(self.first.declared + 1 - found, 0)
-            lost = [frames * missing / sum(lost) for frames in lost]
-        return list(map(round, lost))
+        if not self.counts_its_frames:
+            # However few bytes are out of step, many may have fallen out there.
+            return [max(round(frames), 1) for frames in lost]
+        missing = max((self.first.declared or 0) + 1 - found, 0)
+        return [round(frames * missing / sum(lost)) for frames in lost]
 
     def mended(self, stream: BinaryIO) -> tuple[Any, list[tuple[float, float]]]:
         """A file of its frames alone, and the start and length in seconds of each hole."""

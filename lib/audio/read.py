@@ -239,7 +239,7 @@ class _Clock:
                 if not self._bare and None not in (due_time, time):
                     lost = time - due_time
                 elif self._bare and size and (packet.pos or 0) > due_byte and not _is_tag_at(self._bare, due_byte):
-                    lost = length * round((packet.pos - due_byte) / size * seconds / length)
+                    lost = length * max(round((packet.pos - due_byte) / size * seconds / length), 1)
                 yield frame, lost * (lost > (_ROUNDING_SECONDS if self.error or self._bare else _JITTER_SECONDS))
                 self.error, seconds = None if packet.size else self.error, seconds + length
                 # The FLAC frames just before a hole have no timestamps.
