@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import torch
 
 from ..audio.sound import FRAME_RATE, Sound
 from ..audio.stream import SoundStream
@@ -30,14 +29,18 @@ def extract_pitch(host: Host, sound: Sound, tracker: str) -> PitchTrack:
 
 
 def track_stream(host: Host, stream: SoundStream, tracker: str, scratch: Scratch) -> PitchTrack:
-    extractor, parts = PitchTracker(host, tracker), []
+    extractor = PitchTracker(host, tracker)
     check_convertible(stream, "The audio")
     source = Source(stream, scratch, Progress(host, "Reading").part(0, 1))
     frames = range(-_CONTEXT_FRAMES, source.length // ANALYSIS_HOP + _CONTEXT_FRAMES)
+    # Made beforehand: small results that were kept among the tiles' large buffers would fragment the heap.
+    f0 = np.zeros(len(frames), np.float32)
     with inferring():
         for tile in tracked(host, "Tracking pitch", tiles(frames, _TILE_FRAMES, _CONTEXT_FRAMES)):
-            parts.append(extractor(source.read(tile.start * ANALYSIS_HOP, tile.stop * ANALYSIS_HOP))[tile.kept()])
-    return PitchTrack(torch.cat(parts).numpy()[_CONTEXT_FRAMES:-_CONTEXT_FRAMES])
+            kept = extractor(source.read(tile.start * ANALYSIS_HOP, tile.stop * ANALYSIS_HOP))[tile.kept()]
+            start = tile.keep_start - frames.start
+            f0[start : start + len(kept)] = kept.numpy()
+    return PitchTrack(f0[_CONTEXT_FRAMES:-_CONTEXT_FRAMES])
 
 
 def choose_shift(voice: Voice, track: PitchTrack, settings: ConvertSettings) -> tuple[float, str]:
