@@ -32,9 +32,12 @@ pytestmark = needs_a_browser
 
 TEMPLATES = sorted((ROOT / "example_workflows").glob("*.json"))
 MARKUP = "<img src=x id=injected> & co"
-# ComfyUI's first workflow asks after its models, which its policy then blocks. The newest page asks for a folder
-# that a new user lacks, and after a reload logs any event that arrives before it has loaded the plugins.
-THE_PAGES_OWN = re.compile(r"huggingface\.co|userdata\?dir=subgraphs|Unknown message type menura\.")
+# ComfyUI's own scripts, under /assets, call outside while they start, which its policy then blocks. The newest page
+# asks for files that a new user lacks, and after a reload logs any event that arrives before it has the plugins.
+THE_PAGES_OWN = re.compile(
+    r"^(Connecting to|Fetch API cannot load) .*Content Security Policy.* http://[^/]+/assets/\S+$"
+    r"|status of 404 .*/api/userdata|Unknown message type menura\."
+)
 
 
 @pytest.fixture(scope="module", params=["pinned-canvas", "pinned-vue", "newest-canvas", "newest-vue"])
