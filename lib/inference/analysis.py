@@ -110,7 +110,8 @@ class Hearing:
 
         def compute() -> np.ndarray:
             with computing_in(precision, self._host.device):
-                return extractor(audio).numpy()
+                # A copy, so that what is remembered pins no tensor.
+                return extractor(audio).numpy().copy()
 
         found = compute() if self.scratch.folder else remembered.get(_key(extractor, precision, audio), compute)
         return found[tile.kept(stride)]

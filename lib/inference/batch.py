@@ -245,8 +245,10 @@ class _Job:
                 with inferring():
                     start = stream.beginning(_GATHERED_SECONDS // 2)
                     hearing = listen(self._quiet, self._voice, start, self._settings, IN_MEMORY, line.name)
-                    f0, length = hearing.track(hearing.pitch()).f0, min(hearing.source.length, _EMBEDDED_SAMPLES)
-                    embedding = encoder(hearing.source.read(0, length)).numpy() if encoder else None
+                    length = min(hearing.source.length, _EMBEDDED_SAMPLES)
+                    # Copies, since a small tensor that is kept pins far more of the heap than it holds.
+                    f0 = hearing.track(hearing.pitch()).f0.copy()
+                    embedding = encoder(hearing.source.read(0, length)).numpy().copy() if encoder else None
             if line.status != "failed":
                 found.append((line, f0, embedding))
         return found
