@@ -5,22 +5,12 @@ It installs nothing. Models are otherwise downloaded on first use.
 
 import argparse
 import importlib
-import importlib.util
 import sys
 from pathlib import Path
-from typing import Any
 
 _PLUGIN = Path(__file__).absolute().parent
-_ALIAS = "menura_plugin"
 
 
-def _plugin_module(name: str) -> Any:
-    """By path, as ComfyUI does it: the Python of its portable build cannot import from a script's folder."""
-    if _ALIAS not in sys.modules:
-        spec = importlib.util.spec_from_file_location(_ALIAS, _PLUGIN / "__init__.py")
-        assert spec is not None
-        sys.modules[_ALIAS] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"{_ALIAS}.{name}")
 
 
 def main() -> None:
@@ -28,8 +18,8 @@ def main() -> None:
     parser.add_argument(
         "--download",
         nargs="*",
-        choices=("quick", "rvc", "scores", "separate"),
-        help="also download the default models: all of them, or those for the named uses",
+        metavar="USE",
+        help="also download the default models: all of them, or those for a recipe, for scores or to separate",
     )
     parser.add_argument("--models", type=Path, help="where the models go, if not in models/menura beside custom_nodes")
     parser.add_argument("--encoder", action="append", default=[], help="also download this encoder, by its Hub id")
@@ -39,17 +29,16 @@ def main() -> None:
         # Not an error: extra_model_paths.yaml may name any folder for plugins, and the Manager then installs there.
         print("Menura is not in ComfyUI's custom_nodes. Move it there, or name its models folder with --models.")
         sys.exit(given.download is not None or bool(given.encoder))
-    versions = _plugin_module("versions")
+    # The Python of ComfyUI's portable build does not look in a script's own folder.
+    sys.path.insert(0, str(_PLUGIN))
+    versions = importlib.import_module("versions")
     try:
         # ComfyUI Desktop keeps models and plugins apart from its own code, whose version is then checked at start.
         versions.refuse_old_versions(base if (base / "folder_paths.py").is_file() else None)
     except versions.TooOld as error:
         sys.exit(str(error))
-    sys.exit(
-        _plugin_module("lib.installation").install(
-            given.models or base / "models" / "menura", given.download, given.encoder
-        )
-    )
+    install = importlib.import_module("lib.installation").install
+    sys.exit(install(given.models or base / "models" / "menura", given.download, given.encoder))
 
 
 if __name__ == "__main__":

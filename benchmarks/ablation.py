@@ -24,27 +24,28 @@ import menura
 from menura.core.files import read_json, write_json
 from menura.evaluation.scores import Scorer
 from menura.evaluation.sources import read_sources
-from menura.inference.source import listenable
+from menura.pipeline.source import analysis_audio
 from menura.terminal import TerminalHost
-from menura.training.recipes import build_recipe
+from menura.training.recipe import build_recipe
 from menura.training.run import Run
-from menura.training.settings import TrainSettings
-from menura.training.stepper import Stepper
+from menura.training.settings import Request
+from menura.training.step_runner import StepRunner
 from menura.training.train import train
 
 WARM_STEPS, STEPS, TIMED_STEPS = 1500, 400, 16
 SHARED = {"recipe": "quick", "preset": "small", "precision": "fp32", "keep": "none"}
-CRITICS = {"adversarial": 1, "features": 2, "critics_from": 0}
+ADVERSARIAL = {"adversarial": 1, "features": 2, "critics_from": 0}
 MODES = ("fixed", "slope", "norm", "share")
 # Each arm's settings and number of seeds.
 ARMS: dict[str, tuple[dict, int]] = {
     "no critics": ({}, 3),
-    **{mode: (CRITICS | {"balancer": mode}, 3) for mode in MODES},
-    **{f"{mode}, Pareto": (CRITICS | {"balancer": mode, "pareto": True}, 1) for mode in ("slope", "norm")},
-    **{f"fixed + {term} 10": (CRITICS | {term: 10}, 1) for term in ("multiscale_mel", "tsi", "tefs", "hpss")},
-    "fixed + penalty 1": (CRITICS | {"penalty": 1}, 1),
+    **{mode: (ADVERSARIAL | {"balancer": mode}, 3) for mode in MODES},
+    **{f"{mode}, Pareto": (ADVERSARIAL | {"balancer": mode, "pareto": True}, 1) for mode in ("slope", "norm")},
+    **{f"fixed + {term} 10": (ADVERSARIAL | {term: 10}, 1) for term in ("multiscale_mel", "tsi", "tefs", "hpss")},
+    "fixed + penalty 1": (ADVERSARIAL | {"penalty": 1}, 1),
     **{
-        f"{mode}, adversarial 100": (CRITICS | {"balancer": mode, "adversarial": 100}, 1) for mode in ("fixed", "share")
+        f"{mode}, adversarial 100": (ADVERSARIAL | {"balancer": mode, "adversarial": 100}, 1)
+        for mode in ("fixed", "share")
     },
 }
 COLUMNS = {"similarity": ".3f", "wer": ".1%", "dnsmos": ".2f", "held_out_mel": ".3f"}
@@ -56,7 +57,7 @@ def run_folder(folder: Path, arm: str, seed: int) -> Path:
 
 def measure(scorer: Scorer, voice: Path) -> dict[str, float]:
     scores = scorer(menura.load_voice(voice))
-    heard = [listenable(score.sound) for score in scores]
+    heard = [analysis_audio(score.sound) for score in scores]
     levelled = [np.clip(audio * 0.05 / audio.std(), -1, 1) for audio in heard]
     return {
         "similarity": statistics.mean(score.likeness for score in scores),
@@ -71,14 +72,14 @@ def step_costs(host: TerminalHost, dataset: menura.Dataset, folder: Path) -> dic
     steppers = {}
     for arm in ARMS:
         recipe = build_recipe(host, dataset, Run.open(run_folder(folder, arm, 0)).plan)
-        recipe.load_data(trial=True)
-        steppers[arm] = Stepper(recipe)
+        recipe.load_data(dry_run=True)
+        steppers[arm] = StepRunner(recipe)
         steppers[arm].take(0, 0.5)
     seconds = dict.fromkeys(ARMS, 0.0)
     for number in range(1, TIMED_STEPS + 1):
-        for arm, stepper in steppers.items():
+        for arm, runner in steppers.items():
             started = time.perf_counter()
-            stepper.take(number, 0.5)
+            runner.run(number, 0.5)
             seconds[arm] += time.perf_counter() - started
     return seconds
 
@@ -104,7 +105,7 @@ def main() -> None:
 
     def finish(run: Path, **settings: object) -> None:
         if not (run / "scores.json").is_file():
-            voice = train(host, dataset, run, TrainSettings(**SHARED | settings))
+            voice = train(host, dataset, run, Request.of(SHARED | settings))
             write_json(run / "scores.json", measure(scorer, voice))
 
     with filelock.FileLock(folder / "warm.lock"):

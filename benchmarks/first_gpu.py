@@ -26,22 +26,22 @@ from unittest import mock
 import psutil
 import torch
 
+from menura.accel.few_shapes import fast_inference
 from menura.audio.sound import Sound
 from menura.core.host import Host
 from menura.core.local_host import LocalHost
-from menura.core.precision import computing_in
+from menura.core.registry import FAMILIES
 from menura.dataset.alignment import Utterance
 from menura.dataset.store import Dataset
 from menura.doctor.rehearsal import ENCODER, Rehearsal, Stage
 from menura.doctor.self_test import converted
 from menura.features.phones import START, Phone
-from menura.inference.settings import SpeakSettings
-from menura.inference.speak import speak
-from menura.inference.vocoding import resynthesize
+from menura.jobs.generate import resynthesize
+from menura.pipeline.settings import SpeakSettings
 from menura.training.planning import make_plan
-from menura.training.recipes import RECIPES, build_recipe
-from menura.training.settings import VOICE_RECIPES, TrainSettings
-from menura.training.stepper import Stepper
+from menura.training.recipe import build_recipe
+from menura.training.settings import Request
+from menura.training.step_runner import StepRunner
 
 HERE = Path(__file__).resolve().parent
 PRECISIONS = ("fp32", "bf16", "fp16")
@@ -82,12 +82,12 @@ def made_up_alignment(host: Host, dataset: Dataset) -> dict[str, Utterance]:
 
 def result_of(name: str, rehearsal: Rehearsal, host: Host, precision: str) -> Sound:
     """Speaking and resynthesis have no precision setting, so they are put under autocast from outside."""
-    if name in VOICE_RECIPES:
+    if FAMILIES[name].kind == "voice":
         return converted(rehearsal, host, precision)
     model = rehearsal.recipe.result("rehearsal")
-    with computing_in(precision, host.device):
+    with fast_inference(precision, host.device):
         if name == "tts":
-            return speak(host, model, "Made up.", SpeakSettings())
+            return model.job("speak")(host, "Made up.", SpeakSettings())
         return resynthesize(host, model, rehearsal.stage.source)
 
 
@@ -101,14 +101,14 @@ def tell(part: str, work: Callable[[], dict[str, Any]]) -> None:
 
 
 def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
-    own = {"encoder": ENCODER} if name in VOICE_RECIPES else {}
+    own = {"encoder": ENCODER} if FAMILIES[name].kind == "voice" else {}
     rehearsal = Rehearsal(stage, recipe=name, base="none", preset="small" if toy else "full", **own)
 
     def step(precision: str) -> dict[str, Any]:
-        with rehearsal.stepping(host, precision) as stepper:
-            error = rehearsal.check_step(stepper, precision)
+        with rehearsal.stepping(host, precision) as runner:
+            error = rehearsal.check_step(runner, precision)
             with metered(host.device) as figures:
-                stepper.take(3, 0.5)
+                runner.run(3, 0.5)
         return {"loss_error": error, **figures}
 
     def sound(precision: str) -> dict[str, Any]:
@@ -126,17 +126,19 @@ def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
 def rvc_memory(host: Host, stage: Stage, toy: bool) -> dict[str, Any]:
     """At the default batch, whole, and as it is split for a small card. The encoder's width hardly counts."""
     preset, peaks = "small" if toy else "full", {}
-    chosen = TrainSettings(recipe="rvc", preset=preset, base="none", encoder=ENCODER, pitch="fcpe", sample_rate="40000")
+    chosen = Request.of(
+        {"recipe": "rvc", "preset": preset, "base": "none", "encoder": ENCODER, "pitch": "fcpe", "sample_rate": "40000"}
+    )
     with stage.hosted(host) as side:
         recipe = build_recipe(side, stage.dataset, make_plan(side, stage.dataset, chosen))
-        recipe.load_data(trial=False)
-        stepper, batch = Stepper(recipe), recipe.settings.batch_size
-        for stepper.at_once in (batch, batch // 2):
+        recipe.load_data(dry_run=False)
+        runner, batch = StepRunner(recipe), recipe.settings.batch_size
+        for runner.micro_batch in (batch, batch // 2):
             # In a first step, cuDNN tries kernels with large workspaces.
-            stepper.take(0, 1.0)
+            runner.run(0, 1.0)
             with metered(host.device) as figures:
-                stepper.take(1, 1.0)
-            peaks[stepper.at_once] = figures["peak_bytes"]
+                runner.run(1, 1.0)
+            peaks[runner.micro_batch] = figures["peak_bytes"]
     aim = {"aim_met": peaks[batch] and peaks[batch] <= AIM_MEMORY_BYTES}
     return {"precision": recipe.settings.precision, "peak_bytes_by_examples_at_once": peaks, **aim}
 
@@ -148,9 +150,9 @@ def serve(given: argparse.Namespace) -> None:
         return tell("rvc memory", lambda: rvc_memory(host, stage, given.toy))
     # The aligner and eSpeak NG run before any training, and need not be on this machine.
     with (
-        mock.patch("menura.training.recipes.tts.check_installed"),
-        mock.patch("menura.training.recipes.tts.align", made_up_alignment),
-        mock.patch("menura.inference.speak.phones_of", lambda texts: [PHONES * 4 for _ in texts]),
+        mock.patch("menura.families.tts.recipe.check_installed"),
+        mock.patch("menura.families.tts.recipe.align", made_up_alignment),
+        mock.patch("menura.families.tts.generate.phones_of", lambda texts: [PHONES * 4 for _ in texts]),
     ):
         return try_recipe(given.serve, host, stage, given.toy)
 
@@ -177,7 +179,7 @@ def parts(given: argparse.Namespace, host: Host, folder: Path) -> dict[str, tupl
     """Each one's command, and its weight in sharing out the time."""
     device = ["--device", host.device]
     own = [__file__, given.report, *device, *["--toy"] * given.toy]
-    found = {name: (1.0, [*own, "--serve", name, "--folder", folder / name]) for name in (*RECIPES, "memory")}
+    found = {name: (1.0, [*own, "--serve", name, "--folder", folder / name]) for name in (*FAMILIES, "memory")}
     webui, applio = (
         [f"--{name}", path.resolve()] if (path := getattr(given, name)) else [] for name in ("webui", "applio")
     )

@@ -17,17 +17,17 @@ from pathlib import Path
 import menura
 from menura.core.local_host import LocalHost
 from menura.training.planning import make_plan
-from menura.training.recipes import build_recipe
-from menura.training.settings import TrainSettings
-from menura.training.stepper import Stepper
+from menura.training.recipe import build_recipe
+from menura.training.settings import Request
+from menura.training.step_runner import StepRunner
 
 COPIES, STEPS = 10, 60
 
 
 def ready(dataset: menura.Dataset):
     host = LocalHost("cpu")
-    recipe = build_recipe(host, dataset, make_plan(host, dataset, TrainSettings(recipe="quick")))
-    recipe.load_data(trial=False)
+    recipe = build_recipe(host, dataset, make_plan(host, dataset, Request.of({"recipe": "quick"})))
+    recipe.load_data(dry_run=False)
     return recipe
 
 
@@ -49,11 +49,11 @@ def enlarged(dataset: menura.Dataset, folder: Path) -> menura.Dataset:
 def main(path: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         recipes = [ready(dataset := menura.Dataset.open(Path(path))), ready(enlarged(dataset, Path(folder)))]
-        steppers, seconds = list(map(Stepper, recipes)), ([], [])
+        steppers, seconds = list(map(StepRunner, recipes)), ([], [])
         for number in range(STEPS):
-            for stepper, spent in zip(steppers, seconds, strict=True):
+            for runner, spent in zip(steppers, seconds, strict=True):
                 started = time.perf_counter()
-                stepper.take(number, 0.5)
+                runner.run(number, 0.5)
                 spent.append(time.perf_counter() - started)
     for recipe, spent in zip(recipes, seconds, strict=True):
         held = {"hours": recipe.dataset.seconds(False) / 3600, "cache_mib": recipe._features.bytes_held >> 20}

@@ -23,10 +23,10 @@ from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.audio.write import write_sound
 from menura.core.local_host import LocalHost
-from menura.inference.analysis import remembered
-from menura.inference.batch import convert_batch
-from menura.inference.files import convert_file
-from menura.inference.settings import BatchSettings, ConvertSettings
+from menura.jobs.batch import BatchSettings, convert_batch
+from menura.jobs.convert import convert_file
+from menura.pipeline.settings import ConvertSettings
+from menura.pipeline.stages import Pipeline
 
 LONG_SECONDS = 300
 
@@ -54,16 +54,16 @@ def main() -> None:
             file.write_bytes(data)
 
         def job() -> tuple[list, float]:
-            remembered.clear()
+            host.cache.clear()
             started = time.perf_counter()
             lines = convert_batch(
                 host, lambda name: voice, folder / "in", folder / "out", ConvertSettings(), BatchSettings()
             ).lines
             return lines, time.perf_counter() - started
 
-        convert_file(host, voice, copies[0], folder / "warm.wav", ConvertSettings())
+        convert_file(Pipeline(host, voice, ConvertSettings()), copies[0], folder / "warm.wav")
         started = time.perf_counter()
-        convert_file(host, voice, folder / "long.wav", folder / "long-out.wav", ConvertSettings())
+        convert_file(Pipeline(host, voice, ConvertSettings()), folder / "long.wav", folder / "long-out.wav")
         long_speed = len(joined) / rate / (time.perf_counter() - started)
         lines, seconds = job()
         done = [line for line in lines if line.status == "converted"]

@@ -19,7 +19,7 @@ import numpy as np
 import soundfile
 
 from menura.audio.read import read_sound
-from menura.inference.source import listenable
+from menura.pipeline.source import analysis_audio
 
 RATE = 16_000
 ENDING_SECONDS = 1
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("speech", type=Path)
     parser.add_argument("--minutes", type=int, action="append")
     given = parser.parse_args()
-    speech = np.concatenate([listenable(read_sound(path)) for path in sorted(given.speech.iterdir())])
+    speech = np.concatenate([analysis_audio(read_sound(path)) for path in sorted(given.speech.iterdir())])
     for minutes in given.minutes or (10, 100):
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "source.wav"), Path(folder, "result.wav")

@@ -28,9 +28,8 @@ from menura.core.local_host import LocalHost
 from menura.dataset.alignment import align
 from menura.features.phones import phones_of
 from menura.features.words import Transcriber, word_errors, words_of
-from menura.inference.generate import repair
-from menura.inference.settings import RepairSettings
-from menura.inference.vocoding import resynthesize
+from menura.jobs.generate import repair, resynthesize
+from menura.pipeline.settings import RepairSettings
 
 HOST = LocalHost("cpu")
 EVERYDAY = """Could you pass me the salt, please?
@@ -91,7 +90,7 @@ def vocoder(dataset: menura.Dataset, path: str, out: str) -> dict:
 def gaps(dataset: menura.Dataset, path: str) -> dict:
     """One gap every 0.7 s, where there is speech. The line runs between the nearest frames that do not hear the gap."""
     voice = menura.load_voice(path)
-    spectrum, rate, errors = LogMel(voice.flow_for("infill").log_mel.config), voice.sample_rate, []
+    spectrum, rate, errors = LogMel(voice.network.log_mel.config), voice.sample_rate, []
     for clip in dataset.clips(held_out=True):
         samples = dataset.read(clip, rate)
         power = frame_power(samples, rate)

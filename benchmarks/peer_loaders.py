@@ -24,8 +24,8 @@ import numpy as np
 import torch
 
 import menura
-from menura.core.precision import fastest_precision
-from menura.models.prior import pitch_bins
+from menura.core.devices import fastest_precision
+from menura.nn.attention import pitch_bins
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.reference import relative_error, rvc_voice
@@ -63,7 +63,7 @@ def voices(scratch: Path, given: list[Path]) -> Iterator[tuple[str, menura.Voice
         name = "_".join(parts)
         torch.save(rvc_voice(f"synth_{name}"), scratch / "original.pth")
         voice = menura.load_voice(scratch / "original.pth", index="none")
-        voice.bank = torch.randn(400, voice.info.inputs.width)
+        voice.index = torch.randn(400, voice.info.inputs.width)
         yield name, voice
     for number, path in enumerate(given, 1):
         yield f"given_{number}", menura.load_voice(path)
@@ -80,7 +80,7 @@ def compare(voice: menura.Voice, path: Path, open_in_peer: Callable[[Path], Any]
 
     with mock.patch.object(torch.nn.Module, "load_state_dict", load_and_keep_report):
         theirs = open_in_peer(path)
-    features, f0 = ours.bank[None, :FRAMES], torch.linspace(110, 330, FRAMES)[None]
+    features, f0 = ours.index[None, :FRAMES], torch.linspace(110, 330, FRAMES)[None]
     f0[:, 20:26] = 0
     pitch = {"pitch": pitch_bins(f0), "nsff0": f0} if ours.info.inputs.tracker else {}
     with mock.patch("torch.randn_like", torch.zeros_like):
@@ -91,7 +91,7 @@ def compare(voice: menura.Voice, path: Path, open_in_peer: Callable[[Path], Any]
         "missing": report.missing_keys,
         "unexpected": report.unexpected_keys,
         "relative_error": relative_error(audio, ours.synthesize(features, f0, noise=0)),
-        "index_reads_back": np.array_equal(index.reconstruct_n(0, index.ntotal), voice.bank.float()),
+        "index_reads_back": np.array_equal(index.reconstruct_n(0, index.ntotal), voice.index.float()),
     }
 
 

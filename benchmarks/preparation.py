@@ -11,15 +11,15 @@ import time
 import menura
 from menura.core.local_host import LocalHost
 from menura.training.planning import make_plan
-from menura.training.recipes import build_recipe
-from menura.training.settings import TrainSettings
+from menura.training.recipe import build_recipe
+from menura.training.settings import Request
 
 
 def main(recordings: str, folder: str) -> None:
     started, host = time.perf_counter(), LocalHost("cpu")
     dataset = menura.prepare(recordings, folder)
     prepared = time.perf_counter() - started
-    build_recipe(host, dataset, make_plan(host, dataset, TrainSettings(recipe="quick"))).load_data(trial=False)
+    build_recipe(host, dataset, make_plan(host, dataset, Request.of({"recipe": "quick"}))).load_data(dry_run=False)
     print(json.dumps({"prepare": prepared, "wall": time.perf_counter() - started, "user": os.times().user}))
 
 

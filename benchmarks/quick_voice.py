@@ -22,9 +22,9 @@ from scipy import signal
 import menura
 from menura.audio.filters import resample
 from menura.audio.level import speech_rms
-from menura.audio.picture import spectrogram_png
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
+from menura.audio.spectra import spectrogram_png
 from menura.audio.write import write_sound
 
 RATE, WIDE_RATE = 16_000, 32_000

@@ -17,13 +17,12 @@ import torch
 import menura
 from menura.core.host import Host
 from menura.core.tensor_files import read_tensors, write_tensors
-from menura.evaluation.report import score_voice
-from menura.evaluation.settings import ScoreSettings
+from menura.jobs.rank import rank_checkpoints
+from menura.jobs.score import ScoreSettings, score_voice
 from menura.terminal import TerminalHost
-from menura.training.ranking import rank_checkpoints
-from menura.training.recipes import build_recipe
+from menura.training.recipe import build_recipe
 from menura.training.run import Run
-from menura.training.settings import TrainSettings
+from menura.training.settings import Request
 from menura.training.train import train
 
 STEPS, EARLY = 400, 20
@@ -62,7 +61,9 @@ def main() -> None:
     host, (dataset, other) = TerminalHost(), map(menura.Dataset.open, (given.dataset, given.other))
     results: dict[str, list[dict]] = {}
     for seed in range(given.seeds):
-        settings = TrainSettings(recipe="quick", preset="small", sample_rate="16000", steps=STEPS, seed=seed)
+        settings = Request.of(
+            {"recipe": "quick", "preset": "small", "sample_rate": "16000", "steps": STEPS, "seed": seed}
+        )
         good = train(host, dataset, given.folder / f"good-{seed}", settings)
         early = train(host, dataset, given.folder / f"early-{seed}", replace(settings, steps=EARLY))
         wrong = train(host, other, given.folder / f"wrong-{seed}", settings)

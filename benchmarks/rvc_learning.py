@@ -23,10 +23,10 @@ import torch
 import menura
 from menura.audio.spectra import LogMel
 from menura.core.local_host import LocalHost
-from menura.models.frames import gaussian_noise
-from menura.training.recipes.rvc import RvcRecipe
+from menura.families.rvc.layout import SPECTRA
+from menura.families.rvc.recipe import RvcRecipe
+from menura.nn.synthesizer import gaussian_noise
 from menura.training.run import Run
-from menura.voices.rvc_shapes import SPECTRA
 
 WINDOW_FRAMES = 200
 
@@ -34,8 +34,8 @@ WINDOW_FRAMES = 200
 @torch.no_grad()
 def measure(dataset: menura.Dataset, run: Run) -> dict[str, object]:
     recipe = RvcRecipe(LocalHost("cpu"), dataset, run.plan)
-    recipe.load_data(trial=False)
-    synthesizer = menura.load_voice(run.folder / recipe.result_name).synthesizer
+    recipe.load_data(dry_run=False)
+    synthesizer = menura.load_voice(run.folder / recipe.result_name).network
     spectrum = SPECTRA[recipe.rate]
     log_mel = LogMel(spectrum)
     upper_edges = librosa.mel_frequencies(spectrum.bands + 2, fmax=recipe.rate / 2)[2:]

@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 
 import menura
-from menura.audio.mix import MixSettings, loudness, mix
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.core.local_host import LocalHost
 from menura.features.pitch_track import PitchTrack
-from menura.inference.convert import convert
-from menura.inference.pitch import extract_pitch
-from menura.inference.settings import ConvertSettings
+from menura.jobs.mix import MixSettings, loudness, mix
+from menura.jobs.pitch import extract_pitch
+from menura.pipeline.convert import convert
+from menura.pipeline.settings import ConvertSettings
 
 
 def accuracy(found: np.ndarray, labels: np.ndarray) -> dict:
@@ -44,7 +44,7 @@ def main() -> None:
     singing, music = read_sound(given.singing), read_sound(given.music)
     labels = PitchTrack.decode(given.labels.read_bytes(), given.labels.name).f0
     music = Sound(music.samples[:, : singing.length * music.rate // singing.rate], music.rate)
-    over_music = mix(singing, music, music, MixSettings(reverb=0))[0]
+    over_music = mix(host, singing, music, music, MixSettings(reverb=0))
     for tracker in given.trackers:
         clean, started = accuracy(extract_pitch(host, singing, tracker).f0, labels), time.process_time()
         mixed = accuracy(extract_pitch(host, over_music, tracker).f0, labels)
@@ -52,7 +52,7 @@ def main() -> None:
         print(json.dumps({"tracker": tracker, "clean": clean, "over_music": mixed, "cpu_seconds_per_second": cost}))
     if given.voice:
         result = convert(host, menura.load_voice(given.voice), singing, ConvertSettings())
-        song = mix(result.sound, music, singing, MixSettings(shift=result.shift))[0]
+        song = mix(host, result.sound, music, singing, MixSettings(shift=result.shift))
         vocal = Sound(song.samples - music.samples, song.rate)
         wanted = loudness(np.tile(singing.mono(), (len(music.samples), 1)), singing.rate)
         followed = accuracy(extract_pitch(host, vocal, "pyin").f0, labels * 2 ** (result.shift / 12))

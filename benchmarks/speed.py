@@ -28,11 +28,10 @@ from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.core.local_host import LocalHost
 from menura.features.content import ContentEncoder
-from menura.features.encoder_files import RVC_V2_CONTENT
-from menura.inference.analysis import remembered
-from menura.inference.convert import convert
-from menura.inference.settings import ConvertSettings
-from menura.inference.source import listenable
+from menura.features.encoder_files import CONTENTVEC_V2
+from menura.pipeline.convert import convert
+from menura.pipeline.settings import ConvertSettings
+from menura.pipeline.source import analysis_audio
 from support import published, reference
 from support.standins import save
 
@@ -43,14 +42,14 @@ Converter = Callable[[np.ndarray], np.ndarray]
 
 def lay_out(folder: Path, speech: Path, seconds: int) -> None:
     joined = np.concatenate(
-        [listenable(read_sound(path)) for path in sorted(speech.iterdir()) if path.suffix != ".csv"]
+        [analysis_audio(read_sound(path)) for path in sorted(speech.iterdir()) if path.suffix != ".csv"]
     )
     np.save(folder / "speech.npy", np.resize(joined, seconds * RATE))
     published.save_contentvec(folder)
     published.save_rmvpe(folder)
     shutil.copytree(folder / "pitch", folder / "rvc/models/predictors")
     voice = menura.load_voice(save(folder / "original/voice.pth", reference.rvc_voice("synth_v2_40k_f0")))
-    voice.bank = torch.randn(30_000, 768, generator=torch.Generator().manual_seed(0))
+    voice.index = torch.randn(30_000, 768, generator=torch.Generator().manual_seed(0))
     menura.export(voice, folder / "voice.pth")
 
 
@@ -61,7 +60,7 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
     )
 
     def converter(audio: np.ndarray) -> np.ndarray:
-        remembered.clear()
+        host.cache.clear()
         return convert(host, voice, Sound(audio[None], RATE), settings).sound.samples[0]
 
     return converter
@@ -70,7 +69,7 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
 def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     """Both load HuBERT as Transformers' own model, so they are handed one."""
     with mock.patch("menura.features.content.use_fast_layers"):
-        hubert = ContentEncoder(LocalHost("cpu", folder), RVC_V2_CONTENT)._build().body.to(device)
+        hubert = ContentEncoder(LocalHost("cpu", folder), CONTENTVEC_V2)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
     peer_loaders.enter(checkout)
     peer_loaders.CONFIG.device = device

@@ -21,15 +21,15 @@ from unittest import mock
 import torch
 
 import menura
+from menura.accel.few_shapes import fast_inference
 from menura.core.local_host import LocalHost
-from menura.core.precision import computing_in
+from menura.families.rvc.layout import SPECTRA
+from menura.families.rvc.recipe import RvcRecipe
 from menura.losses.balancer import Balancer
-from menura.losses.suite import SpectralExtras
+from menura.losses.spectral import SpectralExtras
 from menura.training.planning import make_plan
-from menura.training.recipes.rvc import RvcRecipe
 from menura.training.settings import TrainSettings
-from menura.training.stepper import Stepper
-from menura.voices.rvc_shapes import SPECTRA
+from menura.training.step_runner import StepRunner
 
 REPEATS = 3
 
@@ -46,7 +46,7 @@ def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
 def step_seconds(host: LocalHost, recipe: RvcRecipe, mode: str) -> tuple[float, float]:
     """The medians of a step without its balancers, and of the balancers when they measure every step."""
     recipe.settings = replace(recipe.settings, balancer=mode, measure_every=1)
-    stepper, weigh = Stepper(recipe), Balancer.weigh
+    runner, weigh = StepRunner(recipe), Balancer.weigh
     steps, balancing = [], []
 
     def weigh_and_time(*arguments: Any) -> torch.Tensor:
@@ -57,7 +57,7 @@ def step_seconds(host: LocalHost, recipe: RvcRecipe, mode: str) -> tuple[float, 
     with mock.patch.object(Balancer, "weigh", weigh_and_time):
         for number in range(REPEATS + 1):
             balancing.append(0.0)
-            steps.append(timed(functools.partial(stepper.take, number, 0.5), host.device)[0] - balancing[-1])
+            steps.append(timed(functools.partial(runner.take, number, 0.5), host.device)[0] - balancing[-1])
     return statistics.median(steps[1:]), statistics.median(balancing[1:])
 
 
@@ -67,7 +67,7 @@ def extras_seconds(host: LocalHost, settings: TrainSettings) -> float:
     real, generated = 0.1 * torch.randn(2, settings.batch_size, 32 * 400, device=host.device)
 
     def once() -> None:
-        with computing_in(settings.precision, host.device):
+        with fast_inference(settings.precision, host.device):
             terms = extras(real, generated.requires_grad_())
         torch.autograd.grad(sum(terms.values()), generated)
 
@@ -85,7 +85,7 @@ def main() -> None:
     sizes = {"preset": "full", "base": "none", "sample_rate": "40000", "batch_size": 4}
     plan = make_plan(host, dataset, TrainSettings(recipe="rvc", encoder=given.encoder, pitch=given.pitch, **sizes))
     recipe = RvcRecipe(host, dataset, plan)
-    recipe.load_data(trial=True)
+    recipe.load_data(dry_run=True)
     figures = {"precision": plan.settings.precision}
     for mode in ("slope", "norm", "share"):
         step, balancing = step_seconds(host, recipe, mode)

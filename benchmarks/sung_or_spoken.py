@@ -12,7 +12,7 @@ from menura.audio.read import read_sound
 from menura.audio.sound import FRAME_RATE
 from menura.core.local_host import LocalHost
 from menura.features.pitch_edits import is_singing
-from menura.inference.pitch import extract_pitch
+from menura.jobs.pitch import extract_pitch
 
 
 def main() -> None:

@@ -25,11 +25,11 @@ import turns
 import menura
 from menura.core.local_host import LocalHost
 from menura.doctor.rehearsal import Stage
-from menura.models.prior import pitch_bins
+from menura.families.rvc.recipe import RvcRecipe
+from menura.nn.attention import pitch_bins
 from menura.training.planning import make_plan
-from menura.training.recipes.rvc import RvcRecipe
-from menura.training.settings import TrainSettings
-from menura.training.stepper import Stepper
+from menura.training.settings import Request
+from menura.training.step_runner import StepRunner
 from support import published
 
 
@@ -42,16 +42,18 @@ def lay_out(folder: Path) -> None:
 
 def ready_recipe(given: argparse.Namespace, precision: str) -> RvcRecipe:
     host, dataset = LocalHost(given.device, given.folder / "models"), menura.Dataset.open(given.folder / "dataset")
-    settings = TrainSettings(recipe="rvc", base="f0G40k.pth", pitch="fcpe", batch_size=given.batch, precision=precision)
+    settings = Request.of(
+        {"recipe": "rvc", "base": "f0G40k.pth", "pitch": "fcpe", "batch_size": given.batch, "precision": precision}
+    )
     recipe = RvcRecipe(host, dataset, make_plan(host, dataset, settings))
     recipe.load_base()
-    recipe.load_data(trial=True)
+    recipe.load_data(dry_run=True)
     return recipe
 
 
 def ours(given: argparse.Namespace, precision: str) -> Callable[[], object]:
-    stepper, numbers = Stepper(ready_recipe(given, precision)), itertools.count()
-    return lambda: stepper.take(next(numbers), 0.5)
+    runner, numbers = StepRunner(ready_recipe(given, precision)), itertools.count()
+    return lambda: runner.run(next(numbers), 0.5)
 
 
 class _OneBatch(list):

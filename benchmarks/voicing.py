@@ -16,11 +16,11 @@ from menura.audio.read import read_sound
 from menura.audio.sound import FRAME_RATE
 from menura.core.local_host import LocalHost
 from menura.features.pitch import THRESHOLDS, PitchTracker
-from menura.inference.convert import listenable
+from menura.pipeline.source import analysis_audio
 
 
 def main(audio: Path, labels: Path) -> None:
-    samples, host = listenable(read_sound(audio)), LocalHost("cpu")
+    samples, host = analysis_audio(read_sound(audio)), LocalHost("cpu")
     seconds, hertz = np.loadtxt(labels, delimiter=",").T
     scores = {}
     for threshold in (0.006, 0.05, 0.1, 0.2, 0.3):

@@ -1,6 +1,29 @@
 """Menura turns recordings into a voice, and any audio into that voice. See docs/api.md."""
 
-from .api import convert, encode_latents, export, load_model, load_voice, prepare, sample_latents, speak, train
+from . import families  # noqa: F401
+from .api import (
+    blend,
+    convert,
+    convert_folder,
+    cover,
+    encode_latents,
+    export,
+    inspect,
+    load_model,
+    load_voice,
+    mix,
+    pitch,
+    prepare,
+    rank,
+    repair,
+    resynthesize,
+    sample,
+    sample_latents,
+    score,
+    separate,
+    speak,
+    train,
+)
 from .core.errors import MenuraError
 from .dataset.store import Dataset
 from .voices.models import SpeechModel, VocoderModel
@@ -12,13 +35,25 @@ __all__ = [
     "SpeechModel",
     "VocoderModel",
     "Voice",
+    "blend",
     "convert",
+    "convert_folder",
+    "cover",
     "encode_latents",
     "export",
+    "inspect",
     "load_model",
     "load_voice",
+    "mix",
+    "pitch",
     "prepare",
+    "rank",
+    "repair",
+    "resynthesize",
+    "sample",
     "sample_latents",
+    "score",
+    "separate",
     "speak",
     "train",
 ]

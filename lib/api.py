@@ -1,4 +1,7 @@
-"""The functions of `import menura`. Keyword arguments are the settings that the nodes and flags have."""
+"""The functions of `import menura`. Keyword arguments are the settings that the nodes and flags have.
+
+Audio is float, [samples] or [channels, samples], and comes back as float32 with its sample rate.
+"""
 
 import functools
 from collections.abc import Callable
@@ -12,106 +15,209 @@ from torch import Tensor
 from .audio.sound import Samples, Sound
 from .core.errors import MenuraError
 from .core.local_host import LocalHost
-from .dataset.latents import encode_latents as store_latents
+from .core.settings import parse_settings
+from .dataset import latents
 from .dataset.prepare import prepare as prepare_dataset
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
 from .evaluation.sources import read_sources
 from .features.encoder_files import fetch_encoder
-from .inference.convert import convert as convert_sound
-from .inference.generate import sample_latents as draw_latents
-from .inference.settings import ConvertSettings, DrawSettings, SpeakSettings
-from .inference.speak import speak as speak_text
-from .training.settings import TrainSettings
+from .features.pitch_edits import PitchEdits, edit_pitch
+from .features.pitch_track import PitchTrack
+from .jobs import generate
+from .jobs import inspect as inspection
+from .jobs import mix as mixing
+from .jobs import separate as separation
+from .jobs.batch import BatchSettings, convert_batch, voices_beside
+from .jobs.batch_records import report_rows
+from .jobs.blend import BlendSettings, blend_voices
+from .jobs.export import export_to
+from .jobs.load import kind_at, open_model, open_voice
+from .jobs.mix import CoverSettings, MixSettings
+from .jobs.pitch import TrackerSettings, extract_pitch
+from .jobs.rank import rank_checkpoints
+from .jobs.score import ScoreSettings, score_voice
+from .pipeline.convert import convert as convert_sound
+from .pipeline.settings import ConvertSettings, DrawSettings, RepairSettings, SampleSettings, SpeakSettings
+from .training.settings import Request
 from .training.train import train as train_run
-from .voices.export import export_to
-from .voices.load import open_voice
-from .voices.models import SpeechModel, VocoderModel, kind_of, model_file
+from .voices.load import LoadSettings
+from .voices.models import SpeechModel, VocoderModel
 from .voices.pitch_range import read_sample
-from .voices.settings import LoadSettings
 from .voices.voice import Voice
+
+Audio = tuple[Samples, int]
+Place = str | Path
 
 
 @functools.cache
-def _host(device: str | None) -> LocalHost:
+def _host(device: str | None = "cpu") -> LocalHost:
     """One for each device, so that encoders are loaded once in a program."""
     return LocalHost(device)
 
 
-def prepare(recordings: str | Path, dataset: str | Path, **settings: Any) -> Dataset:
-    """Make the folder `dataset` from a folder, zip or file of recordings."""
-    return prepare_dataset(_host("cpu"), Path(recordings), (), Path(dataset), PrepareSettings.of(settings))
-
-
-def train(
-    dataset: Dataset | str | Path,
-    run: str | Path,
-    *,
-    device: str | None = None,
-    sources: str | Path | None = None,
-    **settings: Any,
-) -> Any:
-    """Train in the folder `run`, resuming what is there, and give the Voice, VocoderModel or SpeechModel.
-    `sources` is a folder or file of other people's speech."""
-    sounds = read_sources(Path(sources)) if sources else []
-    opened, chosen = _opened(dataset), TrainSettings.of(settings)
-    fetch_encoder(_host(device), chosen.encoder)
-    path = train_run(_host(device), opened, Path(run), chosen, sounds)
-    return load_voice(path) if kind_of(path) == "voice" else load_model(path)
-
-
-def _opened(dataset: Dataset | str | Path) -> Dataset:
+def _dataset(dataset: Dataset | Place) -> Dataset:
     return dataset if isinstance(dataset, Dataset) else Dataset.open(Path(dataset))
 
 
-def load_model(path: str | Path) -> VocoderModel | SpeechModel:
-    """Open a vocoder or a speech model, from its file or its run's folder."""
-    file = model_file(Path(path))
-    return (VocoderModel if kind_of(file) == VocoderModel.kind else SpeechModel).load(file)
-
-
-def speak(model: SpeechModel, text: str, *, device: str | None = None, **settings: Any) -> tuple[Samples, int]:
-    """Float32 [samples], and its sample rate."""
-    sound = speak_text(_host(device), model, text, SpeakSettings.of(settings))
-    return sound.samples[0], sound.rate
-
-
-def encode_latents(
-    dataset: Dataset | str | Path, name: str, encoder: Callable[[Tensor], Tensor], sample_rate: int, scale: float = 1.0
-) -> None:
-    """Store each clip as `encoder` gives it, [samples] to [frames, channels], for the recipe flow's `latents`."""
-    store_latents(_host("cpu"), _opened(dataset), name, encoder, sample_rate, scale)
-
-
-def sample_latents(voice: Voice, frames: int | Tensor, *, device: str | None = None, **settings: Any) -> Tensor:
-    """So many new frames, or the given [frames, channels] with those that hold NaN filled in."""
-    return draw_latents(_host(device), voice, frames, DrawSettings.of(settings))
-
-
-def load_voice(path: str | Path, *, sample: str | Path | None = None, **settings: Any) -> Voice:
-    """Open a Menura voice, an RVC .pth or a zip of either. `voice.remarks` says which index was taken.
-    `sample` is a recording of a downloaded voice, which gives it a pitch range and so an automatic shift."""
-    chosen = LoadSettings.of(settings)
-    fetch_encoder(_host("cpu"), chosen.encoder)
-    return open_voice(_host("cpu"), Path(path), chosen, read_sample(Path(sample)) if sample else None)
-
-
-def convert(
-    voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
-) -> tuple[Samples, int]:
-    """Float [samples] or [channels, samples] to float32 with the same axes, and its sample rate."""
+def _sound(audio: ArrayLike | Tensor, sample_rate: int) -> Sound:
     samples = np.asarray(audio.detach().cpu().float() if isinstance(audio, Tensor) else audio)
     if samples.ndim not in (1, 2) or samples.dtype.kind != "f":
         raise MenuraError(
             f"Give audio as floats from -1 to 1, shaped [samples] or [channels, samples], not {samples.dtype} "
             f"{list(samples.shape)}."
         )
-    sound = Sound(np.atleast_2d(samples.astype(np.float32)), int(sample_rate))
-    result = convert_sound(_host(device), voice, sound, ConvertSettings.of(settings)).sound
-    return result.samples if samples.ndim == 2 else result.samples[0], result.rate
+    return Sound(np.atleast_2d(samples.astype(np.float32)), int(sample_rate))
 
 
-def export(voice: Voice, path: str | Path, *, overwrite: bool = False) -> list[Path]:
+def _audio(sound: Sound, like: Any = ()) -> Audio:
+    """With the axes of `like`, if it is mono."""
+    return sound.samples if np.ndim(like) == 2 or len(sound.samples) > 1 else sound.samples[0], sound.rate
+
+
+def prepare(recordings: Place, dataset: Place, **settings: Any) -> Dataset:
+    """Make the folder `dataset` from a folder, zip or file of recordings."""
+    return prepare_dataset(_host(), Path(recordings), (), Path(dataset), PrepareSettings.of(settings))
+
+
+def train(
+    dataset: Dataset | Place, run: Place, *, device: str | None = None, sources: Place | None = None, **settings: Any
+) -> Any:
+    """Train in the folder `run`, resuming what is there, and give the Voice, VocoderModel or SpeechModel.
+    `sources` is a folder or file of other people's speech."""
+    sounds, opened, request = read_sources(sources), _dataset(dataset), Request.of(settings)
+    fetch_encoder(_host(device), request["encoder"])
+    path = train_run(_host(device), opened, Path(run), request, sounds)
+    return load_voice(path) if kind_at(path) is Voice else load_model(path)
+
+
+def load_voice(path: Place, *, sample: Place | None = None, **settings: Any) -> Voice:
+    """Open a voice's file, a downloaded .pth or zip, a run or a checkpoint. `voice.remarks` says which index was taken.
+    `sample` is a recording of a downloaded voice, which gives it a pitch range and so an automatic shift."""
+    chosen = LoadSettings.of(settings)
+    fetch_encoder(_host(), chosen.encoder)
+    return open_voice(_host(), Path(path), chosen, read_sample(Path(sample)) if sample else None)
+
+
+def load_model(path: Place) -> Any:
+    """Open a vocoder or a speech model, from its file, its run or a checkpoint."""
+    return open_model(VocoderModel if kind_at(Path(path)) is VocoderModel else SpeechModel, Path(path))
+
+
+def convert(
+    voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
+) -> Audio:
+    """Also takes a `vocoder`, a `draft` voice, and as `pitch_track` what `pitch` gives."""
+    vocoder, draft, track = (settings.pop(name, None) for name in ("vocoder", "draft", "pitch_track"))
+    sound, chosen = _sound(audio, sample_rate), ConvertSettings.of(settings)
+    return _audio(convert_sound(_host(device), voice.with_vocoder(vocoder), sound, chosen, track, draft).sound, audio)
+
+
+def convert_folder(
+    voice: Voice, files: Place, output: Place, *, device: str | None = None, overwrite: bool = False, **settings: Any
+) -> list[dict[str, Any]]:
+    """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report."""
+    parse_settings(ConvertSettings.specs() | BatchSettings.specs(), settings)
+    host, chosen = _host(device), (ConvertSettings.among(settings), BatchSettings.among(settings))
+    voices = voices_beside(host, voice, Path(files).parent)
+    return report_rows(convert_batch(host, voices, Path(files), Path(output), *chosen, overwrite=overwrite).lines)
+
+
+def export(voice: Voice, path: Place, *, overwrite: bool = False) -> list[Path]:
     """Write a .zip, a .safetensors, or a .pth with its .index, and list the files. Without `overwrite`, only an
     unchanged export of the same voice is replaced."""
-    return export_to(_host("cpu"), voice, Path(path), overwrite)
+    return export_to(_host(), voice, Path(path), overwrite)
+
+
+def blend(first: Voice, second: Voice, *, device: str | None = None, **settings: Any) -> Voice:
+    return blend_voices(_host(device), first, second, BlendSettings.of(settings))
+
+
+def score(
+    voice: Voice,
+    *,
+    dataset: Dataset | Place | None = None,
+    sources: Place | None = None,
+    device: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Each measure's mean and spread. Likeness needs the speaker's `dataset`."""
+    opened = _dataset(dataset) if dataset else None
+    return score_voice(_host(device), voice, opened, read_sources(sources), ScoreSettings.of(settings))
+
+
+def rank(
+    dataset: Dataset | Place, run: Place, *, sources: Place | None = None, device: str | None = None, **settings: Any
+) -> tuple[Voice, dict[str, Any]]:
+    """The voice of the run's best checkpoint, and the table of them all."""
+    found = rank_checkpoints(
+        _host(device), _dataset(dataset), Path(run), read_sources(sources), ScoreSettings.of(settings)
+    )
+    return load_voice(found.winner), found.table
+
+
+def separate(audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None) -> tuple[Audio, Audio]:
+    """A song's vocals and its backing, each in stereo and with its rate."""
+    vocals, backing = separation.separate(_host(device), _sound(audio, sample_rate))
+    return _audio(vocals), _audio(backing)
+
+
+def mix(vocal: Audio, backing: Audio, *, original: Audio | None = None, **settings: Any) -> Audio:
+    """Each is a pair of audio and its rate. The vocal is made as loud as the `original` one."""
+    sounds = _sound(*vocal), _sound(*backing), _sound(*original) if original else None
+    return _audio(mixing.mix(_host(), *sounds, MixSettings.of(settings)), backing[0])
+
+
+def cover(
+    voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
+) -> Audio:
+    """A song, sung by the voice, in stereo."""
+    return _audio(mixing.cover(_host(device), voice, _sound(audio, sample_rate), CoverSettings.of(settings)))
+
+
+def pitch(audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any) -> PitchTrack:
+    """Its `f0` is Hz every 10 ms, and 0 where it is unvoiced."""
+    parse_settings(TrackerSettings.specs() | PitchEdits.specs(), settings)
+    track = extract_pitch(_host(device), _sound(audio, sample_rate), TrackerSettings.among(settings).tracker)
+    return edit_pitch(track, PitchEdits.among(settings))
+
+
+def speak(model: SpeechModel, text: str, *, device: str | None = None, **settings: Any) -> Audio:
+    """Also takes a `vocoder`."""
+    model = model.with_vocoder(settings.pop("vocoder", None))
+    return _audio(model.job("speak")(_host(device), text, SpeakSettings.of(settings)))
+
+
+def resynthesize(
+    vocoder: VocoderModel, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None
+) -> Audio:
+    return _audio(generate.resynthesize(_host(device), vocoder, _sound(audio, sample_rate)), audio)
+
+
+def repair(
+    voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, spans: str, *, device: str | None = None, **settings: Any
+) -> Audio:
+    """`spans` are seconds, such as '1.20-1.30, 2.5-2.6'."""
+    sound = _sound(audio, sample_rate)
+    return _audio(generate.repair(_host(device), voice, sound, spans, RepairSettings.of(settings)), audio)
+
+
+def sample(voice: Voice, *, device: str | None = None, **settings: Any) -> Audio:
+    return _audio(voice.job("sample")(_host(device), SampleSettings.of(settings)))
+
+
+def inspect(path: Place) -> dict[str, Any]:
+    """What a voice, model, index, recording, dataset or run is."""
+    return inspection.inspect(_host(), Path(path))
+
+
+def encode_latents(
+    dataset: Dataset | Place, name: str, encoder: Callable[[Tensor], Tensor], sample_rate: int, scale: float = 1.0
+) -> None:
+    """Store each clip as `encoder` gives it, [samples] to [frames, channels], for the setting `latents`."""
+    latents.encode_latents(_host(), _dataset(dataset), name, encoder, sample_rate, scale)
+
+
+def sample_latents(voice: Voice, frames: int | Tensor, *, device: str | None = None, **settings: Any) -> Tensor:
+    """So many new frames, or the given [frames, channels] with those that hold NaN filled in."""
+    return voice.job("sample_latents")(_host(device), frames, DrawSettings.of(settings))

@@ -3,7 +3,7 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,19 +11,33 @@ from typing import Any, NoReturn
 from . import commands
 from .core.errors import Cancelled, MenuraError
 from .core.paths import unquoted
-from .core.settings import AUTO, Settings
+from .core.settings import AUTO, Settings, Spec
 from .dataset.settings import PrepareSettings
-from .evaluation.settings import ScoreSettings
-from .features.pitch import TRACKERS
 from .features.pitch_edits import PitchEdits
-from .inference.settings import BatchSettings, ConvertSettings, RepairSettings, SpeakSettings
+from .jobs.batch import BatchSettings
+from .jobs.blend import BlendSettings
+from .jobs.load import SAMPLE_HELP
+from .jobs.mix import CoverSettings, MixSettings
+from .jobs.pitch import TrackerSettings
+from .jobs.score import ScoreSettings
 from .losses.settings import TERMS
+from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
 from .terminal import TerminalHost
-from .training.settings import TrainSettings
-from .training.team import launched_device
-from .voices.settings import SAMPLE_HELP, LoadSettings
+from .training.distributed import launched_device
+from .training.settings import training_specs
+from .voices.load import LoadSettings
 
 _CANCELLED_STATUS = 130
+_SHIFT_HELP = "Semitones, or 'auto' to move the pitch into the voice's range. Default: 'auto'."
+_PATH_FLAGS = {
+    "sources": "A folder or file of other people's speech to try the voice on. Default: built-in synthetic speech.",
+    "dataset": "The speaker's recordings, to score likeness.",
+    "sample": SAMPLE_HELP,
+    "vocoder": "A vocoder to use in place of the model's own.",
+    "draft": "For a diffusion voice: another voice whose result it starts from, in place of noise.",
+    "pitch-file": "A CSV file of seconds and hz, to use in place of the tracker.",
+    "original": "The old vocal, whose loudness the new one gets.",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,137 +64,86 @@ def _loss(text: str) -> tuple[str, float]:
     raise argparse.ArgumentTypeError(f"give NAME=WEIGHT with one of {', '.join(TERMS)}, not {text!r}")
 
 
-def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings], **special: dict[str, Any]) -> None:
-    """A flag for each setting. Flags that are left out stay out of the result, so the defaults apply."""
-    own_first = sorted(kind.specs().items(), key=lambda item: item[0] not in kind.__annotations__)
-    for name, spec in own_first:
-        if name in TERMS:
-            continue
-        options: dict[str, Any] = {
-            "type": type(spec.default),
-            "metavar": "|".join(spec.choices) or ("N" if spec.limits else name.upper()),
-            "help": f"{spec.help} Default: {spec.default!r}.".replace("%", "%%"),
-        }
+def _add_flags(parser: argparse.ArgumentParser, specs: Mapping[str, Spec]) -> None:
+    """Flags that are left out stay out of the result, so the defaults apply."""
+    for name, spec in specs.items():
+        metavar = "|".join(spec.choices) or ("N" if spec.limits else name.upper())
+        options: dict[str, Any] = {"type": type(spec.default), "metavar": metavar}
         if isinstance(spec.default, bool):
-            options = {"action": argparse.BooleanOptionalAction, "help": options["help"]}
-        parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options | special.get(name, {}))
-
-
-def _add_loading(parser: argparse.ArgumentParser) -> None:
-    _add_settings(parser, LoadSettings)
-    parser.add_argument("--sample", type=_path, metavar="FILE", help=SAMPLE_HELP)
+            options = {"action": argparse.BooleanOptionalAction}
+        options["help"] = f"{spec.help} Default: {spec.default!r}.".replace("%", "%%")
+        if name == "shift" and "auto_shift" in specs:
+            options |= {"type": _shift, "metavar": "N|auto", "help": _SHIFT_HELP}
+        elif name == "base":
+            options |= {"nargs": "+", "metavar": ("BASE", "D")}
+        if name not in TERMS:
+            parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="menura", description="Turn recordings into a voice, and any audio into that voice.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(action: Any, summary: str, *, on_device: bool = False, **paths: str) -> argparse.ArgumentParser:
-        name = action.__name__.removeprefix("run_")
+    def add(name: str, summary: str, *kinds: type[Settings], flags: str = "", **paths: str) -> argparse.ArgumentParser:
+        """`flags` are among _PATH_FLAGS, and `paths` are the arguments with their meanings."""
         # Without abbreviations, a flag that is added later cannot break a script.
         added = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(action=action, device=None if on_device else "cpu")
+        added.set_defaults(action=getattr(commands, f"run_{name.replace('-', '_')}"), device="cpu")
         for path, meaning in paths.items():
             added.add_argument(
                 path, type=str if path in ("text", "spans") else _path, metavar=path.upper(), help=meaning
             )
-        if "output" in paths:
+        if paths.keys() & {"output", "vocals"}:
             meaning = "Also replace files that are not this job's own unchanged results."
             added.add_argument("--overwrite", action="store_true", help=meaning)
-        if on_device:
-            added.add_argument("--device", help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one.")
+        if name not in ("prepare", "export", "mix", "inspect"):
+            added.add_argument(
+                "--device", default=None, help="cpu, cuda, cuda:1 or mps. Default: a GPU if there is one."
+            )
+        for kind in kinds:
+            _add_flags(added, kind.specs())
+        for flag in [*flags.split(), *["sample"] * (LoadSettings in kinds)]:
+            added.add_argument(f"--{flag}", type=_path, metavar="PATH", help=_PATH_FLAGS[flag])
         return added
 
-    sources: dict[str, Any] = {
-        "type": _path,
-        "help": "A folder or file of other people's speech to try the voice on. Default: built-in synthetic speech.",
-    }
-    voice = "a Menura voice, an RVC .pth or a zip"
-    added = command(
-        commands.run_prepare,
+    voice, run = "a voice's file, a downloaded .pth or zip, a run, or a checkpoint", "the run's folder"
+    sound, written, lines = (
+        "an audio file",
+        "a .wav, .flac, .ogg or .mp3",
+        "a CSV file with the columns file, voice and shift",
+    )
+    converting = (ConvertSettings, LoadSettings, BatchSettings)
+    add(
+        "prepare",
         "Make a dataset from recordings.",
+        PrepareSettings,
         recordings="a folder, zip or file",
         dataset="the folder to make",
     )
-    _add_settings(added, PrepareSettings)
-    added = command(
-        commands.run_train,
-        "Train a voice or another model, or resume.",
-        on_device=True,
-        dataset="a prepared dataset",
-        run="the run's folder",
-    )
-    _add_settings(added, TrainSettings, base={"nargs": "+", "metavar": ("BASE", "D")})
+    added = add("train", "Train a voice or another model, or resume.", flags="sources", dataset="a dataset", run=run)
+    _add_flags(added, training_specs())
     loss_help = f"A loss's weight, with 0 for off; may be repeated. The losses are {', '.join(TERMS)}."
     added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
-    added.add_argument("--sources", **sources)
-    added = command(
-        commands.run_score, "Print a voice's scores on other people's speech, as JSON.", on_device=True, voice=voice
-    )
-    added.add_argument("--dataset", type=_path, help="The speaker's recordings, to score likeness.")
-    added.add_argument("--sources", **sources)
-    _add_settings(added, ScoreSettings)
-    _add_loading(added)
-    added = command(
-        commands.run_rank,
-        "Pick a run's best checkpoint.",
-        on_device=True,
-        dataset="the run's dataset",
-        run="the run's folder",
-    )
-    added.add_argument("--sources", **sources)
-    _add_settings(added, ScoreSettings)
-    added = command(
-        commands.run_convert,
-        "Put audio into a voice.",
-        on_device=True,
-        voice=voice,
-        input="a file, a folder, or a CSV file with the columns file, voice and shift",
-        output="a file, or else a folder",
-    )
-    shift_help = "Semitones, or 'auto' to move the pitch into the voice's range. Default: 'auto'."
-    _add_settings(added, ConvertSettings, shift={"type": _shift, "metavar": "N|auto", "help": shift_help})
-    _add_loading(added)
-    _add_settings(added, BatchSettings)
-    vocoder: dict[str, Any] = {"type": _path, "help": "A vocoder to use in place of the model's own."}
-    added.add_argument("--vocoder", **vocoder)
-    added.add_argument("--draft", type=_path, help="For a flow voice: a quick voice to start from, in place of noise.")
-    added.add_argument("--pitch-file", type=_path, help="A CSV file of seconds and hz, to use in place of the tracker.")
-    audio = {"input": "an audio file", "output": "a .wav, .flac, .ogg or .mp3"}
-    text = "what to say, or - to read standard input"
-    added = command(
-        commands.run_speak, "Say a text.", on_device=True, model="a speech model", text=text, output=audio["output"]
-    )
-    _add_settings(added, SpeakSettings)
-    added.add_argument("--vocoder", **vocoder)
-    command(commands.run_resynthesize, "Pass audio through a vocoder.", on_device=True, vocoder="a vocoder", **audio)
-    spans = "seconds, such as 1.20-1.30,2.5-2.6"
-    added = command(
-        commands.run_repair,
-        "Regenerate spans of a recording.",
-        on_device=True,
-        voice="a flow voice",
-        spans=spans,
-        **audio,
-    )
-    _add_settings(added, RepairSettings)
-    added = command(
-        commands.run_pitch, "Track, mend and tune pitch.", on_device=True, input=audio["input"], output="a .csv"
-    )
-    added.add_argument("--tracker", choices=TRACKERS, default="fcpe", help="Default: fcpe.")
-    _add_settings(added, PitchEdits)
-    added = command(
-        commands.run_blend, "Blend two voices.", on_device=True, first=voice, second="another", output="as for export"
-    )
-    added.add_argument("--amount", type=float, default=0.5, metavar="N", help="The second's share. Default: 0.5.")
-    added = command(
-        commands.run_export, "Write a voice for sharing.", voice=voice, output="a .zip, .pth or .safetensors"
-    )
-    _add_loading(added)
-    command(
-        commands.run_inspect, "Print what a file is, as JSON.", file="a voice, model, index, recording, dataset or run"
-    )
-    command(commands.run_doctor, "Test Menura on this machine, and print a report.", on_device=True)
+    paths = {"voice": voice, "input": "a file, or as for convert-folder", "output": "a file, or else a folder"}
+    add("convert", "Put audio into a voice.", *converting, flags="vocoder draft pitch-file", **paths)
+    paths = {"voice": voice, "input": f"a folder, or {lines}", "output": "a folder"}
+    add("convert-folder", "Convert many lines, and later only what has changed.", *converting, flags="vocoder", **paths)
+    add("export", "Write a voice for sharing.", LoadSettings, voice=voice, output="a .zip, .pth or .safetensors")
+    add("blend", "Blend two voices.", BlendSettings, first=voice, second="another", output="as for export")
+    add("score", "Print a voice's scores, as JSON.", ScoreSettings, LoadSettings, flags="dataset sources", voice=voice)
+    add("rank", "Pick a run's best checkpoint.", ScoreSettings, flags="sources", dataset="the run's dataset", run=run)
+    add("separate", "Split a song into vocals and backing.", input=sound, vocals=written, backing="another")
+    add("mix", "Put a vocal over a backing.", MixSettings, flags="original", vocal=sound, backing=sound, output=written)
+    add("cover", "Have a voice sing a song.", CoverSettings, LoadSettings, voice=voice, input=sound, output=written)
+    add("pitch", "Track, mend and tune pitch.", TrackerSettings, PitchEdits, input=sound, output="a .csv")
+    text, spans = "what to say, or - to read standard input", "seconds, such as 1.20-1.30,2.5-2.6"
+    add("speak", "Say a text.", SpeakSettings, flags="vocoder", model="a speech model", text=text, output=written)
+    add("resynthesize", "Pass audio through a vocoder.", vocoder="a vocoder", input=sound, output=written)
+    voice = "a diffusion voice"
+    add("repair", "Regenerate spans of audio.", RepairSettings, voice=voice, spans=spans, input=sound, output=written)
+    add("sample", "Draw new sound from noise.", SampleSettings, voice=voice, output=written)
+    add("inspect", "Print what a file is, as JSON.", file="a voice, model, index, recording, dataset or run")
+    add("doctor", "Test Menura on this machine, and print a report.")
     return parser
 
 

@@ -1,125 +1,129 @@
 """What each command of `menura` does, given its parsed arguments. Each returns what to print."""
 
 import json
+import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from .audio.read import SOUND_SUFFIXES
+from .audio.level import peak
+from .audio.read import SOUND_SUFFIXES, read_sound
 from .audio.sound import Sound
 from .audio.stream import resampled
 from .audio.write import at_nearest_rate, format_of, write_blocks, write_sound
 from .core.errors import MenuraError
 from .core.files import Record, file_stamp, short_digest, write_bytes
 from .core.paths import unquoted
-from .core.settings import AUTO, Settings
+from .core.settings import AUTO
 from .core.tables import decode_text
 from .dataset.prepare import prepare
 from .dataset.settings import PrepareSettings
 from .dataset.store import Dataset
 from .doctor.findings import as_text, count_faults
 from .doctor.self_test import self_test
-from .evaluation.report import score_voice
-from .evaluation.settings import ScoreSettings
 from .evaluation.sources import read_sources
 from .features.encoder_files import fetch_encoder
 from .features.pitch_edits import PitchEdits, edit_pitch
 from .features.pitch_track import PitchTrack
-from .inference.batch import convert_batch
-from .inference.batch_lines import TABLE_SUFFIXES
-from .inference.blending import blend_voices
-from .inference.convert import Guides
-from .inference.files import claim_output, convert_file, heard, scratch_for
-from .inference.generate import parse_spans, repaired
-from .inference.pitch import track_stream
-from .inference.settings import BatchSettings, ConvertSettings, RepairSettings, SpeakSettings
-from .inference.speak import speak
-from .inference.vocoding import resynthesized
-from .inspection import inspect
+from .jobs.batch import BatchSettings, convert_batch, voices_beside
+from .jobs.batch_lines import TABLE_SUFFIXES
+from .jobs.blend import BlendSettings, blend_voices
+from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
+from .jobs.export import claim_export, export_to
+from .jobs.generate import parse_spans
+from .jobs.inspect import inspect
+from .jobs.load import shared_model, shared_voice
+from .jobs.mix import CoverSettings, MixSettings, cover, mix
+from .jobs.pitch import TrackerSettings, track_stream
+from .jobs.rank import rank_checkpoints
+from .jobs.score import ScoreSettings, score_voice
+from .jobs.separate import separate
+from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
+from .pipeline.stages import Pipeline
 from .terminal import TerminalHost
-from .training.ranking import rank_checkpoints
-from .training.settings import TrainSettings
-from .training.team import launched_team
+from .training.distributed import launched_group
+from .training.settings import Request, training_specs
 from .training.train import train
-from .voices.export import claim_export, export_to
-from .voices.load import VOICE_SUFFIXES, shared_voice
+from .voices.load import LoadSettings
 from .voices.models import SpeechModel, VocoderModel
 from .voices.pitch_range import read_sample
-from .voices.refit import with_vocoder
-from .voices.settings import LoadSettings
 from .voices.voice import Voice
 
-Chosen = TypeVar("Chosen", bound=Settings)
+Arguments = dict[str, Any]
+# Separating and mixing hold a song in memory, several times over.
+_LONGEST_SONG_MINUTES = 30
 
 
-def _settings(kind: type[Chosen], given: dict[str, Any]) -> Chosen:
-    return kind.of({name: value for name, value in given.items() if name in kind.specs()})
+def run_prepare(host: TerminalHost, given: Arguments) -> list[Any]:
+    return [prepare(host, given["recordings"], (), given["dataset"], PrepareSettings.among(given)).folder]
 
 
-def run_prepare(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    return [prepare(host, given["recordings"], (), given["dataset"], _settings(PrepareSettings, given)).folder]
-
-
-def run_train(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_train(host: TerminalHost, given: Arguments) -> list[Any]:
     if len(files := given.pop("base", [])) > 2:
         raise MenuraError("--base takes a run, a voice, a G file and its D file, or 'none'.")
     given |= dict(zip(("base", "base_discriminator"), map(unquoted, files), strict=False))
-    settings = _settings(TrainSettings, given | dict(given["loss"]))
-    with launched_team(host.device) as team:
-        host.is_muted = not team.leads
-        fetch_encoder(host, settings.encoder)
-        result = train(host, Dataset.open(given["dataset"]), given["run"], settings, _sources(given), team)
-    return [result] if team.leads else []
+    request = Request.of({name: given[name] for name in given.keys() & training_specs()} | dict(given["loss"]))
+    with launched_group(host.device) as group:
+        host.is_muted = not group.is_main
+        fetch_encoder(host, request["encoder"])
+        result = train(
+            host, Dataset.open(given["dataset"]), given["run"], request, read_sources(given["sources"]), group
+        )
+    return [result] if group.is_main else []
 
 
-def _sources(given: dict[str, Any]) -> list[Sound]:
-    return read_sources(given["sources"]) if given["sources"] else []
-
-
-def _voice(host: TerminalHost, given: dict[str, Any]) -> Voice:
+def _voice(host: TerminalHost, given: Arguments) -> Voice:
     sample = given["sample"] and read_sample(given["sample"])
-    fetch_encoder(host, given.get("encoder", AUTO))
-    return shared_voice(host, given["voice"], _settings(LoadSettings, given), sample)
+    fetch_encoder(host, given.get("encoder"))
+    return shared_voice(host, given["voice"], LoadSettings.among(given), sample)
 
 
-def run_score(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_score(host: TerminalHost, given: Arguments) -> list[Any]:
     voice = _voice(host, given)
     dataset = given["dataset"] and Dataset.open(given["dataset"])
-    return [json.dumps(score_voice(host, voice, dataset, _sources(given), _settings(ScoreSettings, given)), indent=1)]
+    return [
+        json.dumps(
+            score_voice(host, voice, dataset, read_sources(given["sources"]), ScoreSettings.among(given)), indent=1
+        )
+    ]
 
 
-def run_rank(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    dataset, settings = Dataset.open(given["dataset"]), _settings(ScoreSettings, given)
-    return [rank_checkpoints(host, dataset, given["run"], _sources(given), settings).winner]
+def run_rank(host: TerminalHost, given: Arguments) -> list[Any]:
+    dataset, settings = Dataset.open(given["dataset"]), ScoreSettings.among(given)
+    return [rank_checkpoints(host, dataset, given["run"], read_sources(given["sources"]), settings).winner]
 
 
-def _vocoder(host: TerminalHost, given: dict[str, Any]) -> VocoderModel | None:
-    return VocoderModel.shared(host, given["vocoder"]) if given["vocoder"] else None
+def _vocoder(host: TerminalHost, given: Arguments) -> VocoderModel | None:
+    return shared_model(host, VocoderModel, given["vocoder"]) if given["vocoder"] else None
 
 
-def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    if given.get("shift") == AUTO:
-        del given["shift"]
-    elif "shift" in given:
-        given.setdefault("auto_shift", "off")
-    settings, source, target = _settings(ConvertSettings, given), given["input"], given["output"]
-    voice = with_vocoder(_voice(host, given), _vocoder(host, given))
-    if not (source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES):
-        if misplaced := given.keys() & BatchSettings.specs().keys():
-            raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
-        pitch = given["pitch_file"] and PitchTrack.decode(given["pitch_file"].read_bytes(), given["pitch_file"].name)
-        draft = given["draft"] and shared_voice(host, given["draft"], LoadSettings())
-        convert_file(host, voice, source, _fresh_output(given), settings, Guides(pitch, draft), given["overwrite"])
-        return [target]
-    if given["pitch_file"] or given["draft"]:
-        raise MenuraError("--pitch-file and --draft are for a single file. Leave them out.")
+def _conversion(given: Arguments) -> Arguments:
+    """On a command line, --shift 0 keeps the pitch."""
+    if given.get("shift", AUTO) == AUTO:
+        return {name: value for name, value in given.items() if name != "shift"}
+    return {"auto_shift": "off"} | given
 
-    def voices(name: str) -> Voice:
-        places = [folder / name for folder in (source.parent, given["voice"].parent)]
-        files = (Path(f"{place}{suffix}") for place in places for suffix in ("", *VOICE_SUFFIXES))
-        return shared_voice(host, next(filter(Path.is_file, files), places[0]), LoadSettings()) if name else voice
 
-    batch = _settings(BatchSettings, given)
+def run_convert(host: TerminalHost, given: Arguments) -> list[Any]:
+    source, settings = given["input"], ConvertSettings.among(_conversion(given))
+    if source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES:
+        if given["pitch_file"] or given["draft"]:
+            raise MenuraError("--pitch-file and --draft are for a single file. Leave them out.")
+        return run_convert_folder(host, given)
+    if misplaced := given.keys() & BatchSettings.specs().keys():
+        raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
+    voice = _voice(host, given).with_vocoder(_vocoder(host, given))
+    pitch = given["pitch_file"] and PitchTrack.decode(given["pitch_file"].read_bytes(), given["pitch_file"].name)
+    draft = given["draft"] and shared_voice(host, given["draft"], LoadSettings())
+    convert_file(Pipeline(host, voice, settings, draft), source, _fresh_output(given), pitch, given["overwrite"])
+    return [given["output"]]
+
+
+def run_convert_folder(host: TerminalHost, given: Arguments) -> list[Any]:
+    source, target, batch = given["input"], given["output"], BatchSettings.among(given)
+    voice, settings = _voice(host, given).with_vocoder(_vocoder(host, given)), ConvertSettings.among(_conversion(given))
+    voices = voices_beside(host, voice, source.parent, given["voice"].parent)
     lines, report = convert_batch(host, voices, source, target, settings, batch, overwrite=given["overwrite"])
     if failed := [line.name for line in lines if line.status == "failed"]:
         where = "above" if batch.dry_run else f"in {report}" + "; the others are done" * (len(failed) < len(lines))
@@ -129,80 +133,119 @@ def run_convert(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
     return [] if batch.dry_run else [target]
 
 
-def _claimed(given: dict[str, Any], kind: str, source: Path | str, *models: Path) -> Record:
-    return claim_output(_fresh_output(given), kind, source, models, given["overwrite"])
+def _claimed(given: Arguments, kind: str, source: Path | str, *models: Path, name: str = "output") -> Record:
+    return claim_output(_fresh_output(given, name), kind, source, models, given["overwrite"])
 
 
-def _fresh_output(given: dict[str, Any]) -> Path:
+def _fresh_output(given: Arguments, name: str = "output") -> Path:
     """Not even --overwrite replaces what the command reads."""
-    target = given["output"]
-    if any(
-        isinstance(path, Path) and name != "output" and path.resolve() == target.resolve()
-        for name, path in given.items()
-    ):
-        raise MenuraError(f"The result would replace {target}. Give the output another name.")
-    return target
+    others = (path.resolve() for key, path in given.items() if key != name and isinstance(path, Path))
+    if given[name].resolve() in others:
+        raise MenuraError(f"The result would replace {given[name]}. Give the output another name.")
+    return given[name]
 
 
-def run_speak(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def _writer(
+    given: Arguments, kind: str, source: Path | str, *models: Path, name: str = "output"
+) -> Callable[[Sound], Path]:
+    """Claims the file at once, and later writes a sound to it at the nearest rate that it can hold."""
+    form, record = format_of(given[name]), _claimed(given, kind, source, *models, name=name)
+
+    def write(sound: Sound) -> Path:
+        write_sound(given[name], at_nearest_rate(sound, form), record)
+        return given[name]
+
+    return write
+
+
+def _song(host: TerminalHost, path: Path) -> Sound:
+    stream = open_stream(host, path)
+    if stream.length > 60 * _LONGEST_SONG_MINUTES * stream.rate:
+        raise MenuraError(f"{path.name} is over {_LONGEST_SONG_MINUTES} minutes long. Split it into songs.")
+    return read_sound(path)
+
+
+def run_separate(host: TerminalHost, given: Arguments) -> list[Any]:
+    writers = [_writer(given, name, given["input"], name=name) for name in ("vocals", "backing")]
+    stems = separate(host, _song(host, given["input"]))
+    if (highest := max(peak(stem.samples) for stem in stems)) > 1:
+        host.notify(f"Both are {20 * math.log10(highest):.1f} dB quieter than in the song, so that neither clips.")
+    return [write(Sound(stem.samples / max(highest, 1), stem.rate)) for write, stem in zip(writers, stems, strict=True)]
+
+
+def run_mix(host: TerminalHost, given: Arguments) -> list[Any]:
+    write, settings = _writer(given, "mix", given["vocal"], given["backing"]), MixSettings.among(given)
+    vocal, backing, original = (given[name] and _song(host, given[name]) for name in ("vocal", "backing", "original"))
+    return [write(mix(host, vocal, backing, original, settings))]
+
+
+def run_cover(host: TerminalHost, given: Arguments) -> list[Any]:
+    write, settings = _writer(given, "cover", given["input"], given["voice"]), CoverSettings.among(_conversion(given))
+    return [write(cover(host, _voice(host, given), _song(host, given["input"]), settings))]
+
+
+def run_sample(host: TerminalHost, given: Arguments) -> list[Any]:
+    write, voice = _writer(given, "sample", given["voice"]), shared_voice(host, given["voice"], LoadSettings())
+    return [write(voice.job("sample")(host, SampleSettings.among(given)))]
+
+
+def run_speak(host: TerminalHost, given: Arguments) -> list[Any]:
     text = decode_text(sys.stdin.buffer.read(), "The input") if given["text"] == "-" else given["text"]
-    form, record = format_of(given["output"]), _claimed(given, "speak", text, given["model"])
-    model = with_vocoder(SpeechModel.shared(host, given["model"]), _vocoder(host, given))
-    sound = speak(host, model, text, _settings(SpeakSettings, given))
-    write_sound(given["output"], at_nearest_rate(sound, form), record)
-    return [given["output"]]
+    write = _writer(given, "speak", text, given["model"])
+    model = shared_model(host, SpeechModel, given["model"]).with_vocoder(_vocoder(host, given))
+    return [write(model.job("speak")(host, text, SpeakSettings.among(given)))]
 
 
-def run_resynthesize(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_resynthesize(host: TerminalHost, given: Arguments) -> list[Any]:
     target, form = given["output"], format_of(given["output"])
     record = _claimed(given, "resynthesize", given["input"], given["vocoder"])
-    vocoder, stream = VocoderModel.shared(host, given["vocoder"]), heard(host, given["input"])
-    own_rate = vocoder.network.config.mel.rate
+    vocoder, stream = shared_model(host, VocoderModel, given["vocoder"]), open_stream(host, given["input"])
+    own_rate = vocoder.sample_rate
     length = round(stream.length * (rate := form.nearest_rate(own_rate)) / stream.rate)
-    blocks = resampled(resynthesized(host, vocoder, stream, target.parent), own_rate, rate, length)
+    blocks = resampled(vocoder.job("resynthesize")(host, stream, target.parent), own_rate, rate, length)
     write_blocks(target, blocks, rate, form.nearest_channels(stream.channels), length, record)
     return [target]
 
 
-def run_repair(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_repair(host: TerminalHost, given: Arguments) -> list[Any]:
     target, form = given["output"], format_of(given["output"])
     record = _claimed(given, "repair", given["input"], given["voice"])
     voice, spans = shared_voice(host, given["voice"], LoadSettings()), parse_spans(given["spans"])
-    stream = heard(host, given["input"])
+    stream = open_stream(host, given["input"])
     form.check_holds(stream.rate, stream.channels, "A repair keeps the recording's, so write a .wav.")
-    blocks = repaired(host, voice, stream, spans, _settings(RepairSettings, given), target.parent)
+    blocks = voice.job("repair")(host, stream, spans, RepairSettings.among(given), target.parent)
     write_blocks(target, blocks, stream.rate, stream.channels, stream.length, record)
     return [target]
 
 
-def run_pitch(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
-    target, edits, record = given["output"], _settings(PitchEdits, given), _claimed(given, "pitch", given["input"])
+def run_pitch(host: TerminalHost, given: Arguments) -> list[Any]:
+    target, edits, record = given["output"], PitchEdits.among(given), _claimed(given, "pitch", given["input"])
     if target.suffix.lower() in SOUND_SUFFIXES and not given["overwrite"]:
         raise MenuraError(f"The pitch is written as a table, but {target.name} is a name for audio. End it in .csv.")
-    stream = heard(host, given["input"])
+    stream = open_stream(host, given["input"])
     with scratch_for(host, stream, target, short_digest(file_stamp(given["input"]))) as scratch:
-        track = track_stream(host, stream, given["tracker"], scratch)
+        track = track_stream(host, stream, TrackerSettings.among(given).tracker, scratch)
     write_bytes(target, edit_pitch(track, edits).encode(), record)
     return [target]
 
 
-def run_blend(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_blend(host: TerminalHost, given: Arguments) -> list[Any]:
     target = _fresh_output(given)
     first, second = (shared_voice(host, given[name], LoadSettings()) for name in ("first", "second"))
     claim_export(target, (*first.origins, *second.origins), given["overwrite"])
-    return export_to(host, blend_voices(host, first, second, given["amount"]), target, given["overwrite"])
+    return export_to(host, blend_voices(host, first, second, BlendSettings.among(given)), target, given["overwrite"])
 
 
-def run_export(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_export(host: TerminalHost, given: Arguments) -> list[Any]:
     target = _fresh_output(given)
     return export_to(host, _voice(host, given), target, given["overwrite"])
 
 
-def run_inspect(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_inspect(host: TerminalHost, given: Arguments) -> list[Any]:
     return [json.dumps(inspect(host, given["file"]), indent=1)]
 
 
-def run_doctor(host: TerminalHost, given: dict[str, Any]) -> list[Any]:
+def run_doctor(host: TerminalHost, given: Arguments) -> list[Any]:
     findings = self_test(host)
     host.clear_line()
     print(as_text(findings))

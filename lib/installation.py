@@ -1,6 +1,7 @@
 """What install.py does once the versions are known to be new enough."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
@@ -8,18 +9,17 @@ from typing import get_args
 from .core.errors import MenuraError
 from .core.host import Host, ModelKind
 from .core.published import obtain
+from .core.registry import FAMILIES
 from .doctor.packages import check_essential, check_optional
-from .features.encoder_files import CONTENTVEC, fetch_encoder, locate_encoder
-from .features.pitch import FCPE_FILE, RMVPE_FILE
+from .features.encoder_files import fetch_encoder, locate_encoder
+from .features.pitch import FCPE_FILE
 from .features.speaker import SPEAKER_FILE
 from .features.words import Transcriber
-from .inference.separate import WEIGHTS
+from .jobs.separate import WEIGHTS
 from .terminal import TerminalHost
-from .training.recipes.quick import ENCODER
 
 _DOWNLOADS: dict[str, Callable[[Host], object]] = {
-    "quick": lambda host: locate_encoder(host, ENCODER),
-    "rvc": lambda host: (locate_encoder(host, CONTENTVEC), obtain(host, RMVPE_FILE)),
+    **{family.name: family.download for family in FAMILIES.values() if family.download},
     "scores": Transcriber,
     "separate": lambda host: obtain(host, WEIGHTS),
 }
@@ -27,6 +27,11 @@ _DOWNLOADS: dict[str, Callable[[Host], object]] = {
 
 def install(models: Path, uses: Sequence[str] | None, encoders: Sequence[str] = ()) -> int:
     """The exit status. With `uses`, it downloads their models; if that is empty, all."""
+    if unknown := set(uses or ()) - _DOWNLOADS.keys():
+        print(
+            f"There is nothing to download for {min(unknown)!r}. Choose from: {', '.join(_DOWNLOADS)}.", file=sys.stderr
+        )
+        return 2
     for kind in ("voices", *get_args(ModelKind)):
         (models / kind).mkdir(parents=True, exist_ok=True)
     host = TerminalHost("cpu", models)

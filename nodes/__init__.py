@@ -6,20 +6,14 @@ from .conversion import MenuraConvert, MenuraConvertFolder
 from .datasets import MenuraPrepareDataset
 from .doctor import MenuraCheckSetup
 from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
-from .flow import MenuraRepairAudio, MenuraSampleAudio
+from .generation import MenuraRepairAudio, MenuraSampleAudio
 from .host import register_folders
 from .losses import MenuraBalancer, MenuraLosses
 from .models import MenuraLoadSpeechModel, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
 from .pitch import MenuraEditPitch, MenuraExtractPitch, MenuraLoadPitch, MenuraSavePitch
 from .routes import register_routes
-from .songs import MenuraMix, MenuraSeparate
-from .training import (
-    MenuraFlowOptions,
-    MenuraTrainingOptions,
-    MenuraTrainSpeechModel,
-    MenuraTrainVocoder,
-    MenuraTrainVoice,
-)
+from .songs import MenuraCover, MenuraMix, MenuraSeparate
+from .training import OPTION_NODES, MenuraTrainingOptions, MenuraTrainSpeechModel, MenuraTrainVocoder, MenuraTrainVoice
 from .voices import MenuraBlendVoices, MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
 
 
@@ -43,6 +37,7 @@ class MenuraExtension(ComfyExtension):
             MenuraRankCheckpoints,
             MenuraSeparate,
             MenuraMix,
+            MenuraCover,
             MenuraConvertFolder,
             MenuraExtractPitch,
             MenuraEditPitch,
@@ -52,7 +47,7 @@ class MenuraExtension(ComfyExtension):
             MenuraTrainVocoder,
             MenuraLoadVocoder,
             MenuraResynthesize,
-            MenuraFlowOptions,
+            *OPTION_NODES,
             MenuraRepairAudio,
             MenuraSampleAudio,
             MenuraTrainSpeechModel,

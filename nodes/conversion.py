@@ -12,14 +12,13 @@ from ..lib.audio.write import MP3
 from ..lib.core.errors import MenuraError
 from ..lib.core.results import WouldReplace
 from ..lib.features.pitch_track import PitchTrack
-from ..lib.inference.batch import convert_batch
-from ..lib.inference.batch_records import report_rows
-from ..lib.inference.convert import Conversion, Guides, convert
-from ..lib.inference.settings import BatchSettings, ConvertSettings
-from ..lib.voices.load import shared_voice
+from ..lib.jobs.batch import BatchSettings, convert_batch
+from ..lib.jobs.batch_records import report_rows
+from ..lib.jobs.load import shared_voice
+from ..lib.pipeline.convert import Conversion, convert
+from ..lib.pipeline.settings import ConvertSettings
+from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import VocoderModel
-from ..lib.voices.refit import with_vocoder
-from ..lib.voices.settings import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
 from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
@@ -55,8 +54,10 @@ class MenuraConvert(io.ComfyNode):
                 PitchSocket.Input(
                     "pitch_track", optional=True, tooltip="This audio's pitch, in place of the tracker's."
                 ),
-                VoiceSocket.Input("draft", optional=True, tooltip="For a flow voice: a quick voice to start from."),
-                VocoderSocket.Input("vocoder", optional=True, tooltip="For a flow voice: in place of its own."),
+                VoiceSocket.Input(
+                    "draft", optional=True, tooltip="For a diffusion voice: a faster voice to start from."
+                ),
+                VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
             ],
             outputs=[
                 io.Audio.Output("audio", tooltip="With the input's batch size and duration, in mono or stereo."),
@@ -76,14 +77,14 @@ class MenuraConvert(io.ComfyNode):
         **settings: Any,
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            chosen, sounds, guides = ConvertSettings.of(settings), sounds_from(host, audio), Guides(pitch_track, draft)
+            chosen, sounds = ConvertSettings.of(settings), sounds_from(host, audio)
             if pitch_track and sounds[1:]:
                 raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
-            voice = with_vocoder(voice, vocoder)
-            results = [convert(host, voice, sound, chosen, guides=guides, form=MP3) for sound in sounds]
+            voice = voice.with_vocoder(vocoder)
+            results = [convert(host, voice, sound, chosen, pitch_track, draft, MP3) for sound in sounds]
             for result in results:
                 host.notify(result.remark)
-        converted = audio_from([result.sound for result in results])
+            converted = audio_from([result.sound for result in results])
         return with_notices(host.notices, converted, results[0].shift, conversion=[_shown(sounds[0], results[0])])
 
 
@@ -119,8 +120,7 @@ class MenuraConvertFolder(io.ComfyNode):
     def execute(cls, voice: Voice, files: str, name: str, **settings: Any) -> io.NodeOutput:
         if not files.strip():
             raise MenuraError("No files were given. Type the name of a folder or CSV file in 'files'.")
-        batch = BatchSettings.of({key: settings.pop(key) for key in BatchSettings.specs() if key in settings})
-        folder, chosen = batch_folder(name), ConvertSettings.of(settings)
+        folder, chosen, batch = batch_folder(name), ConvertSettings.among(settings), BatchSettings.among(settings)
         with hosted(cls.hidden.unique_id) as host:
 
             def voices(named: str) -> Voice:

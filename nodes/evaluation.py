@@ -7,26 +7,16 @@ from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
 from ..lib.dataset.store import Dataset
-from ..lib.evaluation.report import score_voice
-from ..lib.evaluation.settings import ScoreSettings
 from ..lib.evaluation.sources import read_sources
-from ..lib.training.ranking import rank_checkpoints
-from ..lib.voices.load import shared_voice
-from ..lib.voices.settings import LoadSettings
+from ..lib.jobs.load import shared_voice
+from ..lib.jobs.rank import rank_checkpoints
+from ..lib.jobs.score import ScoreSettings, score_voice
+from ..lib.voices.load import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import ComfyHost, hosted
 from .places import find_recordings, recordings_stamp
 from .previews import preview
-from .schema import (
-    CATEGORY,
-    DatasetSocket,
-    RunSocket,
-    TrainedRun,
-    VoiceSocket,
-    savable,
-    widgets,
-    with_notices,
-)
+from .schema import CATEGORY, DatasetSocket, RunSocket, TrainedRun, VoiceSocket, savable, widgets, with_notices
 from .sounds import sounds_from
 
 

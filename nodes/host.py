@@ -1,10 +1,11 @@
 """ComfyUI as the engine's host. The only door to comfy.*, folder_paths and the server."""
 
+import functools
 import logging
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -20,13 +21,12 @@ from comfyui_version import __version__ as comfyui_version
 from server import PromptServer
 from torch import nn
 
-from ..lib.core.devices import return_freed_memory
+from ..lib.core.devices import fastest_precision, has_tensor_cores, return_freed_memory
 from ..lib.core.errors import Cancelled
-from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network
+from ..lib.core.host import MAX_RESIDENTS, ModelKind, Network, array_cache
 from ..lib.core.paths import find_inside
-from ..lib.core.precision import fastest_precision, has_tensor_cores
+from ..lib.core.registry import FAMILIES
 from ..lib.doctor.packages import version_of
-from ..lib.inference.analysis import remembered
 
 # Keys for extra_model_paths.yaml.
 MODELS_KEY = "menura"
@@ -87,7 +87,9 @@ def add_route(method: str, path: str, handler: Callable[..., Any]) -> None:
 
 
 def voice_roots() -> list[Path]:
-    other_packs = [comfy_models_folder() / "RVC", comfy_models_folder() / "TTS" / "RVC"]
+    other_packs = [
+        comfy_models_folder() / name for one in FAMILIES.values() if one.foreign for name in one.foreign.folders
+    ]
     return [*(root / "voices" for root in model_roots()), *model_roots(), *other_packs, output_root()]
 
 
@@ -114,11 +116,12 @@ def _empty_shell(patcher: Any, unloaded: bool) -> None:
         patcher.model.network = None
         # One that is still listed was unloaded by ComfyUI, which wants memory back.
         if any(patcher is held for held in _patchers.values()):
-            remembered.clear()
+            _feature_cache().clear()
 
 
 # ComfyUI holds its models weakly, and drops a node's outputs as soon as another prompt runs.
 _patchers: OrderedDict[str, Any] = OrderedDict()
+_feature_cache = functools.cache(array_cache)
 
 
 class ComfyHost:
@@ -135,6 +138,10 @@ class ComfyHost:
         self._bar = ProgressBar(_BAR_STEPS, node_id)
         self._share = 0.0
         self._text_shown_at = self._watched_at = 0.0
+
+    @property
+    def cache(self) -> MutableMapping[Any, Any]:
+        return _feature_cache()
 
     @property
     def training_precision(self) -> str:

@@ -6,11 +6,10 @@ from comfy_api.latest import io
 
 from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_stamp
-from ..lib.inference.settings import SpeakSettings
-from ..lib.inference.speak import speak
-from ..lib.inference.vocoding import resynthesize
-from ..lib.voices.models import SpeechModel, VocoderModel
-from ..lib.voices.refit import with_vocoder
+from ..lib.jobs.generate import resynthesize
+from ..lib.jobs.load import shared_model
+from ..lib.pipeline.settings import SpeakSettings
+from ..lib.voices.models import Model, SpeechModel, VocoderModel
 from .host import hosted
 from .places import find_voice_file, list_models
 from .schema import CATEGORY, SpeechSocket, VocoderSocket, savable, widgets, with_notices
@@ -18,7 +17,7 @@ from .sounds import sounds_from
 
 
 class _LoadingNode(io.ComfyNode):
-    kind: ClassVar[type[VocoderModel] | type[SpeechModel]]
+    kind: ClassVar[type[Model]]
 
     @classmethod
     def file_input(cls) -> Any:
@@ -40,7 +39,7 @@ class _LoadingNode(io.ComfyNode):
     @classmethod
     def execute(cls, model: str) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            return with_notices(host.notices, cls.kind.shared(host, find_voice_file(model)))
+            return with_notices(host.notices, shared_model(host, cls.kind, find_voice_file(model)))
 
 
 class MenuraLoadVocoder(_LoadingNode):
@@ -126,5 +125,5 @@ class MenuraSpeak(io.ComfyNode):
         cls, model: SpeechModel, text: str, vocoder: VocoderModel | None = None, **settings: Any
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            sound = speak(host, with_vocoder(model, vocoder), text, SpeakSettings.of(settings))
+            sound = model.with_vocoder(vocoder).job("speak")(host, text, SpeakSettings.of(settings))
         return with_notices(host.notices, savable([sound]))

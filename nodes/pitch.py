@@ -7,16 +7,13 @@ from comfy_api.latest import io
 from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_stamp, write_unless_taken
 from ..lib.core.paths import checked_name
-from ..lib.features.pitch import TRACKERS
 from ..lib.features.pitch_edits import PitchEdits, edit_pitch
 from ..lib.features.pitch_track import PitchTrack
-from ..lib.inference.pitch import extract_pitch
+from ..lib.jobs.pitch import TrackerSettings, extract_pitch
 from .host import hosted
 from .places import find_pitch_file, pitch_folder, viewable
 from .schema import CATEGORY, PitchSocket, widgets, with_notices
 from .sounds import sounds_from
-
-_TRACKER = "fcpe"
 
 
 def _output() -> list[Any]:
@@ -30,9 +27,6 @@ def _plotted(track: PitchTrack, notices: list[str], before: PitchTrack | None = 
 class MenuraExtractPitch(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        tooltip = (
-            "fcpe is quick and built in. rmvpe is RVC's. pyin needs no model and is slow. swiftf0 must be installed."
-        )
         return io.Schema(
             node_id="MenuraExtractPitch",
             display_name="Extract Pitch (Menura)",
@@ -40,7 +34,7 @@ class MenuraExtractPitch(io.ComfyNode):
             description="Tracks and plots the pitch of one voice, every 10 ms.",
             inputs=[
                 io.Audio.Input("audio", tooltip="One person speaking or singing."),
-                io.Combo.Input("tracker", options=list(TRACKERS), default=_TRACKER, optional=True, tooltip=tooltip),
+                *widgets(TrackerSettings),
             ],
             outputs=_output(),
             hidden=[io.Hidden.unique_id],
@@ -48,12 +42,12 @@ class MenuraExtractPitch(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, audio: dict[str, Any], tracker: str = _TRACKER) -> io.NodeOutput:
+    def execute(cls, audio: dict[str, Any], **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
             sound, *others = sounds_from(host, audio)
             if others:
                 raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
-            return _plotted(extract_pitch(host, sound, tracker), host.notices)
+            return _plotted(extract_pitch(host, sound, TrackerSettings.of(settings).tracker), host.notices)
 
 
 class MenuraEditPitch(io.ComfyNode):

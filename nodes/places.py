@@ -9,10 +9,12 @@ from ..lib.core.errors import MenuraError
 from ..lib.core.files import file_stamp, short_digest
 from ..lib.core.host import ModelKind
 from ..lib.core.paths import checked_name, files_under, find_inside
+from ..lib.training.checkpoints import Checkpoints
 from ..lib.training.run import Run
-from ..lib.training.settings import VOICE_RECIPES
 from ..lib.voices.load import VOICE_SUFFIXES
-from ..lib.voices.models import SpeechModel, VocoderModel, kind_of
+from ..lib.voices.models import SpeechModel, VocoderModel
+from ..lib.voices.storage import kind_of
+from ..lib.voices.voice import Voice
 from .host import (
     MODELS_KEY,
     RECORDINGS_KEY,
@@ -128,15 +130,23 @@ def find_voice_file(name: str) -> Path:
 
 def _makes_a_voice(run: Path) -> bool:
     try:
-        return Run.open(run).plan.settings.recipe in VOICE_RECIPES
+        return Run.open(run).family.kind == Voice.kind
     except (MenuraError, KeyError) as error:
         log.warning("Menura: the run %s is not listed: %s", run.name, error)
         return False
 
 
+def _voice_runs() -> list[Path]:
+    return [path.parent for path in sorted(output_root().glob("runs/*/run.json")) if _makes_a_voice(path.parent)]
+
+
+def list_checkpoints() -> list[str]:
+    paths = (path for run in _voice_runs() for path in Checkpoints(run / "checkpoints").paths())
+    return [path.relative_to(output_root()).as_posix() for path in paths]
+
+
 def list_bases() -> list[str]:
-    """G files, runs and voices. A run's own voice is left out, since the run has more to lend."""
-    folders = (path.parent for path in sorted(output_root().glob("runs/*/run.json")))
-    runs = [f"runs/{folder.name}" for folder in folders if _makes_a_voice(folder)]
+    """G files, runs and voices. A run's own voice is left out, since the run also has its discriminators."""
+    runs = [f"runs/{folder.name}" for folder in _voice_runs()]
     voices = [name for name in list_voice_files(*VOICE_SUFFIXES) if name.rpartition("/")[0] not in runs]
     return list(dict.fromkeys([*_listed([root / "bases" for root in model_roots()], (".pth",)), *runs, *voices]))

@@ -12,7 +12,6 @@ from ..lib.core.files import read_json
 from ..lib.core.paths import checked_name
 from ..lib.dataset.sources import listen_to
 from ..lib.training.overview import latest_run, overview
-from ..lib.training.vocoders import own_vocoder_folder
 from .host import add_route, finishing_runs, live_runs, recording_roots
 from .places import dataset_folder, find_recordings, run_folder, viewable
 from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, upload
@@ -48,7 +47,7 @@ def _run(request: web.Request) -> Any:
     run = latest_run(run_folder(request.query.get("name", "")))
     if run is None:
         return None
-    name, inner = run.folder.name, own_vocoder_folder(run.folder)
+    name, inner = run.folder.name, run.prerequisite_folder
     if f"{name}/{inner.name}" in live_runs:
         name, run = f"{name}/{inner.name}", latest_run(inner) or run
     found = overview(run)

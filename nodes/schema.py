@@ -25,7 +25,6 @@ BalancerSocket = io.Custom("MENURA_BALANCER")
 VocoderSocket = io.Custom("MENURA_VOCODER")
 SpeechSocket = io.Custom("MENURA_SPEECH_MODEL")
 PitchSocket = io.Custom("MENURA_PITCH")
-FlowSocket = io.Custom("MENURA_FLOW_OPTIONS")
 OptionsSocket = io.Custom("MENURA_TRAINING_OPTIONS")
 
 

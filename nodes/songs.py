@@ -4,11 +4,12 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..lib.audio.mix import MixSettings, mix
 from ..lib.core.progress import tracked
-from ..lib.inference.separate import separate
+from ..lib.jobs.mix import CoverSettings, MixSettings, cover, mix
+from ..lib.jobs.separate import separate
+from ..lib.voices.voice import Voice
 from .host import hosted
-from .schema import CATEGORY, audio_from, widgets, with_notices
+from .schema import CATEGORY, VoiceSocket, audio_from, widgets, with_notices
 from .sounds import paired, sounds_from
 
 
@@ -63,8 +64,29 @@ class MenuraMix(io.ComfyNode):
             parts = list(zip(vocals, backings, paired(host, original, "original", len(vocals)), strict=True))
             for new, music, old in tracked(host, "Mixing", parts):
                 assert music is not None
-                song, remarks = mix(new, music, old, chosen)
-                songs.append(song)
-                for remark in remarks:
-                    host.notify(remark)
+                songs.append(mix(host, new, music, old, chosen))
+        return with_notices(host.notices, audio_from(songs))
+
+
+class MenuraCover(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MenuraCover",
+            display_name="Cover (Menura)",
+            category=CATEGORY,
+            description="Has a voice sing a song: Separate, Convert and Mix in one node.",
+            inputs=[
+                VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
+                io.Audio.Input("audio", tooltip="A song, in mono or stereo."),
+                *widgets(CoverSettings),
+            ],
+            outputs=[io.Audio.Output("audio", tooltip="In stereo, with the song's rate and length.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(cls, voice: Voice, audio: dict[str, Any], **settings: Any) -> io.NodeOutput:
+        with hosted(cls.hidden.unique_id) as host:
+            songs = [cover(host, voice, song, CoverSettings.of(settings)) for song in sounds_from(host, audio)]
         return with_notices(host.notices, audio_from(songs))

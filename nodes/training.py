@@ -6,23 +6,23 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..lib.core.settings import AUTO
+from ..lib.core.registry import Family, families_of
+from ..lib.core.settings import AUTO, Settings
 from ..lib.dataset.store import Dataset
 from ..lib.evaluation.sources import read_sources
-from ..lib.losses.settings import BalancerSettings, LossSettings
+from ..lib.jobs.load import shared_model, shared_voice
 from ..lib.training.run import base_digest
-from ..lib.training.settings import NO_BASE, VOICE_RECIPES, FlowSettings, TrainSettings, VocoderSettings
+from ..lib.training.settings import NO_BASE, Request, training_specs
 from ..lib.training.train import train
-from ..lib.voices.load import shared_voice
+from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import SpeechModel, VocoderModel
-from ..lib.voices.settings import LoadSettings
+from ..lib.voices.voice import Voice
 from .host import ComfyHost, hosted
 from .places import find_recordings, list_bases, list_models, list_voice_files, run_folder
 from .schema import (
     CATEGORY,
     BalancerSocket,
     DatasetSocket,
-    FlowSocket,
     LossesSocket,
     OptionsSocket,
     RunSocket,
@@ -36,11 +36,44 @@ from .schema import (
 )
 
 _NO_MODEL = "none"
-_SPECS = TrainSettings.specs()
-_ELSEWHERE = {"vocoder", "language", "latents"}.union(
-    *(kind.specs() for kind in (LossSettings, BalancerSettings, FlowSettings, VocoderSettings))
+_SPECS = training_specs()
+# Saved workflows store widgets' values by position, so these only grow at the end.
+_MAIN_WIDGETS = "recipe minutes steps base encoder pitch"
+_OPTION_WIDGETS = (
+    "mel_bands preset decoder sample_rate batch_size accumulation learning_rate clip_norm clip_values ema precision "
+    "seed base_discriminator save_every keep patience on_change note"
 )
-_OWN_SPECS = {name: spec for name, spec in _SPECS.items() if name not in _ELSEWHERE}
+
+
+def _options_socket(family: Family) -> Any:
+    return io.Custom(f"MENURA_{family.name.upper()}_OPTIONS")
+
+
+def _options_node(family: Family, options: type[Settings]) -> type[io.ComfyNode]:
+    title = family.name.title()
+    node_id = f"Menura{title}Options"
+
+    def define_schema(cls: type) -> io.Schema:
+        tooltip = f"Connect it to Train Voice, with the recipe {family.name}."
+        return io.Schema(
+            node_id=node_id,
+            display_name=f"{title} Options (Menura)",
+            category=CATEGORY,
+            description=f"Chooses what a {family.name} voice learns, and how.",
+            inputs=widgets(options),
+            outputs=[_options_socket(family).Output(family.name, tooltip=tooltip)],
+        )
+
+    def execute(cls: type, **settings: Any) -> io.NodeOutput:
+        return io.NodeOutput(settings)
+
+    return type(
+        node_id, (io.ComfyNode,), {"define_schema": classmethod(define_schema), "execute": classmethod(execute)}
+    )
+
+
+_WITH_OPTIONS = [family for family in families_of(Voice.kind) if family.options]
+OPTION_NODES = [_options_node(family, family.options) for family in _WITH_OPTIONS if family.options]
 
 
 def _run_inputs(name: str, *own: Any) -> list[Any]:
@@ -67,21 +100,21 @@ def _budget_and_base(kind: str) -> list[Any]:
 
 def _vocoder_input() -> Any:
     return VocoderSocket.Input(
-        "vocoder", optional=True, tooltip="For flow and speech. Without one, one is trained first."
+        "vocoder", optional=True, tooltip="For diffusion and speech. Without one, one is trained first."
     )
 
 
 def _trained(host: ComfyHost, dataset: Dataset, name: str, own: dict[str, Any]) -> Path:
     """The node's own inputs win over the options', unless they are left as they were."""
     settings: dict[str, Any] = {}
-    for socket in ("options", "losses", "balancer", "flow"):
+    for socket in ("options", "losses", "balancer", *(family.name for family in _WITH_OPTIONS)):
         settings |= own.pop(socket, None) or {}
     if vocoder := own.pop("vocoder", None):
-        own["vocoder"] = str(vocoder.path)
+        own["vocoder"] = str(vocoder.origins[0])
     settings |= {key: value for key, value in own.items() if value != _SPECS[key].default}
     sources = settings.pop("sources", "").strip()
     sounds = read_sources(find_recordings(sources)) if sources else []
-    return train(host, dataset, run_folder(name), TrainSettings.of(settings), sounds)
+    return train(host, dataset, run_folder(name), Request.of(settings), sounds)
 
 
 class _TrainingNode(io.ComfyNode):
@@ -90,24 +123,27 @@ class _TrainingNode(io.ComfyNode):
         if name is None or base is None:
             return float("nan")  # A linked input cannot be seen from here, so the run is always checked.
         host = ComfyHost(cls.hidden.unique_id)
-        return [run_folder(name).is_dir(), base_digest(host, base), base_digest(host, others.get("mels_from") or AUTO)]
+        return [run_folder(name).is_dir(), base_digest(host, base), base_digest(host, others.get("mels_from"))]
 
 
 class MenuraTrainVoice(_TrainingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        choices = {"recipe": [AUTO, *VOICE_RECIPES], "base": [AUTO, NO_BASE, *list_bases()]}
-        own = [widget(name, spec, choices.get(name, ())) for name, spec in _OWN_SPECS.items() if not spec.advanced]
+        choices = {
+            "recipe": [AUTO, *(family.name for family in families_of(Voice.kind))],
+            "base": [AUTO, NO_BASE, *list_bases()],
+        }
+        own = [widget(name, _SPECS[name], choices.get(name, ())) for name in _MAIN_WIDGETS.split()]
+        sockets = [
+            _options_socket(one).Input(one.name, optional=True, tooltip=f"For the recipe {one.name}, from its options.")
+            for one in _WITH_OPTIONS
+        ]
         return io.Schema(
             node_id="MenuraTrainVoice",
             display_name="Train Voice (Menura)",
             category=CATEGORY,
             description="Trains a voice on a dataset. Cancelling saves; running again resumes, or returns at once.",
-            inputs=[
-                *_run_inputs("my-voice", *own),
-                FlowSocket.Input("flow", optional=True, tooltip="For the recipe flow, from Flow Options."),
-                _vocoder_input(),
-            ],
+            inputs=[*_run_inputs("my-voice", *own), *sockets[:1], _vocoder_input(), *sockets[1:]],
             outputs=[
                 VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice."),
                 RunSocket.Output("run", tooltip="Connect it to Rank Checkpoints."),
@@ -127,22 +163,19 @@ class MenuraTrainVoice(_TrainingNode):
 class MenuraTrainVocoder(_TrainingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        kind = replace(
-            _SPECS["decoder"],
-            help="'source-filter' learns in minutes on a CPU. 'hifigan' wants hours on a GPU, and is 'auto' there.",
-        )
+        specs = families_of(VocoderModel.kind)[0].recipe.settings_class().specs()
         predictors = [_NO_MODEL, *list_models(SpeechModel.kind), *list_voice_files(".safetensors")]
         own = [
-            widget("decoder", kind, [AUTO, "source-filter", "hifigan"]),
+            widget("decoder", specs["decoder"]),
             *_budget_and_base(VocoderModel.kind),
-            widget("block_type", _SPECS["block_type"], folded=True),
-            widget("mels_from", replace(_SPECS["mels_from"], default=_NO_MODEL), predictors, folded=True),
+            widget("block_type", specs["block_type"], folded=True),
+            widget("mels_from", replace(specs["mels_from"], default=_NO_MODEL), predictors, folded=True),
         ]
         return io.Schema(
             node_id="MenuraTrainVocoder",
             display_name="Train Vocoder (Menura)",
             category=CATEGORY,
-            description="Trains what turns a mel spectrogram into sound, for flow voices and speech models.",
+            description="Trains what turns a mel spectrogram into sound, for diffusion voices and speech models.",
             inputs=_run_inputs("my-vocoder", *own),
             outputs=[
                 VocoderSocket.Output(
@@ -155,10 +188,13 @@ class MenuraTrainVocoder(_TrainingNode):
 
     @classmethod
     def execute(cls, dataset: Dataset, name: str, mels_from: str = _NO_MODEL, **settings: Any) -> io.NodeOutput:
-        settings |= {"recipe": "vocoder", "mels_from": "" if mels_from == _NO_MODEL else mels_from}
+        settings |= {
+            "recipe": families_of(VocoderModel.kind)[0].name,
+            "mels_from": "" if mels_from == _NO_MODEL else mels_from,
+        }
         with hosted(cls.hidden.unique_id) as host:
             path = _trained(host, dataset, name, settings)
-            return with_notices(host.notices, VocoderModel.shared(host, path), run=[path.parent.name])
+            return with_notices(host.notices, shared_model(host, VocoderModel, path), run=[path.parent.name])
 
 
 class MenuraTrainSpeechModel(_TrainingNode):
@@ -179,25 +215,8 @@ class MenuraTrainSpeechModel(_TrainingNode):
     @classmethod
     def execute(cls, dataset: Dataset, name: str, **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            path = _trained(host, dataset, name, settings | {"recipe": "tts"})
-            return with_notices(host.notices, SpeechModel.shared(host, path), run=[path.parent.name])
-
-
-class MenuraFlowOptions(io.ComfyNode):
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return io.Schema(
-            node_id="MenuraFlowOptions",
-            display_name="Flow Options (Menura)",
-            category=CATEGORY,
-            description="Chooses what a flow voice learns, and how.",
-            inputs=widgets(FlowSettings),
-            outputs=[FlowSocket.Output("flow", tooltip="Connect it to Train Voice, with the recipe flow.")],
-        )
-
-    @classmethod
-    def execute(cls, **settings: Any) -> io.NodeOutput:
-        return io.NodeOutput(settings)
+            path = _trained(host, dataset, name, settings | {"recipe": families_of(SpeechModel.kind)[0].name})
+            return with_notices(host.notices, shared_model(host, SpeechModel, path), run=[path.parent.name])
 
 
 class MenuraTrainingOptions(io.ComfyNode):
@@ -209,7 +228,7 @@ class MenuraTrainingOptions(io.ComfyNode):
             category=CATEGORY,
             description="The settings of training that most people never need.",
             inputs=[
-                *(widget(name, spec) for name, spec in _OWN_SPECS.items() if spec.advanced),
+                *(widget(name, _SPECS[name]) for name in _OPTION_WIDGETS.split()),
                 io.String.Input(
                     "sources",
                     default="",

@@ -9,23 +9,21 @@ from comfy_api.latest import io
 from ..lib.core.errors import MenuraError
 from ..lib.core.paths import checked_name
 from ..lib.core.settings import AUTO
-from ..lib.inference.blending import blend_voices
-from ..lib.inference.settings import ConvertSettings
-from ..lib.voices.describe import card, describe
-from ..lib.voices.export import FORMATS, export_into
-from ..lib.voices.load import VOICE_SUFFIXES, shared_voice, voice_stamp
+from ..lib.jobs.blend import BlendSettings, blend_voices
+from ..lib.jobs.export import FORMATS, export_into
+from ..lib.jobs.load import SAMPLE_HELP, shared_voice, voice_stamp
+from ..lib.voices.load import NO_INDEX, VOICE_SUFFIXES, LoadSettings
 from ..lib.voices.pairing import INDEX_SUFFIX
-from ..lib.voices.settings import NO_INDEX, SAMPLE_HELP, LoadSettings
 from ..lib.voices.voice import Voice
 from .host import hosted
-from .places import export_folder, find_voice_file, list_voice_files, viewable
-from .schema import CATEGORY, VoiceSocket, widget, widgets, with_notices
+from .places import export_folder, find_voice_file, list_checkpoints, list_voice_files, viewable
+from .schema import CATEGORY, VoiceSocket, widgets, with_notices
 from .sounds import paired
 
 
 def _load_settings(given: dict[str, Any]) -> LoadSettings:
     settings = LoadSettings.of(given)
-    if settings.index in (AUTO, NO_INDEX):
+    if settings.index is None or settings.index == NO_INDEX:
         return settings
     return replace(settings, index=str(find_voice_file(settings.index)))
 
@@ -37,12 +35,12 @@ class MenuraLoadVoice(io.ComfyNode):
             node_id="MenuraLoadVoice",
             display_name="Load Voice (Menura)",
             category=CATEGORY,
-            description="Opens a voice that you trained, or an RVC voice as it was downloaded.",
+            description="Opens a voice that you trained, any of its checkpoints, or a downloaded voice as it came.",
             inputs=[
                 io.Combo.Input(
                     "voice",
-                    options=list_voice_files(*VOICE_SUFFIXES),
-                    tooltip="A .zip, .pth or .safetensors in models/menura/voices, or one of your runs or exports.",
+                    options=[*list_voice_files(*VOICE_SUFFIXES), *list_checkpoints()],
+                    tooltip="A .zip, .pth or .safetensors in models/menura/voices, or a run, checkpoint or export.",
                 ),
                 *widgets(LoadSettings, index=[AUTO, NO_INDEX, *list_voice_files(INDEX_SUFFIX)]),
                 io.Audio.Input("sample", optional=True, tooltip=SAMPLE_HELP),
@@ -73,7 +71,7 @@ class MenuraLoadVoice(io.ComfyNode):
         with hosted(cls.hidden.unique_id) as host:
             (heard,) = paired(host, sample, "sample", 1)
             loaded = shared_voice(host, find_voice_file(voice), _load_settings(settings), heard)
-        return with_notices(host.notices, loaded, voice=[describe(loaded)])
+        return with_notices(host.notices, loaded, voice=[loaded.describe()])
 
 
 class MenuraExportVoice(io.ComfyNode):
@@ -92,8 +90,8 @@ class MenuraExportVoice(io.ComfyNode):
                     options=list(FORMATS),
                     default=FORMATS[0],
                     optional=True,
-                    tooltip="'zip' holds the voice, a sample and a card. 'pth' is RVC's .pth and .index, for RVC "
-                    "voices only. 'safetensors' is Menura's own single file.",
+                    tooltip="'zip' holds the voice, a sample and a card. 'pth' is RVC WebUI's .pth and .index, for "
+                    "its kind of voice only. 'safetensors' is Menura's own single file.",
                 ),
             ],
             hidden=[io.Hidden.unique_id],
@@ -119,7 +117,7 @@ class MenuraVoiceInfo(io.ComfyNode):
             node_id="MenuraVoiceInfo",
             display_name="Voice Info (Menura)",
             category=CATEGORY,
-            description="Shows what a voice is: its kind, rate, encoder, pitch range and retrieval bank.",
+            description="Shows what a voice is: its kind, rate, encoder, pitch range and retrieval index.",
             inputs=[VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice.")],
             outputs=[io.String.Output("json", tooltip="The same facts and a few more, as JSON.")],
             hidden=[io.Hidden.unique_id],
@@ -129,16 +127,13 @@ class MenuraVoiceInfo(io.ComfyNode):
     @classmethod
     def execute(cls, voice: Voice) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            host.notify(card(voice))
-        return with_notices(host.notices, json.dumps(describe(voice), indent=1))
+            host.notify(voice.card())
+        return with_notices(host.notices, json.dumps(voice.describe(), indent=1))
 
 
 class MenuraBlendVoices(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        speakers = [
-            widget(f"{which}_speaker", ConvertSettings.specs()["speaker"], folded=True) for which in ("first", "second")
-        ]
         return io.Schema(
             node_id="MenuraBlendVoices",
             display_name="Blend Voices (Menura)",
@@ -147,25 +142,14 @@ class MenuraBlendVoices(io.ComfyNode):
             inputs=[
                 VoiceSocket.Input("first", tooltip="From Train Voice or Load Voice."),
                 VoiceSocket.Input("second", tooltip="Of the same kind, sample rate and encoder."),
-                io.Float.Input(
-                    "amount",
-                    default=0.5,
-                    min=0,
-                    max=1,
-                    step=0.05,
-                    optional=True,
-                    tooltip="The second voice's share, from 0 to 1.",
-                ),
-                *speakers,
+                *widgets(BlendSettings),
             ],
             outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice.")],
             hidden=[io.Hidden.unique_id],
         )
 
     @classmethod
-    def execute(
-        cls, first: Voice, second: Voice, amount: float = 0.5, first_speaker: str = "0", second_speaker: str = "0"
-    ) -> io.NodeOutput:
+    def execute(cls, first: Voice, second: Voice, **settings: Any) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            blend = blend_voices(host, first, second, amount, (first_speaker, second_speaker))
-        return with_notices(host.notices, blend, voice=[describe(blend)])
+            blend = blend_voices(host, first, second, BlendSettings.of(settings))
+        return with_notices(host.notices, blend, voice=[blend.describe()])

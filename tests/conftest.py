@@ -12,8 +12,7 @@ from menura.dataset.settings import PrepareSettings
 from menura.features.encoder_files import locate_encoder
 from menura.features.phones import check_installed
 from menura.features.words import Transcriber
-from menura.inference.analysis import remembered
-from menura.training.settings import TrainSettings
+from menura.training.settings import Request
 from menura.training.train import train
 from support import published, sounds
 from support.runs import TINY
@@ -43,11 +42,6 @@ def without_packaged_weights(monkeypatch):
     return hide
 
 
-@pytest.fixture(autouse=True)
-def nothing_remembered():
-    remembered.clear()
-
-
 @pytest.fixture(scope="session")
 def judges(models):
     """The real Whisper, downloaded once into the user's cache."""
@@ -62,7 +56,7 @@ def judges(models):
 @pytest.fixture
 def run(host, dataset, tmp_path):
     def start(name="run", host=host, dataset=dataset, sources=(), **chosen):
-        return train(host, dataset, tmp_path / name, TrainSettings(**TINY | chosen), sources)
+        return train(host, dataset, tmp_path / name, Request.of(TINY | chosen), sources)
 
     return start
 
@@ -98,19 +92,21 @@ def dataset(tmp_path_factory, models):
 
 @pytest.fixture(scope="session")
 def quick_voice_path(tmp_path_factory, models, dataset):
-    chosen = TrainSettings(recipe="quick", encoder=TINY_ENCODER, steps=40, batch_size=4)
+    chosen = Request.of({"recipe": "quick", "encoder": TINY_ENCODER, "steps": 40, "batch_size": 4})
     return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "quick", chosen)
 
 
 @pytest.fixture(scope="session")
 def vocoder_path(tmp_path_factory, models, dataset):
-    chosen = TrainSettings(recipe="vocoder", sample_rate="16000", steps=20, batch_size=2)
+    chosen = Request.of({"recipe": "vocoder", "sample_rate": "16000", "steps": 20, "batch_size": 2})
     return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "vocoder", chosen)
 
 
 @pytest.fixture(scope="session")
 def flow_voice_path(tmp_path_factory, models, dataset, vocoder_path):
-    chosen = TrainSettings(recipe="flow", encoder=TINY_ENCODER, vocoder=str(vocoder_path), steps=30, batch_size=4)
+    chosen = Request.of(
+        {"recipe": "flow", "encoder": TINY_ENCODER, "vocoder": str(vocoder_path), "steps": 30, "batch_size": 4}
+    )
     return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "flow", chosen)
 
 

@@ -4,31 +4,38 @@ import ast
 import re
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
 from support.sounds import ROOT
+from support.surface import RELEASED
 
 LAYERS = [
     "core",
     "audio",
-    "models",
+    "nn",
+    "accel",
     "features",
     "losses",
     "dataset",
     "voices",
-    "inference",
+    "pipeline",
     "evaluation",
     "training",
+    "families",
+    "jobs",
     "doctor",
 ]
 COMFYUI = {"comfy", "folder_paths", "server"}
 
 
 def imports(path):
-    """(number of leading dots, first name) of each import."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """(number of leading dots, first name) of each import that is run."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    tree.body = [
+        node for node in tree.body if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
+    ]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name.partition(".")[0]) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -53,13 +60,52 @@ def test_comfyui_is_reached_through_one_door_and_the_plugin_only_relatively():
         assert not forbidden & {name for dots, name in imports(path) if dots == 0}, path
 
 
-def test_every_package_is_installed_and_has_a_layer():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
-    found = [
-        ".".join(["menura", *path.parent.relative_to(ROOT / "lib").parts]) for path in ROOT.glob("lib/**/__init__.py")
-    ]
-    assert sorted(listed) == sorted(found)
-    assert {name.split(".")[1] for name in found if "." in name} == set(LAYERS)
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in ROOT.glob("lib/*/__init__.py")} == set(LAYERS)
+
+
+def mentions(source):
+    """Where code, a message or a comment names a family.
+
+    Not counted are the names that a release has promised, such as flow_steps and MenuraTrainVocoder; the program
+    RVC WebUI; 'vocoder', which is also a kind of model; and VITS's own normalising flow.
+    """
+    promised = set(re.findall(r"\w+", "".join(path.read_text() for path in RELEASED.glob("*.json")))) - set(WORDS)
+    text = re.sub(r"RVC[ -]WebUI|RVC-Project", "", source)
+    for word in set(re.findall(r"\w+", text)) - promised:
+        if {part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", word)} & {"rvc", "svc", "tts"}:
+            yield word
+    yield from re.findall(
+        r"""["'](?:quick|flow)["']|recipe (?:quick|flow|vocoder)|(?:quick|flow) (?:voice|model)""", text
+    )
+    yield from re.findall(r"\b(?:Quick|Flow)[A-Z]\w+|families\.\w|recipe\W+vocoder", text)
+
+
+WORDS = ("quick", "rvc", "svc", "flow", "tts", "vocoder")
+
+
+def test_nothing_outside_the_families_names_one():
+    assert {path.parent.name for path in ROOT.glob("lib/families/*/__init__.py")} >= set(WORDS)
+    files = [*ROOT.glob("*.py"), *ROOT.glob("lib/**/*.py"), *ROOT.glob("nodes/*.py"), *ROOT.glob("web/**/*.js")]
+    outside = [path for path in files if not path.is_relative_to(ROOT / "lib/families")]
+    found = {str(path.relative_to(ROOT)): [*mentions(path.read_text(encoding="utf-8"))] for path in outside}
+    assert {name: words for name, words in found.items() if words} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'if voice.architecture == "rvc":',
+        'if settings.recipe == "vocoder":',
+        "from ..families.vocoder.model import Vocoder",
+        "isinstance(network, FlowSynthesizer)",
+        "# Only a quick voice does this.",
+        "SvcConfig",
+        'recipes = ("flow",)',
+    ],
+)
+def test_the_search_for_a_familys_name_finds_one(line):
+    assert list(mentions(line))
 
 
 def test_fragile_libraries_are_not_loaded_with_the_engine():
@@ -76,6 +122,7 @@ def test_fragile_libraries_are_not_loaded_with_the_engine():
         "soxr",
         "av",
         "pydantic",
+        "cachetools",
     }
     assert "menura.training.train" in loaded
     assert not fragile & set(loaded)

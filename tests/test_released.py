@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import make_dataclass, replace
+from dataclasses import make_dataclass
 
 import pytest
 
@@ -12,7 +12,7 @@ from menura.audio.read import read_sound
 from menura.core.files import short_digest
 from menura.core.settings import setting
 from menura.core.tensor_files import decode_tensors, encode_tensors
-from menura.inference.settings import ConvertSettings
+from menura.pipeline.settings import ConvertSettings
 from menura.training.run import Run
 from menura.training.train import train
 from support import surface
@@ -63,14 +63,14 @@ def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, mo
         request.getfixturevalue("aligner")
         shutil.copytree(*(folder / "encoders/facebook--wav2vec2-base-960h" for folder in (models, release / "models")))
     # These toy models make spikes. 1.0 turned the whole sound down for them, where a limiter now bends it.
-    monkeypatch.setattr("menura.inference.convert.within_full_scale", lambda blocks, rate: blocks)
+    monkeypatch.setattr("menura.pipeline.convert.within_full_scale", lambda blocks, rate: blocks)
     now, then = result_of(host, release, recipe), read_sound(release / f"heard/{recipe}.flac")
     # A conversion is now as loud as its source, which one of 1.0 was only roughly.
     assert decibels_apart(now.samples * then.samples.std() / now.samples.std(), then.samples) > 25
     run, dataset = Run.open(release / "runs" / recipe), Dataset.open(release / "dataset")
     train(host, dataset, run.folder, run.requested)
     assert host.said("already trained, to step 3")
-    assert train(host, dataset, run.folder, replace(run.requested, steps=4)).parent == run.folder
+    assert train(host, dataset, run.folder, run.requested | {"steps": 4}).parent == run.folder
     assert host.said("resuming from step 3")
 
 
@@ -81,7 +81,7 @@ def test_a_stored_batch_job_is_not_done_again(release):
 def resume(release):
     run = Run.open(release / "runs/quick")
     dataset = Dataset.open(release / "dataset")
-    train(RecordingHost(release / "models"), dataset, run.folder, replace(run.requested, steps=4))
+    train(RecordingHost(release / "models"), dataset, run.folder, run.requested | {"steps": 4})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Measures of what is wrong with a recording."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..core.errors import require
@@ -59,3 +61,23 @@ def outline(samples: Signal, rate: int) -> tuple[float, list[float]]:
     elapsed = np.concatenate([[0], np.sqrt(power[first : last + 1]).cumsum()])
     shape = np.diff(np.interp(np.linspace(0, len(elapsed) - 1, _OUTLINE_POINTS + 1), np.arange(len(elapsed)), elapsed))
     return float(last + 1 - first) * len(samples) / len(power) / rate, (shape / np.linalg.norm(shape)).round(4).tolist()
+
+
+VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
+# Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.
+_RANGE_DB = 65
+_MEASURED_SECONDS = 120
+
+
+def measure_bandwidth(samples: Signal, rate: int) -> float:
+    """The highest frequency, in Hz, whose long-term power is within 65 dB of the strongest."""
+    window = min(rate // 50, len(samples))
+    frequencies, power = require("scipy.signal").welch(
+        samples[: _MEASURED_SECONDS * rate], rate, window="blackmanharris", nperseg=window
+    )
+    return float(frequencies[np.flatnonzero(power >= power.max() * 10 ** (-_RANGE_DB / 10))[-1]])
+
+
+def lowest_rate_for(bandwidth: float, rates: Sequence[int]) -> int:
+    """The 4% allows for the skirt that a resampler leaves above the old band's edge."""
+    return next((rate for rate in sorted(rates) if bandwidth <= 1.04 * rate / 2), max(rates))

@@ -1,6 +1,7 @@
 """Spectrograms. Windows and filters belong to a module, never to a shared cache: a tensor
 cached during inference cannot be used in training."""
 
+import io
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..core.devices import full_precision
 from ..core.errors import MenuraError, require
-from ..core.precision import full_precision
+from ..core.settings import Config
+from .sound import FRAME_RATE, Sound
 
 LOG_FLOOR = 1e-5
 # Far under the log's floor, yet enough to give the root a finite gradient in silence.
@@ -29,7 +32,7 @@ def _mel_scales() -> Any:
 
 
 @dataclass(frozen=True)
-class MelConfig:
+class MelConfig(Config):
     """By default the frames are uncentred: frame t is centred on sample (t + ½) · hop."""
 
     rate: int
@@ -103,3 +106,22 @@ class LogMel(nn.Module):
         """[batch, samples] to [batch, bands, frames]."""
         with full_precision(audio.device):
             return (self.magnitudes(audio).mT @ self.filters.T).clamp_min(LOG_FLOOR).log().mT
+
+
+_BANDS = 160
+_RANGE_DB = 80
+# From silence to the peak. Lightness rises throughout, so it also reads in grey.
+_COLOURS = np.array([(8, 8, 24), (70, 24, 110), (190, 55, 90), (250, 150, 50), (255, 250, 200)])
+
+
+def spectrogram_png(sound: Sound) -> bytes:
+    """One column for each 10 ms, and mel-spaced rows up to half the sample rate."""
+    config = MelConfig(sound.rate, sound.rate // 16 // 2 * 2, sound.rate // FRAME_RATE, _BANDS, power_floor=0)
+    decibels = LogMel(config)(torch.from_numpy(sound.mono())[None])[0].flip(0).numpy() * 20 / np.log(10)
+    shades = (255 * (1 + (decibels - decibels.max()) / _RANGE_DB).clip(0, 1)).astype(np.uint8)
+    stops = np.linspace(0, 255, len(_COLOURS))
+    palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in _COLOURS.T], axis=1)
+    image, data = require("PIL.Image", "pillow").fromarray(shades), io.BytesIO()
+    image.putpalette(palette.astype(np.uint8).tobytes())
+    image.save(data, "PNG")
+    return data.getvalue()

@@ -1,9 +1,10 @@
-"""Keeping a GPU busy, and memory free."""
+"""How networks compute on a device: in which precision, with or without gradients, and in how much memory."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -53,3 +54,39 @@ def tuned_for_training(device: torch.device, autotune: bool) -> Iterator[None]:
     finally:
         for owner, name, value in earlier:
             setattr(owner, name, value)
+
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@contextmanager
+def inferring() -> Iterator[None]:
+    """Without gradients, but outside ComfyUI's inference mode, whose tensors could never be used in training."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if precision == "fp32" else torch.autocast(device.type, _DTYPES[precision])
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """For spectra and phase, which reduced precision audibly spoils."""
+    if not torch.amp.is_autocast_available(device.type):
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)
+
+
+def has_tensor_cores(device: torch.device) -> bool:
+    """Without them, fp16 gains nothing. Turing's smaller chips lack them, and give NaN in fp16."""
+    is_small_turing = re.search(r"GTX|MX ?\d|CMP 30HX|\bT\d{3,4}\b", torch.cuda.get_device_name(device))
+    return torch.cuda.get_device_capability(device) >= (7, 0) and not is_small_turing
+
+
+def fastest_precision(device: torch.device) -> str:
+    """For training, where no host knows better."""
+    if device.type != "cuda":
+        return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    if torch.cuda.get_device_capability(device) >= (8, 0):
+        return "bf16"
+    return "fp16" if has_tensor_cores(device) else "fp32"

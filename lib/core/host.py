@@ -1,17 +1,25 @@
 """The one protocol through which the engine reaches its surroundings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
+
+from .errors import require
 
 ModelKind = Literal["encoders", "pitch", "bases", "separators"]
 Network = TypeVar("Network", bound=nn.Module)
 
 # More than a conversion needs at once (encoder, tracker, voice), few enough to keep memory flat.
 MAX_RESIDENTS = 8
+
+
+def array_cache(limit: int = 2**28) -> MutableMapping[Any, Any]:
+    """Drops what was used longest ago beyond `limit` bytes. The default holds 25 minutes of one encoder's output."""
+    return require("cachetools").LRUCache(limit, lambda array: array.nbytes)
 
 
 class Host(Protocol):
@@ -30,6 +38,10 @@ class Host(Protocol):
     @property
     def may_download(self) -> bool:
         """Whether a missing model is fetched."""
+
+    @property
+    def cache(self) -> MutableMapping[Any, np.ndarray]:
+        """The features of recent sources, so that trying other settings or voices repeats only the synthesis."""
 
     def report(self, text: str, share: float) -> None:
         """Show what is happening now and how much of it, from 0 to 1, is done. May raise Cancelled."""
@@ -66,11 +78,16 @@ class Quiet:
     """A host for a side job, whose progress would disturb the main one's."""
 
     def __init__(self, host: Host) -> None:
+        self._host = host
         self.device, self.notify, self.check_cancelled = host.device, host.notify, host.check_cancelled
         self.resident, self.release, self.make_room = host.resident, host.release, host.make_room
         self.find_model, self.model_folder = host.find_model, host.model_folder
         self.watch, self.training_precision = host.watch, host.training_precision
         self.may_autotune, self.may_download = host.may_autotune, host.may_download
+
+    @property
+    def cache(self) -> MutableMapping[Any, np.ndarray]:
+        return self._host.cache
 
     def report(self, text: str, share: float) -> None:
         pass

@@ -1,19 +1,21 @@
 """The host outside ComfyUI: for the command line and for Python programs."""
 
+import functools
 import logging
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import nn
 
+from .devices import fastest_precision
 from .environment import environment
 from .errors import Cancelled, MenuraError, one_line
-from .host import MAX_RESIDENTS, ModelKind, Network
-from .precision import fastest_precision
+from .host import MAX_RESIDENTS, ModelKind, Network, array_cache
 
 log = logging.getLogger("menura")
 
@@ -51,6 +53,10 @@ class LocalHost:
         self.cancel_requested = False
         self._models = models or default_models_folder()
         self._residents: OrderedDict[str, nn.Module] = OrderedDict()
+
+    @functools.cached_property
+    def cache(self) -> MutableMapping[Any, np.ndarray]:
+        return array_cache()
 
     def report(self, text: str, share: float) -> None:
         log.debug(text)

@@ -66,8 +66,8 @@ class NotPublished(ModelMissing):
     """The server has no such file."""
 
 
-def rvc_file(kind: ModelKind, path: str, sha256: str) -> HubFile:
-    """A file published by the RVC project."""
+def webui_file(kind: ModelKind, path: str, sha256: str) -> HubFile:
+    """A file published with RVC WebUI."""
     revision = "e6d0c1a17da07c33557852f9dfa2bd44cc75737d"
     return HubFile(kind, path.rpartition("/")[2], "lj1995/VoiceConversionWebUI", path, revision, sha256)
 

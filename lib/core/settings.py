@@ -1,11 +1,15 @@
-"""Frozen settings that carry their own limits and help, for nodes, flags and saved runs alike."""
+"""Frozen settings that carry their own limits and help, for nodes, flags and saved runs alike.
 
+Inside Menura, None is unset. Users spell that as 0, -1, '' or 'auto', which `Spec.parse` turns into None.
+"""
+
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self, cast
 
-from .errors import MenuraError
+from .errors import MenuraError, require
 
 AUTO = "auto"
 MAX_SEED = 2**32 - 1
@@ -13,7 +17,12 @@ MAX_SEED = 2**32 - 1
 
 @dataclass(frozen=True)
 class Spec:
-    """What one setting may hold. Its type is that of its default."""
+    """What one setting may hold. Users give it in the type of `default`, and `cast` makes the value from that.
+
+    nullable    the default means unset
+    free        changing it keeps a training run
+    structural  it shapes the networks, so fine-tuning takes it from the base
+    """
 
     default: Any
     help: str
@@ -21,25 +30,31 @@ class Spec:
     step: float | None = None
     choices: tuple[str, ...] = ()
     advanced: bool = False
+    cast: type | None = None
+    nullable: bool = False
+    free: bool = False
+    structural: bool = False
 
-    def checked(self, name: str, value: object) -> Any:
-        if isinstance(self.default, bool):
-            if not isinstance(value, bool):
-                raise MenuraError(f"'{name}' cannot be {value!r}. Give true or false.")
-            return value
-        if self.limits is not None:
-            low, high = self.limits
-            whole = isinstance(self.default, int)
-            number: Any = value
-            if isinstance(value, bool) or not isinstance(value, Integral if whole else Real):
-                number = float("nan")
-            if not low <= number <= high:
-                kind = "a whole number" if whole else "a number"
-                raise MenuraError(f"'{name}' cannot be {value!r}. Give {kind} from {low} to {high}.")
-            return int(number) if whole else float(number)
+    def parse(self, name: str, value: Any) -> Any:
+        if value is None and self.nullable:
+            return None
+        kind = type(self.default)
+        if kind is bool and not isinstance(value, bool):
+            raise MenuraError(f"'{name}' cannot be {value!r}. Give true or false.")
+        if self.limits:
+            is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+            if not (is_number and self.limits[0] <= value <= self.limits[1]):
+                wanted = f"a {'whole ' * (kind is int)}number from {self.limits[0]} to {self.limits[1]}"
+                raise MenuraError(f"'{name}' cannot be {value!r}. Give {wanted}.")
         if self.choices and str(value) not in self.choices:
             raise MenuraError(f"'{name}' cannot be {value!r}. Choose one of: {', '.join(self.choices)}.")
-        return str(value)
+        if self.nullable and (kind(value) == self.default or (self.default == -1 and value < 0)):
+            return None
+        return (self.cast or kind)(value)
+
+    def spell(self, value: Any) -> Any:
+        """As users give it."""
+        return self.default if value is None else type(self.default)(value)
 
 
 def setting(default: Any, help: str, **rules: Any) -> Any:
@@ -47,11 +62,26 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
     return field(default=default, metadata={"spec": Spec(default, help, **rules)})
 
 
+def optional(spelling: Any, help: str, **rules: Any) -> Any:
+    """A field that is None unless it is set."""
+    return field(default=None, metadata={"spec": Spec(spelling, help, nullable=True, **rules)})
+
+
+def automatic(spelling: Any, help: str, **rules: Any) -> Any:
+    """A field that users may leave unset, and that a recipe must then choose."""
+    return field(kw_only=True, metadata={"spec": Spec(spelling, help, nullable=True, **rules)})
+
+
+def parse_settings(specs: Mapping[str, Spec], values: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(values.keys() - specs.keys()):
+        raise MenuraError(f"There is no setting '{unknown[0]}'. Use one of: {', '.join(specs)}.")
+    return {name: specs[name].parse(name, value) for name, value in values.items()}
+
+
 @dataclass(frozen=True)
 class Settings:
     def __post_init__(self) -> None:
-        for name, spec in self.specs().items():
-            object.__setattr__(self, name, spec.checked(name, getattr(self, name)))
+        vars(self).update(parse_settings(self.specs(), vars(self)))
 
     @classmethod
     def specs(cls) -> dict[str, Spec]:
@@ -59,6 +89,33 @@ class Settings:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        if unknown := sorted(set(values) - set(cls.specs())):
-            raise MenuraError(f"There is no setting '{unknown[0]}'. Use one of: {', '.join(cls.specs())}.")
-        return cls(**values)
+        return cls(**parse_settings(cls.specs(), values))
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """From those of the `values` that are its own."""
+        return cls(**{name: values[name] for name in cls.specs() if name in values})
+
+    def spelled(self) -> dict[str, Any]:
+        return {name: spec.spell(getattr(self, name)) for name, spec in self.specs().items()}
+
+
+class Config:
+    """The base of a frozen dataclass that is stored as JSON."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    @classmethod
+    def from_json(cls, stored: object) -> Self:
+        """Raises ValueError if a field is missing, unknown or senseless."""
+        try:
+            return _adapter(cast(Any, cls)).validate_python(stored)
+        except require("pydantic").ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))[:80]
+            raise ValueError(first.get("ctx", {}).get("error") or f"{place}: {first['msg']}") from error
+
+
+@functools.cache
+def _adapter(kind: Any) -> Any:
+    return require("pydantic").TypeAdapter(kind)

@@ -1,9 +1,11 @@
 """Cutting long work into bounded pieces that overlap, and gathering short work into batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TypeVar
+
+import numpy as np
 
 Item = TypeVar("Item")
 
@@ -22,6 +24,10 @@ class Tile:
         first, last = self.keep_start - self.start, self.keep_stop - self.start
         return slice(first // frames_per_row, last // frames_per_row)
 
+    def kept_with(self, fade: int) -> range:
+        """The kept frames, and those within `fade` of them, over which it is crossfaded with its neighbours."""
+        return range(max(self.keep_start - fade, self.start), min(self.keep_stop + fade, self.stop))
+
 
 def tiles(span: range, size: int, context: int) -> list[Tile]:
     """Tiles that keep at most about `size` frames each, cut only an even number of frames into the span.
@@ -38,6 +44,26 @@ def tiles(span: range, size: int, context: int) -> list[Tile]:
         Tile(*(span.start + frame for frame in (start, start + length, first, last)))
         for start, (first, last) in zip(starts, pairwise(edges), strict=False)
     ]
+
+
+def faded(signal: np.ndarray, fade_in: int, fade_out: int) -> np.ndarray:
+    """Linearly along the last axis, in place. Where two pieces overlap by their fades, the weights add up to 1."""
+    for edge, size in ((signal, fade_in), (signal[..., ::-1], fade_out)):
+        edge[..., :size] *= (np.arange(size, dtype=np.float32) + 0.5) / max(size, 1)
+    return signal
+
+
+def overlap_add(pieces: Iterable[tuple[int, np.ndarray]], length: int, block: int) -> Iterator[np.ndarray]:
+    """Samples [0, length) of the sum of mono pieces, which come in the order of their starts, in bounded blocks."""
+    done, waiting = 0, np.zeros(0, np.float32)
+    for start, piece in chain(pieces, [(length, waiting)]):
+        piece, start = piece[max(-start, 0) :], min(max(start, 0), length)
+        while done < start:
+            size = min(start - done, block)
+            yield np.pad(waiting[:size], (0, max(size - len(waiting), 0)))
+            done, waiting = done + size, waiting[size:]
+        waiting = np.pad(waiting, (0, max(len(piece) - len(waiting), 0)))
+        waiting[: len(piece)] += piece
 
 
 def batches_by_length(items: Sequence[Item], length: Callable[[Item], int], room: int) -> list[list[Item]]:

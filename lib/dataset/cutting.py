@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..audio.bandwidth import measure_bandwidth
 from ..audio.filters import high_passed
-from ..audio.health import clipped_share, clipping_stride, noise_floor, outline
+from ..audio.health import clipped_share, clipping_stride, measure_bandwidth, noise_floor, outline
 from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
 from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
 from ..audio.sound import FRAME_RATE

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..accel.few_shapes import fast_inference
 from ..audio.sound import FRAME_RATE, Samples
 from ..core.host import Host
-from ..core.precision import computing_in
 from ..core.tiling import batches_by_length
 from ..features.content import BATCH_FRAMES, ContentEncoder, usual_precision
 from ..features.pitch import PitchTracker
@@ -72,11 +72,11 @@ class FeatureCache:
         return self._dataset.read(clip, ANALYSIS_RATE)
 
     def _track(self, tracker: PitchTracker, clip: Clip) -> Tensor:
-        with computing_in(self._precision, self._host.device):
+        with fast_inference(self._precision, self._host.device):
             return tracker(self._heard(clip))
 
     def _encode(self, encoder: ContentEncoder, clips: Sequence[Clip]) -> list[Tensor]:
-        with computing_in(self._precision, self._host.device):
+        with fast_inference(self._precision, self._host.device):
             return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
 
     def _files(self, extractor: Extractor) -> ClipFiles:

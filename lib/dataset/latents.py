@@ -1,4 +1,4 @@
-"""Clips encoded beforehand by any frozen audio encoder, for the recipe flow."""
+"""Clips encoded beforehand by any frozen audio encoder, for a diffusion model of them."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace

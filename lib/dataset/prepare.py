@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.files import remove_drafts, sole_writer, write_json
 from ..core.host import Host
-from ..core.progress import Progress
+from ..core.progress import Advance, Progress
 from .checkup import check_up
-from .intake import take_in, takes_in_use
+from .cutting import cut_recording
+from .intake import Take, take_in, takes_in_use
 from .report import make_report, quote_some, tell
 from .settings import PrepareSettings
 from .sources import sources_at, sources_from
-from .split import with_held_out
-from .store import Dataset, check_dataset_folder
+from .store import Dataset, Recording, check_dataset_folder
 
 
 def prepare(
@@ -46,3 +47,47 @@ def prepare(
         write_json(folder / "report.json", report)
     tell(host, dataset, report)
     return dataset
+
+
+_MIN_SECONDS = 1.0
+
+
+def with_held_out(takes: Sequence[Take], folder: Path, settings: PrepareSettings, advance: Advance) -> list[Recording]:
+    done: dict[str, Recording] = {}
+    for speaker in {take.recording.speaker for take in takes}:
+        own = {take.entry.digest: take for take in takes if take.recording.speaker == speaker}
+        done |= _split(own, folder, settings, advance, f" of {speaker}" if speaker else "")
+    return [done[take.entry.digest] for take in takes]
+
+
+def _split(
+    takes: dict[str, Take], folder: Path, settings: PrepareSettings, advance: Advance, whose: str
+) -> dict[str, Recording]:
+    """Long recordings have given their ends. Hold out some short ones whole, or failing that one's end."""
+    recordings = {digest: take.recording for digest, take in takes.items()}
+    total = sum(recording.seconds for recording in recordings.values())
+    if total < _MIN_SECONDS:
+        raise MenuraError(
+            f"The recordings{whose} hold only {total:.1f} s of sound. Add more: a good voice needs a few minutes."
+        )
+    # In order of digest, so that adding a file seldom moves another across the split.
+    whole = [digest for digest in sorted(recordings) if not _holds_out(recordings[digest])]
+    wanted = settings.held_out * sum(recordings[digest].seconds for digest in whole)
+    taken = 0.0
+    for digest in whole:
+        recording = recordings[digest]
+        if taken < wanted and taken + recording.seconds <= 2 * wanted:
+            taken += recording.seconds
+            clips = tuple(replace(clip, held_out=True) for clip in recording.clips)
+            recordings[digest] = replace(recording, clips=clips)
+    if not any(map(_holds_out, recordings.values())):
+        digest = max(whole, key=lambda digest: recordings[digest].seconds)
+        cut, _ = cut_recording(takes[digest].entry.source, digest, folder, settings, advance, split=True)
+        recordings[digest] = replace(recordings[digest], clips=cut.clips)
+    if len({clip.held_out for recording in recordings.values() for clip in recording.clips}) < 2:
+        raise MenuraError(f"The recordings{whose} are too short to hold any out. Add a few minutes of them.")
+    return recordings
+
+
+def _holds_out(recording: Recording) -> bool:
+    return any(clip.held_out for clip in recording.clips)

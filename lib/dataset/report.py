@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..audio.bandwidth import VOICE_RATES, lowest_rate_for
+from ..audio.health import VOICE_RATES, lowest_rate_for
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.progress import spoken_duration

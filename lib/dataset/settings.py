@@ -7,7 +7,7 @@ from ..core.settings import Settings, setting
 
 @dataclass(frozen=True)
 class PrepareSettings(Settings):
-    speakers: bool = setting(False, "Each subfolder is another speaker, for the recipe vits-svc.")
+    speakers: bool = setting(False, "Each subfolder is another speaker, for a voice that holds several.")
     include: str = setting(
         "",
         "Files to use even if the check-up doubts them, with | between the names. * stands for any letters, "

@@ -66,6 +66,6 @@ def count_faults(findings: Sequence[Finding]) -> int:
 
 def as_text(findings: Sequence[Finding]) -> str:
     faults = count_faults(findings)
-    verdict = f"{faults} fault{'s' * (faults > 1)} found." if faults else "No fault found."
+    maps = f"{faults} fault{'s' * (faults > 1)} found." if faults else "No fault found."
     ordered = sorted(findings, key=lambda finding: finding.status != "FAULT")
-    return "\n".join([verdict, *(f"[{finding.status}] {finding.name}: {finding.text}" for finding in ordered)])
+    return "\n".join([maps, *(f"[{finding.status}] {finding.name}: {finding.text}" for finding in ordered)])

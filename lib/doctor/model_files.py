@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..audio.sound import FRAME_RATE, Samples, Sound
+from ..audio.sound import Samples, Sound
+from ..core.devices import inferring
 from ..core.errors import MenuraError
 from ..core.host import Host, ModelKind
-from ..core.precision import inferring
 from ..core.published import ModelMissing
-from ..core.settings import AUTO
+from ..core.registry import FAMILIES
 from ..evaluation.sources import source_clips
 from ..features.content import ContentEncoder
 from ..features.encoder_files import CONTENTVEC, default_stream, locate_encoder
@@ -22,11 +22,8 @@ from ..features.pitch import FCPE_FILE, RMVPE_FILE, PitchTracker
 from ..features.speaker import SPEAKER_FILE, SpeakerEncoder
 from ..features.streams import ANALYSIS_RATE
 from ..features.words import Transcriber
-from ..inference.separate import WEIGHTS, separate
-from ..inference.source import listenable
-from ..models.frames import Frames
-from ..training.recipes.rvc_base import Base, published_base
-from ..voices.rvc_shapes import SPECTRA
+from ..jobs.separate import WEIGHTS, separate
+from ..pipeline.source import analysis_audio
 from .findings import Absent, Finding, examine
 from .side_host import SideHost
 
@@ -84,19 +81,6 @@ def _separator(host: Host, speech: Samples) -> str:
     return "runs"
 
 
-def _base(name: str, host: Host, speech: Samples) -> str:
-    base, count = Base.read(host, name, AUTO), FRAME_RATE // 5
-    base.mention_unpinned_files(host)
-    generator = host.resident(name, f"the base {name}", lambda: base.generator)
-    f0, content = torch.full((1, count), 150.0), torch.zeros(1, count, base.generator_config.content_width)
-    frames = Frames(content, f0, f0.sign(), torch.zeros_like(f0), torch.zeros(1, dtype=torch.long), torch.zeros(1))
-    audio = generator.synthesizer(frames.to(host.device), torch.zeros_like)
-    critics = host.resident(base.names[1], f"the base {base.names[1]}", lambda: base.critics)
-    for values in (audio, *(verdict[-1] for verdict in critics(audio))):
-        _finite(values)
-    return f"runs at {base.generator_config.sample_rate} Hz with {base.names[1]}"
-
-
 def _placed(host: Host, kind: ModelKind) -> list[Path]:
     entries = sorted(host.model_folder(kind).glob("*"))
     return [path for path in entries if path.suffix.lower() in _WEIGHT_SUFFIXES or any(path.glob("*model.*"))]
@@ -104,9 +88,6 @@ def _placed(host: Host, kind: ModelKind) -> list[Path]:
 
 def _checks(host: Host) -> dict[str, Check]:
     encoders = [path.name for path in _placed(host, "encoders") if not _CHECKED_ELSEWHERE.fullmatch(path.name)]
-    bases = [*map(published_base, SPECTRA), *(path.name for path in _placed(host, "bases") if "G" in path.stem)]
-    # A name such as D_TITAN-G.pth has both letters.
-    bases = [name for name in bases if not re.match(r"(f0)?D[_\d]", name)]
     return {
         "ContentVec": functools.partial(_encoder, CONTENTVEC),
         f"RMVPE ({RMVPE_FILE.name})": functools.partial(_tracker, "rmvpe"),
@@ -116,12 +97,12 @@ def _checks(host: Host) -> dict[str, Check]:
         "Whisper base": _transcriber,
         f"Demucs ({WEIGHTS.name})": _separator,
         **{f"Encoder {name}": functools.partial(_encoder, name) for name in encoders},
-        **{f"Base {name}": functools.partial(_base, name) for name in bases},
+        **{name: check for family in FAMILIES.values() if family.checks for name, check in family.checks(host).items()},
     }
 
 
 def _run(check: Check, host: Host) -> str:
-    speech = listenable(source_clips(())[0])[: _SECONDS * ANALYSIS_RATE]
+    speech = analysis_audio(source_clips(())[0])[: _SECONDS * ANALYSIS_RATE]
     with SideHost(host) as side, inferring():
         try:
             return " ".join([f"{check(side, speech)}.", *side.notices])

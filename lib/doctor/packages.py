@@ -17,11 +17,13 @@ from .findings import Absent, Finding, examine
 # For each package of requirements.txt: the module that Menura uses, and what for.
 ESSENTIAL = {
     "av": "av",
+    "cachetools": "cachetools",
     "filelock": "filelock",
     "huggingface_hub": "huggingface_hub.file_download",
     "numpy": "numpy",
     "pillow": "PIL.Image",
     "psutil": "psutil",
+    "pydantic": "pydantic.type_adapter",
     "pydantic-settings": "pydantic_settings",
     "safetensors": "safetensors.torch",
     "scipy": "scipy.signal",

@@ -19,13 +19,11 @@ from ..core.weights import private_randomness, stored_form
 from ..dataset.store import Dataset, Recording, store_clip
 from ..evaluation.sources import source_clips
 from ..features.pitch import FCPE_FILE, FCPE_NAMES
-from ..inference.analysis import remembered
-from ..models.fcpe import Fcpe
+from ..nn.fcpe import Fcpe
 from ..training.planning import make_plan
-from ..training.recipe import Recipe
-from ..training.recipes import build_recipe
-from ..training.settings import TrainSettings
-from ..training.stepper import Stepper
+from ..training.recipe import Recipe, build_recipe
+from ..training.settings import Request
+from ..training.step_runner import StepRunner
 from .side_host import SideHost
 
 ENCODER = "stand-in"
@@ -80,8 +78,6 @@ class Stage:
 
     @contextmanager
     def hosted(self, host: Host) -> Iterator[Host]:
-        """What one device has analysed must not be remembered for the other."""
-        remembered.clear()
         with SideHost(host, self.models) as side, torch.inference_mode(False), torch.enable_grad():
             yield side
 
@@ -93,40 +89,40 @@ class Rehearsal:
         self.stage, self._cpu = stage, LocalHost("cpu", stage.models)
         chosen = {"preset": "small", "pitch": "fcpe", "batch_size": 2, "precision": "fp32", "critics_from": 0}
         with stage.hosted(self._cpu) as host:
-            self._plan = make_plan(host, stage.dataset, TrainSettings.of(chosen | settings))
+            self._plan = make_plan(host, stage.dataset, Request.of(chosen | settings))
             self.recipe = self._ready(host, "fp32")
-            stepper = Stepper(self.recipe)
+            runner = StepRunner(self.recipe)
             for number in range(2):
-                stepper.take(number, 0.5)
+                runner.run(number, 0.5)
         self._weights = {name: value.clone() for name, value in self.recipe.networks.state_dict().items()}
-        with self.stepping(self._cpu, "fp32") as stepper:
-            self._expected = self._figures(stepper, "fp32")
+        with self.stepping(self._cpu, "fp32") as runner:
+            self._expected = self._figures(runner, "fp32")
 
     def _ready(self, host: Host, precision: str) -> Recipe:
         plan = replace(self._plan, settings=replace(self._plan.settings, precision=precision))
         recipe = build_recipe(host, self.stage.dataset, plan)
-        recipe.load_data(trial=False)
+        recipe.load_data(dry_run=False)
         return recipe
 
     @contextmanager
-    def stepping(self, host: Host, precision: str) -> Iterator[Stepper]:
+    def stepping(self, host: Host, precision: str) -> Iterator[StepRunner]:
         with self.stage.hosted(host) as side:
-            yield Stepper(self._ready(side, precision), draws_on_cpu=True)
+            yield StepRunner(self._ready(side, precision), draws_on_cpu=True)
 
-    def _figures(self, stepper: Stepper, precision: str) -> dict[str, float]:
+    def _figures(self, runner: StepRunner, precision: str) -> dict[str, float]:
         """The losses and gradient norms of one and the same step, wherever it is taken."""
         for _ in range(_ATTEMPTS):
-            stepper.recipe.host.check_cancelled()
-            stepper.recipe.networks.load_state_dict(self._weights)
-            stepper.take(2, 0.5)
-            figures = stepper.drain_metrics()
+            runner.recipe.host.check_cancelled()
+            runner.recipe.networks.load_state_dict(self._weights)
+            runner.run(2, 0.5)
+            figures = runner.drain_metrics()
             if not any(name.startswith("skipped/") for name in figures):
                 return {name: value for name, value in figures.items() if name.startswith(("loss/", "gradient/"))}
         raise MenuraError(f"In {precision}, a training step gives NaN or infinite values. {_cure(precision)}")
 
-    def check_step(self, stepper: Stepper, precision: str) -> float:
+    def check_step(self, runner: StepRunner, precision: str) -> float:
         """The losses' largest relative difference from the CPU's."""
-        found = self._figures(stepper, precision)
+        found = self._figures(runner, precision)
         errors = {name: abs(found[name] - value) / max(abs(value), 1e-3) for name, value in self._expected.items()}
         for name, error in errors.items():
             if not error <= LIMITS[precision][0] * (3 if name.startswith("gradient/") else 1):

@@ -17,9 +17,10 @@ from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.host import Host, ModelKind
 from ..core.progress import Progress
-from ..inference.convert import convert
-from ..inference.settings import ConvertSettings
-from ..training.recipes.voice_recipe import VoiceRecipe
+from ..pipeline.convert import convert
+from ..pipeline.settings import ConvertSettings
+from ..training.planning import default_recipe
+from ..training.voice_recipe import VoiceRecipe
 from .findings import Finding, anonymous, examine
 from .model_files import check_models
 from .packages import check_essential, check_optional, version_of
@@ -50,7 +51,9 @@ def _findings(host: Host, versions: Mapping[str, str]) -> Iterator[Finding]:
     yield from check_models(host)
     host.make_room(_REHEARSAL_BYTES)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        rehearsal = functools.cache(lambda: Rehearsal(Stage.build(Path(folder)), recipe="rvc", encoder=ENCODER))
+        rehearsal = functools.cache(
+            lambda: Rehearsal(Stage.build(Path(folder)), recipe=default_recipe(on_gpu=True), encoder=ENCODER)
+        )
         yield examine("Training step", lambda: _step(host, rehearsal()))
         yield examine("Conversion", lambda: _conversion(host, rehearsal()))
 
@@ -91,9 +94,9 @@ def _device(host: Host) -> str:
 
 def _step(host: Host, rehearsal: Rehearsal) -> str:
     precision = host.training_precision
-    with rehearsal.stepping(host, precision) as stepper:
-        error = rehearsal.check_step(stepper, precision)
-    return f"a small rvc model, on {host.device.type} in {precision}: " + (
+    with rehearsal.stepping(host, precision) as runner:
+        error = rehearsal.check_step(runner, precision)
+    return f"a small {rehearsal.recipe.settings.recipe} model, on {host.device.type} in {precision}: " + (
         "runs" if _is_the_reference(host, precision) else f"its losses are within {error:.2%} of the CPU's in fp32"
     )
 
@@ -111,5 +114,5 @@ def _is_the_reference(host: Host, precision: str) -> bool:
 
 def converted(rehearsal: Rehearsal, host: Host, precision: str) -> Sound:
     assert isinstance(rehearsal.recipe, VoiceRecipe)
-    voice = rehearsal.recipe.voice("rehearsal")
+    voice = rehearsal.recipe.result("rehearsal")
     return convert(host, voice, rehearsal.stage.source, ConvertSettings(precision=precision)).sound

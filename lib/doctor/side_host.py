@@ -1,9 +1,11 @@
 """The host that the self-test works through."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, MutableMapping
 from pathlib import Path
+from typing import Any
 
-from ..core.host import Host, ModelKind, Network, Quiet
+from ..core.host import Host, ModelKind, Network, Quiet, array_cache
 
 
 class SideHost(Quiet):
@@ -34,6 +36,11 @@ class SideHost(Quiet):
                 return models / kind / name if (models / kind / name).exists() else None
 
             self.model_folder, self.find_model = model_folder, find_model
+
+    @functools.cached_property
+    def cache(self) -> MutableMapping[Any, Any]:
+        """Its own, or one device would be given the other's features."""
+        return array_cache()
 
     def __enter__(self) -> "SideHost":
         return self

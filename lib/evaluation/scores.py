@@ -18,9 +18,9 @@ from ..features.pitch import PitchTracker
 from ..features.speaker import SpeakerEncoder
 from ..features.streams import ANALYSIS_RATE
 from ..features.words import Transcriber, Transcript, word_errors
-from ..inference.convert import convert
-from ..inference.settings import ConvertSettings
-from ..inference.source import listenable
+from ..pipeline.convert import convert
+from ..pipeline.settings import ConvertSettings
+from ..pipeline.source import analysis_audio
 from ..voices.voice import Voice
 from .sources import source_clips
 
@@ -57,7 +57,7 @@ class ClipScore:
 
 
 @dataclass(frozen=True)
-class _Heard:
+class _Features:
     transcript: Transcript
     f0: Tensor
     power: np.ndarray
@@ -76,30 +76,32 @@ class Scorer:
             longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]
             vectors = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
             self._target = functional.normalize(vectors.mean(0), dim=0)
-        self._said = [self._hear(listenable(clip)) for clip in tracked(host, "Listening to the sources", self._clips)]
-        if not any(said.transcript.words and said.f0.any() for said in self._said):
+        self._sources = [
+            self._analyse(analysis_audio(clip)) for clip in tracked(host, "Analysing the sources", self._clips)
+        ]
+        if not any(source.transcript.words and source.f0.any() for source in self._sources):
             raise MenuraError("No speech was heard in the sources. Give clips of other people talking.")
 
-    def _hear(self, audio: Samples, language: str | None = None) -> _Heard:
-        return _Heard(self._transcriber(audio, language), self._tracker(audio), frame_power(audio, ANALYSIS_RATE))
+    def _analyse(self, audio: Samples, language: str | None = None) -> _Features:
+        return _Features(self._transcriber(audio, language), self._tracker(audio), frame_power(audio, ANALYSIS_RATE))
 
     def __call__(self, voice: Voice, title: str = "Scoring", speaker: int | None = None) -> list[ClipScore]:
         """`speaker` is the voice's, where it numbers them otherwise than the dataset."""
         settings = ConvertSettings(speaker=str(self._speaker if speaker is None else speaker))
-        pairs = list(zip(self._clips, self._said, strict=True))
+        pairs = list(zip(self._clips, self._sources, strict=True))
         return [self._score(voice, settings, *pair) for pair in tracked(self._host, title, pairs)]
 
-    def _score(self, voice: Voice, settings: ConvertSettings, clip: Sound, said: _Heard) -> ClipScore:
+    def _score(self, voice: Voice, settings: ConvertSettings, clip: Sound, source: _Features) -> ClipScore:
         result = convert(Quiet(self._host), voice, clip, settings)
-        audio = listenable(result.sound)
-        heard = self._hear(audio, said.transcript.language)
+        audio = analysis_audio(result.sound)
+        found = self._analyse(audio, source.transcript.language)
         return ClipScore(
             sound=result.sound,
             likeness=None if self._target is None else float(self._encoder(audio) @ self._target),
-            words=len(said.transcript.words),
-            word_errors=word_errors(said.transcript.words, heard.transcript.words),
-            pitch_error=pitch_error(said.f0 * 2 ** (result.shift / 12), heard.f0),
-            pause_noise=pause_noise(said.power, heard.power, speech_rms(audio, ANALYSIS_RATE)),
+            words=len(source.transcript.words),
+            word_errors=word_errors(source.transcript.words, found.transcript.words),
+            pitch_error=pitch_error(source.f0 * 2 ** (result.shift / 12), found.f0),
+            pause_noise=pause_noise(source.power, found.power, speech_rms(audio, ANALYSIS_RATE)),
         )
 
 

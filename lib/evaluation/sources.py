@@ -18,9 +18,11 @@ _MOST_CLIPS = 200
 _LONGEST_FILE_SECONDS = 600
 
 
-def read_sources(location: Path) -> list[Sound]:
+def read_sources(place: str | Path | None) -> list[Sound]:
     """A file, or every file under a folder."""
-    if not location.exists():
+    if not place:
+        return []
+    if not (location := Path(place)).exists():
         raise MenuraError(f"There is no folder or file {location} of other speakers' clips. Check the path.")
     paths = list(files_under(location, lambda path: is_transcripts(path.name))) if location.is_dir() else [location]
     if not 1 <= len(paths) <= _MOST_CLIPS:

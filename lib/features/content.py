@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..accel.encoder import ChunkedFrontEnd
+from ..accel.onednn import use_fast_layers
 from ..audio.sound import Samples
-from ..core.cpu_kernels import use_fast_layers
+from ..core.devices import fastest_precision
 from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
 from ..core.host import Host
-from ..core.precision import fastest_precision
 from ..core.published import mention_if_unpinned, opening
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, restored, tensors_in
-from .cpu_front_end import ChunkedFrontEnd
 from .encoder_files import EncoderFiles, locate_encoder
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream, Inputs
 
@@ -62,7 +62,7 @@ class WaveformEncoder(nn.Module):
         config = _transformers_config(files, num_hidden_layers=stream.layer, mask_time_prob=0.0)
         self.body = getattr(require("transformers"), _TRANSFORMERS_CLASSES[files.kind] + "Model")(config)
         self.final_proj = nn.Linear(files.width, stream.width) if stream.projected else nn.Identity()
-        # RVC gives HuBERT base the raw waveform; the others were trained on standardised ones.
+        # RVC WebUI gives HuBERT base the raw waveform; the others were trained on standardised ones.
         self.standardises = files.kind == "wav2vec2" or config.feat_extract_norm == "layer"
 
     def forward(self, audio: Tensor) -> Tensor:

@@ -10,16 +10,17 @@ from ..core.errors import MenuraError
 from ..core.files import read_json
 from ..core.host import Host, Quiet
 from ..core.paths import unquoted
-from ..core.published import HubFile, ModelMissing, NotPublished, obtain, rvc_file
+from ..core.published import HubFile, ModelMissing, NotPublished, obtain, webui_file
 from .streams import ContentStream
 
 CONTENTVEC = "contentvec"
-RVC_V1_CONTENT = ContentStream(CONTENTVEC, layer=9, width=256, projected=True)
-RVC_V2_CONTENT = ContentStream(CONTENTVEC, layer=12, width=768)
+# As RVC WebUI's two versions use it.
+CONTENTVEC_V1 = ContentStream(CONTENTVEC, layer=9, width=256, projected=True)
+CONTENTVEC_V2 = ContentStream(CONTENTVEC, layer=12, width=768)
 # What Applio records for an encoder of the user's own.
 UNNAMED_ENCODER = "custom"
 
-CONTENTVEC_FILE = rvc_file(
+CONTENTVEC_FILE = webui_file(
     "encoders", "hubert_base.pt", "f54b40fd2802423a5643779c4861af1e9ee9c1564dc9d32f54f20b5ffba7db96"
 )
 # ContentVec for Transformers: RVC WebUI's in float16, and Applio's in float32.
@@ -41,7 +42,7 @@ _APPLIO_EMBEDDERS = {
 # The very file that ddPn08's trainer uses, since the form for Transformers lacks the projection to 256 channels.
 _DDPN_JAPANESE = "hubert-base-japanese"
 _DDPN_JAPANESE_FILE = HubFile("encoders", "rinna_hubert_base_jp.pt", "rinna/japanese-hubert-base", "fairseq/model.pt")
-# Other programs' spellings. ddPn08's 'hubert_base' is RVC's hubert_base.pt, which is ContentVec.
+# Other programs' spellings. ddPn08's 'hubert_base' is RVC WebUI's hubert_base.pt, which is ContentVec.
 _TAGS = {name: name for name in (CONTENTVEC, _DDPN_JAPANESE, UNNAMED_ENCODER, *_APPLIO_EMBEDDERS)} | {
     "hubert-base": CONTENTVEC,
     "spin-v1": "spin",
@@ -130,7 +131,7 @@ def locate_encoder(host: Host, name: str) -> EncoderFiles:
 
 
 def default_stream(host: Host, name: str) -> ContentStream:
-    """RVC takes HuBERT's last layer. wav2vec 2.0's last ones hold letters rather than sounds."""
+    """RVC WebUI takes HuBERT's last layer. wav2vec 2.0's last ones hold letters rather than sounds."""
     files = locate_encoder(host, name)
     layer = files.layers if files.kind in ("hubert", "whisper") else max(files.layers // 2, 1)
     name = unquoted(name)
@@ -140,9 +141,9 @@ def default_stream(host: Host, name: str) -> ContentStream:
     return ContentStream(name, layer, files.width)
 
 
-def fetch_encoder(host: Host, name: str) -> None:
+def fetch_encoder(host: Host, name: str | None) -> None:
     """For a name that the machine's owner gave on a command line or in a program, and never for one from a file."""
-    if is_hub_id(name) and not host.find_model("encoders", name):
+    if name and is_hub_id(name) and not host.find_model("encoders", name):
         _from_hub(host, name)
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from ..audio.sound import Samples
 from ..core.host import Host
 from ..core.tensor_files import read_checkpoint
-from .best_path import best_path
 from .content import ContentEncoder
 from .encoder_files import default_stream, locate_encoder
+from .phone_times import best_path
 from .streams import CONTENT_STRIDE
 
 _MODEL = "wav2vec2"

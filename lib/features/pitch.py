@@ -1,33 +1,33 @@
 """Pitch trackers. RMVPE and FCPE both score 360 pitches in each frame, and share one way of reading the scores."""
 
+import importlib.util
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..audio.sound import Samples
-from ..audio.spectra import LogMel, MelConfig
-from ..core.cpu_kernels import use_fast_layers
-from ..core.errors import MenuraError
+from ..accel.onednn import use_fast_layers
+from ..audio.sound import FRAME_RATE, Samples
+from ..audio.spectra import LogMel, MelConfig, magnitudes
+from ..core.devices import full_precision, inferring
+from ..core.errors import MenuraError, require
 from ..core.files import file_sha256, short_digest
 from ..core.host import Host
-from ..core.precision import full_precision
-from ..core.published import PackagedFile, Published, mention_if_unpinned, obtain, opening, rvc_file, wheel
+from ..core.progress import tracked
+from ..core.published import PackagedFile, Published, mention_if_unpinned, obtain, opening, webui_file, wheel
 from ..core.tensor_files import read_checkpoint
+from ..core.tiling import tiles
 from ..core.weights import Renaming, restored, tensors_in
-from ..models.fcpe import Fcpe
-from ..models.rmvpe import Rmvpe
-from .high_notes import with_high_notes
-from .other_trackers import check_swift_f0, pyin, swift_f0
-from .streams import ANALYSIS_HOP, ANALYSIS_RATE
+from ..nn.fcpe import Fcpe
+from ..nn.rmvpe import Rmvpe
+from .streams import ANALYSIS_HOP, ANALYSIS_RATE, TILE_FRAMES
 
 # A frame is voiced if its best score is above this. FCPE's own 0.006 gives breaths and room noise a pitch.
 THRESHOLDS = {"rmvpe": 0.03, "fcpe": 0.1}
-_OTHERS = {"pyin": pyin, "swiftf0": swift_f0}
-TRACKERS = (*THRESHOLDS, *_OTHERS)
 
 RMVPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, low_hz=30, htk=True, centred=True, power_floor=0)
 RMVPE_CENTS = 1997.3794084376191 + 20 * torch.arange(360.0)
@@ -42,7 +42,7 @@ RMVPE_NAMES: Renaming = (
     (r"^recurrent", "fc.0.gru"),
     (r"^to_salience", "fc.1"),
 )
-RMVPE_FILE = rvc_file("pitch", "rmvpe.pt", "6d62215f4306e3ca278246188607209f09af3dc77ed4232efdd069798c4ec193")
+RMVPE_FILE = webui_file("pitch", "rmvpe.pt", "6d62215f4306e3ca278246188607209f09af3dc77ed4232efdd069798c4ec193")
 
 FCPE_NAMES: Renaming = (
     (r"^entry", "input_stack"),
@@ -114,10 +114,68 @@ def _build_fcpe(path: Path, pinned: bool) -> SalienceTracker:
     return SalienceTracker(_FCPE_MEL, network, network.cents, THRESHOLDS["fcpe"])
 
 
+_FFT = 512
+_BIN_HZ = ANALYSIS_RATE / _FFT
+_LOWEST, _HIGHEST, _RUMBLE = (round(hertz / _BIN_HZ) for hertz in (900, 2200, 120))
+# A lower note with a strong second harmonic still has far more than this under that harmonic.
+_MOST_BELOW = 0.003
+_LEAST_IN_HARMONICS = 0.9
+_SHORTEST_FRAMES = 7
+
+
+def with_high_notes(f0: Tensor, audio: Samples) -> Tensor:
+    """`f0` [frames], but the first partial's frequency where the sound is one high note with nothing under it."""
+    if len(audio) < _FFT:
+        return f0
+    power = magnitudes(torch.from_numpy(audio)[None], _FFT, ANALYSIS_HOP, 1e-12)[0].T[: len(f0)].square().numpy()
+    power[:, :_RUMBLE] = 1e-12
+    total, bins = power.sum(1), np.arange(power.shape[1])
+    start = (power.cumsum(1) > _MOST_BELOW * total[:, None]).argmax(1)
+    near = (bins >= start[:, None]) & (bins <= 1.15 * start[:, None] + 2)
+    peak = (power * near).argmax(1).clip(_LOWEST - 1, _HIGHEST + 1)
+    before, at, after = (np.log(power[np.arange(len(power)), peak + step]) for step in (-1, 0, 1))
+    place = peak + (0.5 * (after - before) / np.maximum(2 * at - before - after, 1e-6)).clip(-0.5, 0.5)
+    multiple = np.rint(bins / place[:, None]).clip(1)
+    on_harmonic = np.abs(bins - multiple * place[:, None]) <= 2 + 0.5 * multiple
+    is_high = (peak >= _LOWEST) & (peak <= _HIGHEST) & ((power * on_harmonic).sum(1) > _LEAST_IN_HARMONICS * total)
+    is_held = require("scipy.ndimage").binary_opening(is_high, np.ones(_SHORTEST_FRAMES, bool))
+    return torch.where(torch.from_numpy(is_held), torch.from_numpy(place * _BIN_HZ).float(), f0)
+
+
+_SWIFT_VOICED_FROM = 0.5
+
+
+def pyin(audio: Samples) -> np.ndarray:
+    # Dropping half a frame centres librosa's frames on ours.
+    options = {"fmin": 50, "fmax": 2000, "frame_length": 1024, "hop_length": ANALYSIS_HOP, "fill_na": 0.0}
+    f0 = require("librosa.core.pitch").pyin(audio[ANALYSIS_HOP // 2 :], sr=ANALYSIS_RATE, **options)[0]
+    return f0[: len(audio) // ANALYSIS_HOP]
+
+
+def check_swift_f0() -> None:
+    if importlib.util.find_spec("swift_f0") is None:
+        raise MenuraError(
+            "The pitch tracker swiftf0 is not installed. Choose another, or run: python -m pip install swift-f0. "
+            "If you have onnxruntime-gpu, add --no-deps, so that it is not replaced."
+        )
+
+
+def swift_f0(audio: Samples) -> np.ndarray:
+    found = require("swift_f0", "swift-f0").SwiftF0(spin=False).detect(audio, ANALYSIS_RATE)
+    times = (np.arange(len(audio) // ANALYSIS_HOP) + 0.5) / FRAME_RATE
+    octaves, confidence = (
+        np.interp(times, found.timestamps, values) for values in (np.log2(found.pitch_hz), found.confidence)
+    )
+    return 2**octaves * (confidence > _SWIFT_VOICED_FROM)
+
+
+# A new tracker is a line in one of these two.
 _NETWORKS: dict[str, tuple[Published, Callable[[Path, bool], SalienceTracker]]] = {
     "rmvpe": (RMVPE_FILE, _build_rmvpe),
     "fcpe": (FCPE_FILE, _build_fcpe),
 }
+_OTHERS = {"pyin": pyin, "swiftf0": swift_f0}
+TRACKERS = (*_NETWORKS, *_OTHERS)
 
 
 class PitchTracker:
@@ -138,6 +196,18 @@ class PitchTracker:
     def __call__(self, audio: Samples) -> Tensor:
         f0 = torch.from_numpy(_OTHERS[self._name](audio)).float() if self._name in _OTHERS else self._decoded(audio)
         return with_high_notes(f0, audio)
+
+    def in_tiles(self, frames: range, read: Callable[[int, int], Samples]) -> np.ndarray:
+        """The pitch of any number of `frames`. `read` gives the audio from one frame to another."""
+        # Made beforehand: small results that were kept among the tiles' large buffers would fragment the heap.
+        f0 = np.zeros(len(frames), np.float32)
+        with inferring():
+            for tile in tracked(
+                self._host, "Tracking pitch", tiles(frames, TILE_FRAMES, FRAME_RATE // 2) if frames else []
+            ):
+                kept, start = self(read(tile.start, tile.stop))[tile.kept()], tile.keep_start - frames.start
+                f0[start : start + len(kept)] = kept.numpy()
+        return f0
 
     def _build(self) -> SalienceTracker:
         file, build = _NETWORKS[self._name]

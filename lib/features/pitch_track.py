@@ -1,5 +1,6 @@
 """A pitch track as a value that users can look at, edit, save and give to a conversion."""
 
+import re
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,8 +9,7 @@ import numpy as np
 
 from ..audio.sound import FRAME_RATE, MAX_HOURS
 from ..core.errors import MenuraError
-from ..core.tables import encode_table, read_number
-from .pitch_files import pitch_of, pitch_rows
+from ..core.tables import Row, decode_text, encode_table, read_number, read_table
 
 LOWEST_HZ, HIGHEST_HZ = 20, 4_000
 _PLOTTED_POINTS = 1_500
@@ -29,7 +29,7 @@ class PitchTrack:
         return len(self.f0) / FRAME_RATE
 
     def plotted(self) -> dict[str, Any]:
-        """JSON values, thinned for a graph: `hz` every `step` seconds, with null where unvoiced."""
+        """JSON values, downsampled for a graph: `hz` every `step` seconds, with null where unvoiced."""
         stride = len(self.f0) // _PLOTTED_POINTS + 1
         return {"step": stride / FRAME_RATE, "hz": [round(hz, 1) or None for hz in self.f0[::stride].tolist()]}
 
@@ -64,3 +64,65 @@ class PitchTrack:
         is_near = np.abs(seconds[nearest] - times) <= max(_BRIDGED_SECONDS, np.median(np.diff(seconds)))
         between = np.interp(times, seconds[hz > 0], hz[hz > 0]) if hz.any() else np.zeros(len(times))
         return cls((between * (is_near & (hz[nearest] > 0))).astype(np.float32), rows[0].cells.get("tuned") == "1")
+
+
+_NAMES = {
+    **dict.fromkeys(("time", "time_s", "time (s)", "timestamp", "t"), "seconds"),
+    **dict.fromkeys(("frequency", "f0", "f0_hz", "f0 (hz)", "pitch", "pitch_hz", "frequency (hz)", "freq"), "hz"),
+    "periodicity": "confidence",
+}
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class PitchRows:
+    """Each has `seconds` and `hz`. `end` is the sound's length where the file gives it."""
+
+    rows: list[Row]
+    end: float = 0.0
+
+
+def pitch_rows(data: bytes, label: str) -> PitchRows:
+    text = decode_text(data, label).lstrip()
+    if "ooTextFile" in text[:40]:
+        return _pitch_tier(text, label)
+    first = next(iter(text.splitlines()), "")
+    # In '0,01 220' the comma is a decimal one, and in '0.01, 220' it is the delimiter.
+    if (
+        not re.search(r"[;\t|]|,\s|\s,", first)
+        and re.fullmatch(r"\S+( +\S+)+ *", first)
+        and not re.search(r"[a-z)],", first)
+    ):
+        text = re.sub(r"(?<=\S) +(?=\S)", "\t", text)
+        first = text.splitlines()[0]
+    if not re.match(r"[\d.]", text):
+        return PitchRows(read_table(text.encode(), label, ("seconds", "hz"), _NAMES))
+    delimiter = next((mark for mark in ";\t|," if mark in first), None)
+    if delimiter is None:
+        raise MenuraError(f"{label} has one number in a row, and no times. Give rows of seconds and hz.")
+    rows = read_table(f"seconds{delimiter}hz\n{text}".encode(), label, ("seconds", "hz"))
+    if rows[0].extra:
+        raise MenuraError(f"{label} has more than two columns and no header. Name them, as seconds, hz and confidence.")
+    return PitchRows([Row(row.number - 1, row.cells, row.extra) for row in rows])
+
+
+def _pitch_tier(text: str, label: str) -> PitchRows:
+    """Praat's text, short text and spreadsheet forms all hold the start, the end, a count and then the points."""
+    kind, _, body = text.partition('"PitchTier"')
+    if not body or len(kind) > 80:
+        raise MenuraError(
+            f"{label} is a Praat object, but no PitchTier. In Praat, use 'Down to PitchTier' and save that."
+        )
+    numbers = re.findall(_NUMBER, re.sub(r"\[\d+]", "", body))
+    if len(numbers) < 3 or len(numbers) != 3 + 2 * float(numbers[2]):
+        raise MenuraError(f"{label} does not hold as many points as it says. Save it again.")
+    points = enumerate(zip(numbers[3::2], numbers[4::2], strict=True), 1)
+    return PitchRows([Row(number, {"seconds": time, "hz": hz}, []) for number, (time, hz) in points], float(numbers[1]))
+
+
+def pitch_of(row: Row) -> float:
+    """0 if unvoiced. CREPE gives every frame a pitch, and a low confidence where there is none."""
+    cell, confidence = row.cells["hz"], row.cells.get("confidence")
+    if cell.lower() in ("", "nan", "--undefined--", "undefined", "?") or (confidence and read_number(confidence) < 0.5):
+        return 0.0
+    return max(read_number(cell), 0.0)

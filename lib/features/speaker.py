@@ -7,8 +7,8 @@ from torch.nn import functional
 from ..audio.level import speech_rms
 from ..audio.sound import Samples
 from ..audio.spectra import LogMel, MelConfig
+from ..core.devices import full_precision
 from ..core.host import Host
-from ..core.precision import full_precision
 from ..core.published import ModelMissing, PackagedFile, obtain, opening, wheel
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import restored, tensors_in

@@ -1,12 +1,12 @@
-"""Least-squares GAN losses, each summed over the critics."""
+"""Least-squares GAN losses, each summed over the discriminators."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from ..core.precision import full_precision
-from ..models.critics import Verdict
+from ..core.devices import full_precision
+from ..nn.discriminators import FeatureMaps
 
 # The gradient of a mean score is too small for fp16. A power of two changes no other format's result.
 _AGAINST_UNDERFLOW = 64
@@ -16,22 +16,22 @@ def _total(parts: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(parts)).sum()
 
 
-def _distance_from(target: float, verdicts: Sequence[Verdict]) -> Tensor:
-    return _total((verdict[-1].float() - target).square().mean() for verdict in verdicts)
+def _distance_from(target: float, outputs: Sequence[FeatureMaps]) -> Tensor:
+    return _total((maps[-1].float() - target).square().mean() for maps in outputs)
 
 
-def critic_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tensor:
+def discriminator_loss(real: Sequence[FeatureMaps], generated: Sequence[FeatureMaps]) -> Tensor:
     """Σ mean((1 − D(y))²) + mean(D(ŷ)²)."""
     return _distance_from(1, real) + _distance_from(0, generated)
 
 
-def adversarial_loss(generated: Sequence[Verdict]) -> Tensor:
+def adversarial_loss(generated: Sequence[FeatureMaps]) -> Tensor:
     """Σ mean((1 − D(ŷ))²)."""
     return _distance_from(1, generated)
 
 
-def feature_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tensor:
-    """Σ over critics and layers of mean |f(y) − f(ŷ)|, with no gradient through f(y)."""
+def feature_matching_loss(real: Sequence[FeatureMaps], generated: Sequence[FeatureMaps]) -> Tensor:
+    """Σ over discriminators and layers of mean |f(y) − f(ŷ)|, with no gradient through f(y)."""
     return _total(
         (wanted.detach() - found).abs().mean(dtype=torch.float32)
         for pair in zip(real, generated, strict=True)
@@ -40,14 +40,14 @@ def feature_loss(real: Sequence[Verdict], generated: Sequence[Verdict]) -> Tenso
 
 
 def gradient_penalty(
-    critics: Callable[[Tensor], Sequence[Verdict]], real: Tensor, generated: Tensor, mix: Tensor
+    discriminator: Callable[[Tensor], Sequence[FeatureMaps]], real: Tensor, generated: Tensor, mix: Tensor
 ) -> Tensor:
     """mean((‖∇s‖₂ − 1)²) at mix·y + (1 − mix)·ŷ, where an item's s is the sum of its mean scores.
 
     The audio is [batch, samples], and `mix` is uniform in 0…1, [batch].
     """
     between = torch.lerp(generated.detach(), real, mix[:, None]).requires_grad_()
-    scores = _total(verdict[-1].float().flatten(1).mean(1).sum() for verdict in critics(between))
+    scores = _total(maps[-1].float().flatten(1).mean(1).sum() for maps in discriminator(between))
     with full_precision(real.device):
         (gradient,) = torch.autograd.grad(scores * _AGAINST_UNDERFLOW, between, create_graph=True)
     return (gradient.norm(dim=1) / _AGAINST_UNDERFLOW - 1).square().mean()

@@ -33,7 +33,7 @@ def ramp(start: float, end: float, step: int) -> float:
 
 
 def scheduled_decay(step: int) -> float:
-    """β: quick to follow at first, and nearly frozen in the end."""
+    """β: fast to follow at first, and nearly frozen in the end."""
     return ramp(0.5, 0.999, step)
 
 
@@ -46,7 +46,7 @@ def pareto_shares(values: Tensor, count: Tensor | int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Portion:
+class MicroBatch:
     """The examples at hand are `fraction` of the step's. `pooled` averages statistics [n] over the processes
     that hold others, and `loss_scale` keeps fp16 gradients from underflowing."""
 
@@ -55,18 +55,18 @@ class Portion:
     loss_scale: Tensor | float = 1.0
 
 
-_WHOLE = Portion()
+_WHOLE = MicroBatch()
 
 
-def _item_norms(value: Tensor | None, audio: Tensor, portion: Portion) -> Tensor:
+def _item_norms(value: Tensor | None, audio: Tensor, micro_batch: MicroBatch) -> Tensor:
     """Each item's ‖∂value/∂audio‖₂, [batch], as if `value` were a mean over the whole step.
     0 for a term that does not come from the audio."""
     gradient = None
     if value is not None:
-        (gradient,) = torch.autograd.grad(value * portion.loss_scale, audio, retain_graph=True, allow_unused=True)
+        (gradient,) = torch.autograd.grad(value * micro_batch.loss_scale, audio, retain_graph=True, allow_unused=True)
     if gradient is None:
         return torch.zeros(len(audio), device=audio.device)
-    return gradient.float().flatten(1).norm(dim=1) * portion.fraction / portion.loss_scale
+    return gradient.float().flatten(1).norm(dim=1) * micro_batch.fraction / micro_batch.loss_scale
 
 
 def _either(condition: Tensor, state: Mapping[str, Tensor], otherwise: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -84,24 +84,26 @@ class Balancer:
         self._settled = self._state
         self._measured: list[str] = []
 
-    def weigh(self, terms: Mapping[str, Tensor], audio: Tensor | None, step: int, portion: Portion = _WHOLE) -> Tensor:
+    def weigh(
+        self, terms: Mapping[str, Tensor], audio: Tensor | None, step: int, micro_batch: MicroBatch = _WHOLE
+    ) -> Tensor:
         """Move the weights, and give Σ E·L.
 
-        Without the generated `audio` [batch, samples], as for critics, norm and share use slope.
+        Without the generated `audio` [batch, samples], as for a discriminator, norm and share use slope.
         """
-        values = portion.pooled(self._values(terms).detach())
+        values = micro_batch.pooled(self._values(terms).detach())
         mode = self._settings.balancer
         state = dict(self._state)
         if mode in ("norm", "share") and audio is None:
             mode = "slope"
         elif mode in ("norm", "share") and audio is not None and self._is_time_to_measure(terms, step):
-            state |= self._with_norms(self._norms(terms, audio, portion))
+            state |= self._with_norms(self._norms(terms, audio, micro_batch))
         state |= self._advanced(state, values, mode, step)
         self._state = _either(torch.stack([values, *state.values()]).isfinite().all(), state, self._state)
         return self.total(terms)
 
     def total(self, terms: Mapping[str, Tensor]) -> Tensor:
-        """Σ E·L with the weights as they are, for the later passes of an accumulated step."""
+        """Σ E·L with the weights as they are, for the later micro-batches of a step."""
         return (self._state["applied"] * self._values(terms)).sum()
 
     def settle(self, counts: Tensor) -> None:
@@ -115,13 +117,13 @@ class Balancer:
         zero = self._weights.new_zeros(())
         return torch.stack([terms.get(name, zero).float() for name in self._names])
 
-    def _norms(self, terms: Mapping[str, Tensor], audio: Tensor, portion: Portion) -> Tensor:
+    def _norms(self, terms: Mapping[str, Tensor], audio: Tensor, micro_batch: MicroBatch) -> Tensor:
         """A term without weight would be left out anyway, so it is not differentiated."""
         wanted = (terms.get(name) if name in self._weighted else None for name in self._names)
-        norms = torch.stack([_item_norms(value, audio, portion) for value in wanted])
+        norms = torch.stack([_item_norms(value, audio, micro_batch) for value in wanted])
         if self._settings.gradient_norm == "item":
-            return portion.pooled(norms.mean(1))
-        return (portion.pooled(norms.square().mean(1)) * len(audio) / portion.fraction).sqrt()
+            return micro_batch.pooled(norms.mean(1))
+        return (micro_batch.pooled(norms.square().mean(1)) * len(audio) / micro_batch.fraction).sqrt()
 
     def _is_time_to_measure(self, terms: Mapping[str, Tensor], step: int) -> bool:
         """At intervals, and whenever a new stage brings other terms."""
@@ -153,7 +155,7 @@ class Balancer:
             else:
                 scores = weights * state["norms"]
                 pool = live & (scores > _EPSILON)
-            decay = scheduled_decay(step) if settings.weights_decay < 0 else settings.weights_decay
+            decay = scheduled_decay(step) if settings.weights_decay is None else settings.weights_decay
             applied = torch.lerp(self._targets(scores, pool, history), state["applied"], decay)
         applied = torch.where(live, applied, state["applied"])
         return {"applied": applied, "history": history, "has_history": (known | live).float()}

@@ -3,32 +3,32 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.settings import Settings, setting
+from ..core.settings import Settings, automatic, optional, setting
 
-# A weight or share of this value is left to the recipe.
-UNSET = -1.0
 TERMS = ("mel", "kl", "adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty")
 
 
 def _weight(help: str) -> Any:
-    return setting(UNSET, f"{help} 0 is off, and -1 is the recipe's choice.", limits=(UNSET, 10_000), step=0.1)
+    return automatic(-1.0, f"{help} 0 is off, and -1 is the recipe's choice.", limits=(-1.0, 10_000), step=0.1)
 
 
 @dataclass(frozen=True)
 class LossSettings(Settings):
     mel: float = _weight("Matches the spectrum. The main loss; usually 45.")
-    kl: float = _weight("For rvc and vits-svc: keeps what the voice predicts close to the recordings; usually 1.")
-    adversarial: float = _weight("Fools critics that listen for flaws; usually 1. Critics slow each step.")
-    features: float = _weight("Matches what the critics notice in the real audio; usually 2.")
+    kl: float = _weight("For VITS: keeps what the voice predicts close to the recordings; usually 1.")
+    adversarial: float = _weight("Fools the discriminators; usually 1. They slow each step.")
+    features: float = _weight("Matches the discriminators' features of the real audio; usually 2.")
     multiscale_mel: float = _weight("Matches the spectrum at six resolutions, from clicks to harmonics. Slow on a CPU.")
     tsi: float = _weight("Matches the overall shape of the spectrum over time and over frequency. Cheap.")
     tefs: float = _weight("Matches the waveform's envelope and fine timing. Cheap.")
     hpss: float = _weight("Matches the sustained and the percussive parts of the spectrum separately. Slow on a CPU.")
-    penalty: float = _weight("Keeps the critics smooth, which can steady training. Slows their step.")
-    critics_from: float = setting(
-        UNSET,
-        "Share of the budget after which the critics join, from 0 to 1. -1 is the recipe's choice.",
-        limits=(UNSET, 1),
+    penalty: float = _weight(
+        "A gradient penalty that keeps the discriminators smooth, which can steady training. Slows their step."
+    )
+    critics_from: float = automatic(
+        -1.0,
+        "Fraction of the budget after which the discriminators join, from 0 to 1. -1 is the recipe's choice.",
+        limits=(-1.0, 1),
         step=0.05,
         advanced=True,
     )
@@ -62,6 +62,10 @@ class LossSettings(Settings):
         advanced=True,
     )
 
+    @property
+    def is_adversarial(self) -> bool:
+        return self.adversarial > 0 or self.features > 0
+
 
 @dataclass(frozen=True)
 class BalancerSettings(Settings):
@@ -73,10 +77,10 @@ class BalancerSettings(Settings):
         choices=("fixed", "slope", "norm", "share"),
     )
     pareto: bool = setting(False, "For slope and norm: also favour the losses with the largest values.")
-    weights_decay: float = setting(
-        UNSET,
+    weights_decay: float | None = optional(
+        -1.0,
         "For slope and norm: how slowly the weights move, from 0 to 1. -1 starts at 0.57 and rises to 0.999.",
-        limits=(UNSET, 1),
+        limits=(-1.0, 1),
         step=0.001,
         advanced=True,
     )

@@ -1,11 +1,16 @@
-"""Distances between spectra."""
+"""Reconstruction losses on the spectrum and the envelope. Those on a shape leave out items whose target is silent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from ..audio.spectra import LogMel, MelConfig
+from ..audio.spectra import NO_POWER_FLOOR, LogMel, MelConfig
+from ..core.devices import full_precision
+from .multiscale import MultiScaleMel
+from .settings import LossSettings
 
 
 class MelDistance(nn.Module):
@@ -16,8 +21,8 @@ class MelDistance(nn.Module):
         self.resolutions = nn.ModuleList(map(LogMel, resolutions))
 
     def forward(self, real: Tensor, generated: Tensor, emphasis: float = 0.0) -> Tensor:
-        """Both are [batch, samples]. In the share `emphasis` of the distance, each cell of an example counts
-        by the root of its larger mel, so that the peaks that carry a voice matter more than the valleys."""
+        """Both are [batch, samples]. Speaker identity is mostly in the formant peaks, so the fraction `emphasis` of
+        the loss weights each bin by the root of its larger mel."""
         distances = []
         for mel in self.resolutions:
             wanted, found = mel(real), mel(generated)
@@ -27,3 +32,120 @@ class MelDistance(nn.Module):
                 errors = errors * (1 - emphasis + emphasis * weights / weights.mean((1, 2), keepdim=True))
             distances.append(errors.mean())
         return torch.stack(distances).mean()
+
+
+_EPSILON = 1e-9
+_SILENT_PEAK = 1e-4
+
+
+def unit_range(values: Tensor) -> Tensor:
+    """(v − min) / (max − min) within each item of the batch, flattened to [batch, values]."""
+    flat = values.flatten(1)
+    low, high = flat.amin(1, keepdim=True), flat.amax(1, keepdim=True)
+    return (flat - low) / (high - low + _EPSILON)
+
+
+def _mean_of_audible(per_item: Tensor, real: Tensor) -> Tensor:
+    audible = real.abs().amax(1) >= _SILENT_PEAK
+    return (per_item * audible).sum() / audible.sum().clamp_min(1)
+
+
+def _profile(log_mel: Tensor, axis: int) -> Tensor:
+    peaks = functional.max_pool1d(functional.normalize(log_mel, dim=axis, eps=_EPSILON), 3, stride=1, padding=1)
+    profile = peaks.sum(axis)
+    centred = profile - profile.mean(1, keepdim=True)
+    return centred / (centred.square().sum(1, keepdim=True) + _EPSILON).sqrt()
+
+
+def tsi_loss(real: Tensor, real_mel: Tensor, generated_mel: Tensor) -> Tensor:
+    """Temporal and spectral invariance: 1 − the correlation of the two log-mels' profiles, for each axis.
+
+    A profile along an axis is the log-mel at unit norm along it, max-pooled over three frames and summed
+    along it. `real` is [batch, samples], and the log-mels are [batch, bands, frames].
+    """
+    over_time, over_bands = ((_profile(real_mel, axis) * _profile(generated_mel, axis)).sum(1) for axis in (2, 1))
+    return _mean_of_audible(2 - over_time - over_bands, real)
+
+
+def _envelope_and_turn(audio: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the analytic signal z: |z|, and the cosine of the angle that z turns by in each sample."""
+    length = audio.shape[1]
+    bins = torch.arange(length // 2 + 1, device=audio.device)
+    one_sided = torch.fft.rfft(audio.float()) * (1 + ((bins > 0) & (2 * bins < length)))
+    points = torch.view_as_real(torch.fft.ifft(one_sided, length))
+    envelope = (points.square().sum(-1) + 1e-10).sqrt()
+    return envelope, (points[:, 1:] * points[:, :-1]).sum(-1) / (envelope[:, 1:] * envelope[:, :-1])
+
+
+def tefs_loss(real: Tensor, generated: Tensor) -> Tensor:
+    """Temporal envelope and fine structure: L1 of the envelopes, each scaled to 0…1, plus L1 of the turns."""
+    (real_envelope, real_turn), (envelope, turn) = map(_envelope_and_turn, (real, generated))
+    per_item = (unit_range(real_envelope) - unit_range(envelope)).abs().mean(1) + (real_turn - turn).abs().mean(1)
+    return _mean_of_audible(per_item, real)
+
+
+_KERNELS = (3, 7, 13, 19, 29)
+
+
+def _running_median(values: Tensor, size: int) -> Tensor:
+    """Along the last axis, mirrored at the ends. The gradient goes to the element that is the median."""
+    length = values.shape[-1]
+    places = torch.arange(-(size // 2), length + size // 2, device=values.device) % (2 * length)
+    mirrored = values[..., torch.minimum(places, 2 * length - 1 - places)]
+    # Finding the median outside the graph spares the backward pass a tensor `size` times as large.
+    offsets = mirrored.detach().unfold(-1, size, 1).median(-1).indices
+    return mirrored.gather(-1, offsets + torch.arange(length, device=values.device))
+
+
+def _parts(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    """S·h²/(h² + p²) and the rest of S, with h the median over time and p that over bands, for each kernel."""
+    sustained = torch.stack([_running_median(spectrum, size) for size in _KERNELS], dim=1).square()
+    sudden = torch.stack([_running_median(spectrum.mT, size).mT for size in _KERNELS], dim=1).square()
+    # Where both medians are 0, this makes the split even.
+    harmonic = spectrum[:, None] * (sustained + 1e-18) / (sustained + sudden + 2e-18)
+    return unit_range(harmonic), unit_range(spectrum[:, None] - harmonic)
+
+
+def hpss_loss(real_mel: Tensor, generated_mel: Tensor, linear: bool = False) -> Tensor:
+    """L1 between the harmonic parts plus L1 between the percussive ones, of S = |log-mel| or exp(log-mel).
+
+    Both arguments are log-mels, [batch, bands, frames].
+    """
+    (real_harmonic, real_percussive), (harmonic, percussive) = (
+        _parts(mel.exp() if linear else mel.abs()) for mel in (real_mel, generated_mel)
+    )
+    return (real_harmonic - harmonic).abs().mean() + (real_percussive - percussive).abs().mean()
+
+
+class SpectralExtras(nn.Module):
+    """Computes only the terms that have a weight. `mel` is the spectrum that TSI and HPSS look at."""
+
+    def __init__(self, mel: MelConfig, settings: LossSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.log_mel = LogMel(replace(mel, power_floor=NO_POWER_FLOOR))
+        self.multiscale = None
+        if settings.multiscale_mel > 0:
+            self.multiscale = MultiScaleMel(
+                mel.rate,
+                settings.multiscale_distance,
+                settings.multiscale_magnitude,
+                settings.multiscale_log,
+                settings.multiscale_centred,
+            )
+
+    def forward(self, real: Tensor, generated: Tensor) -> dict[str, Tensor]:
+        """Both are [batch, samples]."""
+        settings, terms = self._settings, {}
+        with full_precision(real.device):
+            if self.multiscale is not None:
+                terms["multiscale_mel"] = self.multiscale(real, generated)
+            if settings.tefs > 0:
+                terms["tefs"] = tefs_loss(real, generated)
+            if settings.tsi > 0 or settings.hpss > 0:
+                mels = self.log_mel(real), self.log_mel(generated)
+                if settings.tsi > 0:
+                    terms["tsi"] = tsi_loss(real, *mels)
+                if settings.hpss > 0:
+                    terms["hpss"] = hpss_loss(*mels, linear=settings.hpss_scale == "linear")
+        return terms

@@ -1,1 +1,1 @@
-"""One Trainer, the runs that it writes and the recipes that it follows."""
+"""One Trainer, the runs that it writes, and the base classes of recipes. It knows no family."""

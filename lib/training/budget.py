@@ -9,7 +9,7 @@ _LOWEST = 0.02
 
 @dataclass(frozen=True)
 class Position:
-    """Steps taken and seconds of training spent, over all of a run's sittings."""
+    """Steps taken and seconds of training spent, counting those before a resume."""
 
     step: int = 0
     seconds: float = 0.0
@@ -17,22 +17,22 @@ class Position:
 
 @dataclass(frozen=True)
 class Budget:
-    """Ends at `steps` or `minutes`, whichever comes first. 0 is unset, and at least one is set."""
+    """Ends at `steps` or `minutes`, whichever comes first. At least one is set."""
 
-    steps: int = 0
-    minutes: float = 0.0
+    steps: int | None = None
+    minutes: float | None = None
 
-    def share(self, position: Position) -> float:
+    def progress(self, position: Position) -> float:
         by_steps = position.step / self.steps if self.steps else 0.0
         by_time = position.seconds / (60 * self.minutes) if self.minutes else 0.0
         return min(max(by_steps, by_time), 1.0)
 
     def seconds_left(self, position: Position, seconds_per_step: float) -> float:
-        limits = [(self.steps - position.step) * seconds_per_step] * bool(self.steps)
-        limits += [60 * self.minutes - position.seconds] * bool(self.minutes)
+        limits = [(self.steps - position.step) * seconds_per_step] if self.steps else []
+        limits += [60 * self.minutes - position.seconds] if self.minutes else []
         return max(min(limits), 0.0)
 
 
-def rate_factor(share: float) -> float:
+def lr_factor(progress: float) -> float:
     """Warm up, hold, decay. A larger budget puts a finished run back on the hold, so it can go on learning."""
-    return max(min(share / _WARM_UP_UNTIL, 1.0, (1 - share) / (1 - _DECAY_FROM)), _LOWEST)
+    return max(min(progress / _WARM_UP_UNTIL, 1.0, (1 - progress) / (1 - _DECAY_FROM)), _LOWEST)

@@ -1,5 +1,6 @@
-"""Checkpoints: all that a run needs to go on, in one .safetensors file with no pickle."""
+"""Checkpoints: all that a run needs to go on, in one .safetensors file with no pickle; and which of them are kept."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -11,11 +12,59 @@ from torch import Tensor, nn
 from ..core.errors import MenuraError
 from ..core.files import check_format
 from ..core.host import Host
+from ..core.settings import AUTO
 from ..core.tensor_files import read_metadata, read_tensors, write_tensors
 from .budget import Position
-from .retention import Label, Retention
 
 FORMAT = 1
+# The one before the newest is the way back if the newest is damaged.
+_NEWEST = 2
+_LANDMARKS = 5
+
+
+@dataclass(frozen=True)
+class Label:
+    """`best_step` is the one that early stopping would take. A `landmark` ends a fifth of the budget, and
+    `final` all of it."""
+
+    held_out_loss: float
+    best_step: int | None = None
+    landmark: bool = False
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Each of the (stride, count) `rules` saves every stride steps and keeps its newest count.
+    None keeps the landmarks instead. What is kept follows from the labels, so a crash cannot lose the list."""
+
+    rules: tuple[tuple[int, int], ...] | None
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Retention":
+        if text is None or text.strip() in (AUTO, "none"):
+            return cls(() if text and text.strip() == "none" else None)
+        found = [re.fullmatch(r"\s*([1-9]\d{0,8})\s*:\s*([1-9]\d{0,8})\s*", rule) for rule in text.split(",")]
+        if not all(found):
+            raise MenuraError(
+                f"'keep' cannot be {text[:100]!r}. Give auto, none, or STEPS:COUNT rules such as '500:3, 5000:2'."
+            )
+        return cls(tuple((int(rule[1]), int(rule[2])) for rule in found if rule))
+
+    def wants(self, step: int) -> bool:
+        return any(step % stride == 0 for stride, _ in self.rules or ())
+
+    def kept(self, labels: Mapping[int, Label]) -> set[int]:
+        """The steps to keep: those of the rules, and always the newest two, the best and the last final one."""
+        steps = sorted(labels, reverse=True)
+        kept = steps[:_NEWEST] + [step for step in steps if labels[step].final][:1]
+        kept += sorted(steps, key=lambda step: labels[step].held_out_loss)[:1]
+        kept += [best for step in steps[:_NEWEST] if (best := labels[step].best_step)]
+        if self.rules is None:
+            kept += [step for step in steps if labels[step].landmark][:_LANDMARKS]
+        for stride, count in self.rules or ():
+            kept += [step for step in steps if step % stride == 0][:count]
+        return set(kept)
 
 
 class DamagedCheckpoint(MenuraError):
@@ -49,10 +98,13 @@ class Checkpoint:
     def under(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
 
-    def lend_to(self, networks: nn.ModuleDict) -> bool:
-        """Copy the networks that both have, as the result would have them, if there are any and all of them fit.
-        Critics may come or go."""
-        stored = {name: self.under(f"networks/{name}.") | self.under(f"averages/{name}.") for name in networks}
+    def weights_of(self, network: str) -> dict[str, Tensor]:
+        """As the result would have them: the moving average, if there is one."""
+        return self.under(f"networks/{network}.") | self.under(f"averages/{network}.")
+
+    def load_into(self, networks: nn.ModuleDict) -> bool:
+        """Copy the networks that both have, if there are any and all fit. Discriminators may come or go."""
+        stored = {name: self.weights_of(name) for name in networks}
         shared = {name: weights for name, weights in stored.items() if weights}
         fit = bool(shared) and all(_shapes(shared[name]) == _shapes(networks[name].state_dict()) for name in shared)
         if fit:
@@ -63,7 +115,7 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self.template = folder, folder / "template.safetensors"
 
     def path(self, step: int) -> Path:
         return self._folder / f"step-{step:09d}.safetensors"

@@ -6,22 +6,23 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from ..audio.picture import spectrogram_png
 from ..audio.sound import Sound
+from ..audio.spectra import spectrogram_png
 from ..audio.write import write_sound
 from ..core.errors import MenuraError
 from ..core.files import remove_drafts, write_bytes
+from ..voices.storage import encode_model
 from .budget import Position
+from .checkpoints import Label, Retention
 from .metrics import TensorBoardLog
 from .recipe import Recipe
-from .retention import Label, Retention
 from .run import Run
-from .stepper import Stepper
+from .step_runner import StepRunner
 
 
 @dataclass(frozen=True)
 class Plateau:
-    """The best score so far, its step, and how many reviews since have not beaten it.
+    """The best score so far, its step, and how many evaluations since have not beaten it.
     Only scores of the same `basis` can be compared."""
 
     basis: str
@@ -31,19 +32,19 @@ class Plateau:
 
 
 @dataclass(frozen=True)
-class Occasion:
-    """Why a checkpoint is made. A `review` also takes samples, and a score if the run may stop early."""
+class SaveEvent:
+    """Why a checkpoint is made. To `evaluate` is to also take samples, and a score if the run may stop early."""
 
-    review: bool = False
+    evaluate: bool = False
     landmark: bool = False
     final: bool = False
 
 
-class Journal:
-    """Only the leader of a team uses it."""
+class RunLogger:
+    """Only rank 0 uses it."""
 
-    def __init__(self, run: Run, recipe: Recipe, stepper: Stepper) -> None:
-        self._run, self._recipe, self._stepper = run, recipe, stepper
+    def __init__(self, run: Run, recipe: Recipe, runner: StepRunner) -> None:
+        self._run, self._recipe, self._runner = run, recipe, runner
         self._retention = Retention.parse(recipe.settings.keep)
         self._board: TensorBoardLog | None = None
         self._has_mentioned_skips = False
@@ -68,8 +69,8 @@ class Journal:
         if self._board:
             self._board.close()
 
-    def log(self, position: Position, figures: Mapping[str, float], samples: Mapping[str, Sound]) -> None:
-        row = {**figures, **self._recipe.state()}
+    def log(self, position: Position, metrics: Mapping[str, float], samples: Mapping[str, Sound]) -> None:
+        row = {**metrics, **self._recipe.state()}
         self._run.metrics.append({"step": position.step, "seconds": round(position.seconds, 2), **row})
         if self._board:
             self._board.add(position.step, row, samples)
@@ -79,26 +80,26 @@ class Journal:
             self._has_mentioned_skips = True
             self._recipe.host.notify(f"By step {position.step}, an update was not finite and was skipped.")
 
-    def record(self, position: Position, figures: Mapping[str, float], occasion: Occasion, reviewed: Position) -> bool:
-        """Validate, and if the networks are sound, log and save them. Step 0 is only logged.
+    def record(self, position: Position, metrics: Mapping[str, float], event: SaveEvent, evaluated: Position) -> bool:
+        """Validate, and if the results are finite, log and save them. Step 0 is only logged.
 
-        `reviewed` is where the latest review was, which a resumed run must know.
+        `evaluated` is where the latest evaluation was, which a resumed run must know.
         """
-        with self._stepper.evaluating():
+        with self._runner.evaluating():
             held_out = self._recipe.validate()
             if not all(map(math.isfinite, held_out.values())):
                 return False
-            samples = self._recipe.samples() if occasion.review else {}
-            if occasion.review and self._recipe.settings.patience:
+            samples = self._recipe.samples() if event.evaluate else {}
+            if event.evaluate and self._recipe.settings.patience:
                 held_out["score"] = self._score(position, held_out["loss"])
         self.held_out_loss = held_out["loss"]
-        self.log(position, {**figures, **{f"val/{name}": value for name, value in held_out.items()}}, samples)
+        self.log(position, {**metrics, **{f"val/{name}": value for name, value in held_out.items()}}, samples)
         if position.step:
-            checkpoint = self._stepper.checkpoint(position)
-            checkpoint.state.update(plateau=self.plateau and asdict(self.plateau), reviewed=asdict(reviewed))
-            label = Label(
-                held_out["loss"], self.plateau.step if self.plateau else None, occasion.landmark, occasion.final
-            )
+            checkpoint = self._runner.checkpoint(position)
+            checkpoint.state.update(plateau=self.plateau and asdict(self.plateau), reviewed=asdict(evaluated))
+            label = Label(held_out["loss"], self.plateau.step if self.plateau else None, event.landmark, event.final)
+            if not (event.final or self._run.template.is_file()):
+                write_bytes(self._run.template, encode_model(self._recipe.result(self._run.folder.name)))
             self._run.checkpoints.save(checkpoint, label, self._retention)
         self._write_samples(position.step, samples)
         return True

@@ -20,7 +20,7 @@ def latest_run(folder: Path) -> Run | None:
     return max(runs_named(folder), key=changed, default=None)
 
 
-def _thinned(points: Sequence[tuple[float, float]]) -> list[list[float]]:
+def _downsampled(points: Sequence[tuple[float, float]]) -> list[list[float]]:
     """Means of neighbours. The last point stays as it is."""
     size = (len(points) - 1) // _POINTS + 1
     groups = [points[:-1][start : start + size] for start in range(0, len(points) - 1, size)] + [points[-1:]]
@@ -44,7 +44,7 @@ def overview(run: Run) -> dict[str, Any]:
         "seconds": last["seconds"],
         "finished": bool(run.finished and run.finished.step == last["step"]),
         "best": {"step": best, "loss": labels[best].held_out_loss} if best in labels else None,
-        "curves": {name: _thinned(curves[name]) for name in sorted(curves)},
+        "curves": {name: _downsampled(curves[name]) for name in sorted(curves)},
         "sample_step": int(latest.name.removeprefix("step-")) if latest else None,
         "samples": [path.relative_to(run.folder).as_posix() for path in sounds],
     }

@@ -1,29 +1,35 @@
-"""What a kind of model gives the Trainer. A recipe owns networks, batches and losses, but no loop."""
+"""What a family gives the Trainer. A recipe owns its settings, networks, batches and losses, but no loop."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_type_hints
 
 import torch
 from torch import Tensor, nn
 
+from ..accel.hifigan import accelerate
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
-from ..core.host import Host
+from ..core.host import Host, Network
+from ..core.registry import FAMILIES
+from ..core.weights import private_randomness
 from ..dataset.store import Dataset
-from ..voices.models import VocoderModel
+from ..voices.models import Model
 from .budget import Budget
-from .settings import TrainSettings
+from .settings import Request, TrainSettings
 from .step import Step
 
-GENERATOR, CRITICS = "generator", "critics"
+# The networks' names in checkpoints and metrics.
+GENERATOR, DISCRIMINATOR = "generator", "critics"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Settings with nothing left automatic, and the recipe's description of its model as JSON values.
+    """The resolved settings, and the recipe's description of its networks as JSON values.
 
     A run stores its plan, so it resumes the same even if the presets have changed since.
     """
@@ -31,82 +37,107 @@ class Plan:
     settings: TrainSettings
     model: dict[str, Any]
 
-
-@dataclass(frozen=True)
-class Objective:
-    """Unweighted loss terms by name, and the one network that they should update.
-
-    `audio` is what that network generated, if anything; the balancer measures the terms' gradients there.
-    `notes` are logged as they are named, and left out where they are NaN.
-    """
-
-    network: str
-    terms: Mapping[str, Tensor]
-    audio: Tensor | None = None
-    notes: Mapping[str, Tensor] = field(default_factory=dict)
+    def to_json(self) -> dict[str, Any]:
+        return {"settings": self.settings.spelled(), "model": self.model}
 
 
 class Recipe(ABC):
-    result_name: ClassVar[str]
-    # If so, its plan names a rate and mel bands, and it is given a vocoder before its result is written.
-    needs_vocoder: ClassVar[bool] = False
+    # A subclass annotates this with its own subclass of TrainSettings, if it has one.
+    settings: TrainSettings
+    max_speakers: ClassVar[float] = 1
+    # Whether `plan` and `load_base` take a base that is no run or result of Menura's.
+    reads_pretrained: ClassVar[bool] = False
     # Each network has its own optimizer, with these options.
-    adamw: ClassVar[Mapping[str, Any]]
+    adamw: ClassVar[Mapping[str, Any]] = {"betas": (0.9, 0.99), "weight_decay": 0.05}
+    # The submodule of the generator that a result holds, and where in the result's network that is.
+    generator_part: ClassVar[str] = ""
+    result_part: ClassVar[str] = ""
     networks: nn.ModuleDict
-    # For each network, the weight of every term that it may be given.
+    # For each network, the weight of every loss term that it may be given.
     loss_weights: Mapping[str, Mapping[str, float]]
     # Other speakers' clips that the user gave, to try the model on.
     sources: Sequence[Sound] = ()
+
+    @classmethod
+    def settings_class(cls) -> type[TrainSettings]:
+        return get_type_hints(cls)["settings"]
+
+    @classmethod
+    def variant(cls, given: Mapping[str, Any]) -> type["Recipe"]:
+        """The class that trains with these settings, if the family has several."""
+        return cls
+
+    @classmethod
+    def priority(cls, on_gpu: bool, speakers: int, has_pretrained: bool) -> int:
+        """The recipe 'auto' is the one with the highest."""
+        return 0
+
+    @classmethod
+    def is_pretrained(cls, path: Path) -> bool:
+        """Whether this file is such a base."""
+        return False
+
+    @classmethod
+    @abstractmethod
+    def plan(cls, host: Host, dataset: Dataset, request: Request) -> Plan:
+        """Make every automatic choice. The request's recipe, preset, precision and accumulation are already set."""
+
+    @classmethod
+    @abstractmethod
+    def default_budget(cls, dataset: Dataset, settings: Any) -> Budget: ...
+
+    @classmethod
+    def plan_of(cls, result: Any, is_full_size: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """For fine-tuning: the settings that a finished model was trained with, and its part of a plan's `model`."""
+        return {"sample_rate": result.sample_rate}, {"network": asdict(result.network.config)}
+
+    @classmethod
+    def fine_tuned(cls, fresh: dict[str, Any], base: dict[str, Any], changed: Request) -> dict[str, Any]:
+        """A plan's `model`, from that of a fresh start and the base's. `changed` is what was asked for otherwise."""
+        return fresh | base
+
+    @classmethod
+    def prerequisite(cls, settings: Any, budget: Budget) -> tuple[Request | None, Budget]:
+        """A run to train first, whose result goes to `use_prerequisite`, and what is left of the budget after it."""
+        return None, budget
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         """Build the networks, on the CPU."""
         self.host, self.dataset, self.settings = host, dataset, plan.settings
 
-    def take_vocoder(self, vocoder: VocoderModel) -> None:
+    def use_prerequisite(self, result: Path) -> None:
         raise NotImplementedError
-
-    def average_decay(self, number: int) -> float:
-        """For the weights' moving average. It forgets quickly at first, or it would long hold the untrained ones."""
-        return min(self.settings.ema, (1 + number) / (10 + number))
-
-    @classmethod
-    @abstractmethod
-    def plan(cls, host: Host, dataset: Dataset, settings: TrainSettings) -> Plan:
-        """Make every automatic choice, or refuse settings that do not apply."""
-
-    @classmethod
-    @abstractmethod
-    def default_budget(cls, dataset: Dataset, settings: TrainSettings) -> Budget: ...
 
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         """A fused one can skip a bad step without reading back from the device."""
         return torch.optim.AdamW(network.parameters(), **self.adamw, fused=self.host.device.type in ("cpu", "cuda"))
 
+    def ema_decay(self, number: int) -> float:
+        """Low at first, or the moving average would long hold the untrained weights."""
+        return min(self.settings.ema, (1 + number) / (10 + number))
+
     def load_base(self) -> None:
-        """Take the weights of a base that is neither a run nor a voice."""
         raise MenuraError(f"The base {self.settings.base!r} is gone. Put it back, or choose another.")
 
-    @abstractmethod
-    def load_result(self, result: Any) -> None:
-        """Take the weights of a finished voice or model that has the plan's shape."""
+    def load_result(self, result: Model) -> None:
+        weights = result.network.get_submodule(self.result_part).state_dict()
+        self.networks[GENERATOR].get_submodule(self.generator_part).load_state_dict(weights)
 
     @abstractmethod
-    def load_data(self, trial: bool, first: float = 0.0) -> None:
-        """Compute what batches need; for a `trial`, from just a clip or two.
-
-        Each process of a team begins at its own share, `first`, of the clips.
-        """
+    def load_data(self, dry_run: bool, first: float = 0.0) -> None:
+        """Compute what batches need; for a `dry_run`, from just a clip or two. So that processes divide the work,
+        each begins at its own fraction, `first`, of the clips."""
 
     @abstractmethod
     def draw_batch(self, step: Step) -> Any:
-        """One pass's data, on the device."""
+        """One micro-batch, on the device."""
 
     @abstractmethod
-    def objectives(self, batch: Any, step: Step) -> Iterator[Objective]:
-        """One pass. Each objective is differentiated, and may be applied, before the next is asked for."""
+    def training_step(self, batch: Any, step: Step) -> None:
+        """Compute each network's losses under `step.autocast()`, and give them to `step.update`."""
 
-    def end_step(self, number: int, shared: Callable[[Tensor], Tensor]) -> None:  # noqa: B027
-        """Update `state`. `shared` averages a statistic over the team, and makes it NaN if the step was skipped."""
+    def end_step(self, number: int, all_reduce: Callable[[Tensor], Tensor]) -> None:  # noqa: B027
+        """Update `state`. `all_reduce` gives a statistic's mean over the processes, or NaN if the step was skipped."""
 
     def state(self) -> dict[str, float]:
         """What changes in training besides the networks. It is logged, and saved in checkpoints."""
@@ -117,14 +148,14 @@ class Recipe(ABC):
 
     @abstractmethod
     def validate(self) -> dict[str, float]:
-        """Held-out figures, always on the same data and noise. 'loss' is the main one."""
+        """Held-out metrics, always on the same data and noise. 'loss' is the main one."""
 
-    @abstractmethod
     def samples(self) -> dict[str, Sound]:
         """Something to listen to, by name."""
+        return {}
 
     def score(self) -> float | None:
-        """How good the model is for its purpose, higher being better; None to go by the held-out loss."""
+        """For early stopping, higher being better; None to go by the held-out loss."""
         return None
 
     def score_basis(self) -> str:
@@ -132,8 +163,37 @@ class Recipe(ABC):
         return ""
 
     @abstractmethod
+    def result(self, name: str) -> Model:
+        """The model as it stands, with networks of its own: a host may move or freeze them."""
+
+    @contextmanager
+    def current_result(self) -> Iterator[Any]:
+        model = self.result("in training")
+        try:
+            yield model
+        finally:
+            self.host.release(model.key)
+
     def try_result(self) -> None:
         """Use the model once the way a user would, so that a fault shows before the long work."""
+        with torch.no_grad():
+            self.samples()
 
-    @abstractmethod
-    def write_result(self, path: Path, name: str) -> None: ...
+
+def frozen_copy(network: Network) -> Network:
+    return copy.deepcopy(network).cpu().requires_grad_(False)
+
+
+def recipe_class(given: Mapping[str, Any]) -> type[Recipe]:
+    if given["recipe"] not in FAMILIES:
+        raise MenuraError(f"This Menura has no recipe {given['recipe']!r}. Update Menura.")
+    return FAMILIES[given["recipe"]].recipe.variant(given)
+
+
+def build_recipe(host: Host, dataset: Dataset, plan: Plan, sources: Sequence[Sound] = ()) -> Recipe:
+    """With the random weights of the plan's seed."""
+    with private_randomness(plan.settings.seed):
+        recipe = recipe_class(vars(plan.settings))(host, dataset, plan)
+    accelerate(recipe.networks)
+    recipe.sources = sources
+    return recipe

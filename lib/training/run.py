@@ -2,60 +2,71 @@
 
 run.json          what was asked for, the plan, the dataset's version and how far the result was trained
 metrics.jsonl     losses and held-out figures
-checkpoints/      those that the retention rules keep
-samples/          audio and spectrograms from each review
-vocoder/          the run of its own vocoder, if it needed one
+checkpoints/      those that the retention rules keep, and until there is a result, a template of one
+samples/          audio and spectrograms from each evaluation
+vocoder/          its prerequisite run, if it needed one
 voice.safetensors the result, or model.safetensors
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..core.errors import MenuraError
 from ..core.files import check_format, file_sha256, read_json, short_digest, write_json
 from ..core.host import Host
 from ..core.paths import is_clutter
-from ..core.settings import AUTO
+from ..core.registry import FAMILIES, Family
+from ..voices.storage import KINDS, Kind, model_file, read_model
 from .budget import Budget, Position
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoint, Checkpoints
 from .metrics import MetricsLog
-from .recipe import Plan
-from .settings import NO_BASE, TrainSettings
+from .recipe import GENERATOR, Plan, recipe_class
+from .settings import NO_BASE, Request, TrainSettings, training_specs
 
 FORMAT = 1
-# These say how long to train, or what to put in the result. Changing one keeps the run.
-FREE_SETTINGS = ("minutes", "steps", "patience", "save_every", "keep", "on_change", "note", "vocoder")
 
 
-def defining(settings: TrainSettings) -> dict[str, Any]:
-    return {name: value for name, value in asdict(settings).items() if name not in FREE_SETTINGS}
+def _defining(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that make a run what it is, as users spell them."""
+    specs = training_specs().items()
+    return {name: spec.spell(values.get(name)) for name, spec in specs if not spec.free}
 
 
-def base_digest(host: Host, base: str) -> str | None:
+def base_digest(host: Host, base: str | None) -> str | None:
     """So that replacing a base file under the same name counts as a change."""
-    path = None if base in (AUTO, NO_BASE) else host.find_model("bases", base)
+    path = host.find_model("bases", base) if base and base != NO_BASE else None
     if path and path.is_dir():
         path = next(iter(Checkpoints(path / "checkpoints").paths()), None)
     return file_sha256(path) if path and path.is_file() else None
 
 
-def lenders_digest(host: Host, settings: TrainSettings) -> str | None:
-    """Of the base, and of the model that predicts a vocoder's mels."""
-    base, predictor = (base_digest(host, name or NO_BASE) for name in (settings.base, settings.mels_from))
-    return short_digest(base, predictor) if predictor else base
+def origin_digest(host: Host, settings: TrainSettings) -> str | None:
+    """Of the models that the run learns from."""
+    base, teacher = base_digest(host, settings.base), base_digest(host, settings.teacher)
+    return short_digest(base, teacher) if teacher else base
+
+
+def bundled_path(host: Host, name: str) -> Path:
+    path = host.find_model("bases", name)
+    if path is None or not model_file(path).is_file():
+        raise MenuraError(f"There is no vocoder {name!r}. Check its name, or set 'vocoder' to auto.")
+    return model_file(path)
 
 
 @dataclass(frozen=True)
 class Run:
     """The run of `number` 2 lives in NAME.2, and so on. `parent` is the sibling whose weights it started from.
     `best_step` is the step that the result is from, if the run stopped early, and `vocoder_digest` names
-    the given vocoder that it holds. A run that was told to finish counts as done for the budget `cut_short_of`."""
+    the model that it bundles. A run that was told to finish counts as done for the budget `cut_short_of`."""
 
     folder: Path
-    requested: TrainSettings
+    requested: Request
     plan: Plan
     dataset_version: str
     base_digest: str | None
@@ -74,53 +85,100 @@ class Run:
     def metrics(self) -> MetricsLog:
         return MetricsLog(self.folder / "metrics.jsonl")
 
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.plan.settings.recipe]
+
+    @property
+    def result(self) -> Path:
+        return self.folder / KINDS[self.family.kind].file_name
+
+    @property
+    def template(self) -> Path:
+        """What a model needs besides a checkpoint's weights, such as its retrieval index."""
+        return self.result if self.result.is_file() else self.checkpoints.template
+
+    @property
+    def prerequisite_folder(self) -> Path:
+        return self.folder / "vocoder"
+
     @classmethod
     def open(cls, folder: Path) -> "Run":
         stored = read_json(folder / "run.json")
         check_format(stored, FORMAT, folder)
+        settings, cut_short = stored["plan"]["settings"], stored["cut_short_of"]
         return cls(
             folder=folder,
-            requested=TrainSettings.of(stored["requested"]),
-            plan=Plan(TrainSettings.of(stored["plan"]["settings"]), stored["plan"]["model"]),
-            dataset_version=stored["dataset_version"],
-            base_digest=stored["base_digest"],
-            number=stored["number"],
-            parent=stored["parent"],
+            plan=Plan(recipe_class(settings).settings_class().among(settings), stored["plan"]["model"]),
+            requested=Request.of(stored["requested"]),
             finished=stored["finished"] and Position(**stored["finished"]),
-            best_step=stored["best_step"],
-            vocoder_digest=stored["vocoder_digest"],
-            cut_short_of=stored["cut_short_of"] and Budget(**stored["cut_short_of"]),
+            cut_short_of=cut_short and Budget(cut_short["steps"] or None, cut_short["minutes"] or None),
+            **{
+                name: stored[name]
+                for name in ("dataset_version", "base_digest", "number", "parent", "best_step", "vocoder_digest")
+            },
         )
+
+    @classmethod
+    def holding(cls, path: Path) -> "Run | None":
+        """The run whose checkpoint `path` is, if it is one."""
+        is_checkpoint = path.parent.name == "checkpoints" and (path.parent.parent / "run.json").is_file()
+        return cls.open(path.parent.parent) if is_checkpoint and path.is_file() else None
+
+    def model_at(self, kind: type[Kind], path: Path) -> Kind:
+        """The result as it would have been at the checkpoint `path`."""
+        if not self.template.is_file():
+            raise MenuraError(f"The run '{self.folder.name}' has no result yet. Train it on until its next checkpoint.")
+        model, recipe = read_model(kind, self.template), recipe_class(vars(self.plan.settings))
+        with torch.inference_mode(False):
+            checkpoint = Checkpoint.read(path)
+            try:
+                weights = checkpoint.weights_of(f"{GENERATOR}.{recipe.generator_part}".rstrip("."))
+                model.network.get_submodule(recipe.result_part).load_state_dict(weights)
+            except RuntimeError as error:
+                raise MenuraError(
+                    f"The checkpoint {path.name} is from another run. Move it out of {path.parent}"
+                ) from error
+        model.rename(f"{self.folder.name}, step {checkpoint.position.step}")
+        model.origins = (path.resolve(),)
+        return model
 
     def save(self) -> None:
         stored = {name: value for name, value in asdict(self).items() if name != "folder"}
+        stored |= {"requested": dict(self.requested.values), "plan": self.plan.to_json()}
         write_json(self.folder / "run.json", {"format": FORMAT, **stored})
 
-    def under(self, settings: TrainSettings) -> "Run":
+    def under(self, request: Request) -> "Run":
         """This run with the free settings of a new request."""
-        free = {name: getattr(settings, name) for name in FREE_SETTINGS}
-        return replace(self, plan=replace(self.plan, settings=replace(self.plan.settings, **free)))
+        settings = self.plan.settings
+        request.check_fits(type(settings), settings.recipe)
+        free = {name: request.values.get(name, spec.default) for name, spec in settings.specs().items() if spec.free}
+        return replace(self, plan=replace(self.plan, settings=replace(settings, **free)))
 
     def is_done(self, budget: Budget) -> bool:
         """Whether the stored result is the one that the plan's free settings ask for."""
         before, now = self.requested, self.plan.settings
-        if self.finished is None or before.note != now.note:
+        if self.finished is None or (before["note"] or "") != now.note:
             return False
         if self.best_step:
-            return 0 < now.patience <= before.patience
-        return budget == self.cut_short_of or budget.share(self.finished) >= 1
+            return 0 < (now.patience or 0) <= (before["patience"] or 0)
+        return budget == self.cut_short_of or budget.progress(self.finished) >= 1
 
-    def answers(self, host: Host, dataset_version: str, settings: TrainSettings) -> bool:
+    def answers(self, host: Host, dataset_version: str, request: Request) -> bool:
         """Whether this very request made the run. A base file that has since been deleted is no change."""
-        same_request = (defining(self.requested), self.dataset_version) == (defining(settings), dataset_version)
-        return same_request and lenders_digest(host, self.plan.settings) in (None, self.base_digest)
+        is_same = (
+            _defining(self.requested.values) == _defining(request.values) and self.dataset_version == dataset_version
+        )
+        return is_same and origin_digest(host, self.plan.settings) in (None, self.base_digest)
 
     def differences(self, other: "Run") -> dict[str, str]:
         """What `other` changes, by setting, in words."""
-        old, new = defining(self.plan.settings), defining(other.plan.settings)
+        old, new = _defining(vars(self.plan.settings)), _defining(vars(other.plan.settings))
         found = {name: f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]}
         if "base" not in found and self.base_digest != other.base_digest:
-            found["base"] = f"the base file{' or the model of its mels' * bool(new['mels_from'])} has changed"
+            found["base"] = (
+                f"the base file{' or the model that it learns from' * bool(other.plan.settings.teacher)} has changed"
+            )
         if self.dataset_version != other.dataset_version:
             found["dataset"] = "the dataset has changed"
         return found

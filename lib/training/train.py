@@ -1,4 +1,4 @@
-"""From a request to a trained model: try its run out, train, and write the result."""
+"""From a request to a trained model: make a dry run, train, and write the result."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,25 +10,21 @@ import torch
 from ..audio.sound import Sound
 from ..core.devices import is_out_of_memory
 from ..core.errors import MenuraError
-from ..core.files import sole_writer
+from ..core.files import file_sha256, sole_writer, write_bytes
 from ..core.host import Host
 from ..core.progress import spoken_duration
-from ..core.settings import AUTO
 from ..dataset.store import Dataset
-from ..voices.models import VocoderModel
+from ..voices.storage import encode_model
 from .budget import Budget, Position
-from .checkpoints import Checkpoint, DamagedCheckpoint
-from .origin import find_origin
-from .planning import find_run
-from .recipe import Recipe
-from .recipes import build_recipe, recipe_class_of
-from .retention import Retention
-from .run import Run
-from .settings import NO_BASE, TrainSettings
-from .team import ALONE, Team
+from .checkpoints import Checkpoint, DamagedCheckpoint, Retention
+from .distributed import SINGLE_PROCESS, ProcessGroup
+from .dry_run import dry_run
+from .fine_tuning import find_base
+from .planning import default_recipe, find_run
+from .recipe import Recipe, build_recipe, recipe_class
+from .run import Run, bundled_path
+from .settings import NO_BASE, AudioSettings, Request, TrainSettings
 from .trainer import Trainer
-from .trial import try_out
-from .vocoders import given_vocoder, own_vocoder_folder, own_vocoder_settings, vocoder_digest
 
 # Weights, gradients and two moments in float32, and as much again for activations.
 _BYTES_PER_PARAMETER = 64
@@ -38,66 +34,64 @@ def train(
     host: Host,
     dataset: Dataset,
     folder: Path,
-    settings: TrainSettings,
+    request: Request,
     sources: Sequence[Sound] = (),
-    team: Team = ALONE,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> Path:
     """The path of the finished model: in `folder`, or in a numbered sibling if that run was a different one.
 
     `sources` are other speakers' clips for the samples and for early stopping, in place of the built-in ones.
     """
-    Retention.parse(settings.keep)
+    Retention.parse(request["keep"])
     # ComfyUI runs nodes in inference mode, and nothing made there can be trained.
     with torch.inference_mode(False), torch.enable_grad():
-        run = team.led(lambda: find_run(host, dataset, folder.absolute(), settings, team.size))
+        run = group.on_main(lambda: find_run(host, dataset, folder.absolute(), request, group.size))
         if run.dataset_version != dataset.version:
             raise MenuraError(f"The dataset {dataset.folder} differs from the first machine's. Copy it from there.")
-        recipe_class = recipe_class_of(run.plan.settings)
-        result = run.folder / recipe_class.result_name
+        settings, recipe = run.plan.settings, recipe_class(vars(run.plan.settings))
         budget = Budget(settings.steps, settings.minutes)
-        if budget == Budget():
-            budget = recipe_class.default_budget(dataset, run.plan.settings)
-        own_vocoder = None
-        if recipe_class.needs_vocoder and settings.vocoder == AUTO:
-            own_vocoder, budget = own_vocoder_settings(run.plan.settings, budget)
-        is_current = run.vocoder_digest == vocoder_digest(host, settings)
-        if run.finished and team.led(lambda: run.is_done(budget) and is_current and result.is_file()):
+        first, budget = recipe.prerequisite(
+            settings, recipe.default_budget(dataset, settings) if budget == Budget() else budget
+        )
+        is_current = run.vocoder_digest == _bundled_digest(host, settings)
+        if run.finished and group.on_main(lambda: run.is_done(budget) and is_current and run.result.is_file()):
             early = "'patience'" if run.best_step else "'minutes' or 'steps'"
             host.notify(
-                f"Run '{run.folder.name}' ({run.plan.settings.recipe}) is already trained, to step "
+                f"Run '{run.folder.name}' ({settings.recipe}) is already trained, to step "
                 f"{run.finished.step}. Raise {early} to go on."
             )
-            return result
+            return run.result
         try:
-            _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, team, own_vocoder)
+            _train_run(build_recipe(host, dataset, run.plan, sources), run, budget, group, first)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             raise MenuraError(
                 "The GPU ran out of memory. Close other programs that use it and run again to resume. "
-                "If that is not enough, the recipe quick needs far less."
+                f"If that is not enough, the recipe {default_recipe(on_gpu=False)} needs far less."
             ) from error
-        return result
+        return run.result
 
 
-def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team, own_vocoder: TrainSettings | None) -> None:
+def _train_run(recipe: Recipe, run: Run, budget: Budget, group: ProcessGroup, first: Request | None) -> None:
     host, settings = recipe.host, recipe.settings
-    if given := given_vocoder(host, settings):
-        recipe.take_vocoder(given)
     seen = run.checkpoints.paths()
-    checkpoint = team.led(lambda: _newest_checkpoint(host, run))
-    start = f"resuming from step {checkpoint.position.step}" if checkpoint else team.led(lambda: _begin(recipe, run))
+    checkpoint = group.on_main(lambda: _newest_checkpoint(host, run))
+    start = (
+        f"resuming from step {checkpoint.position.step}" if checkpoint else group.on_main(lambda: _begin(recipe, run))
+    )
     room = _BYTES_PER_PARAMETER * sum(weight.numel() for weight in recipe.networks.parameters())
     host.make_room(room)
-    trial = try_out(recipe)
-    at_once = -int(team.largest(-trial.at_once)[0])
-    seconds = budget.seconds_left(checkpoint.position if checkpoint else Position(), trial.step_seconds / team.size)
+    measured = dry_run(recipe)
+    micro_batch = group.all_reduce_min(measured.micro_batch)
+    seconds = budget.seconds_left(checkpoint.position if checkpoint else Position(), measured.step_seconds / group.size)
+    rate = f", {settings.sample_rate} Hz" if isinstance(settings, AudioSettings) else ""
     host.notify(
-        f"Recipe {settings.recipe} ({settings.preset}, {settings.sample_rate} Hz) on {host.device}"
-        f"{f' in {team.size} processes' * (team.size > 1)}, {start}: about {spoken_duration(seconds)} of training."
+        f"Recipe {settings.recipe} ({settings.preset}{rate}) on {host.device}"
+        f"{f' in {group.size} processes' * (group.size > 1)}, {start}: about {spoken_duration(seconds)} of training."
     )
-    if at_once < settings.batch_size:
-        host.notify(f"To fit in the GPU's free memory, each step takes its examples {at_once} at a time.")
+    if micro_batch < settings.batch_size:
+        host.notify(f"To fit in the GPU's free memory, each step takes its examples {micro_batch} at a time.")
     with ExitStack() as held:
 
         def take_over() -> None:
@@ -106,25 +100,22 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, team: Team, own_vocoder
                 raise MenuraError(f"Another process has just trained {run.folder}. Run this again to go on from there.")
             run.save()
 
-        team.led(take_over)
-        if own_vocoder:
-            host.notify("No vocoder was given, so one is trained first.")
-            path = train(host, recipe.dataset, own_vocoder_folder(run.folder), own_vocoder, team=team)
-            team.led(lambda: recipe.take_vocoder(VocoderModel.load(path)))
-        recipe.load_data(trial=False, first=team.rank / team.size)
-        host.make_room(max(room, trial.memory))  # Again, because the encoder and the tracker have been placed since.
+        group.on_main(take_over)
+        if first:
+            host.notify(f"No {first['recipe']} was given, so one is trained first.")
+            path = train(host, recipe.dataset, run.prerequisite_folder, first, group=group)
+            group.on_main(lambda: recipe.use_prerequisite(path))
+        recipe.load_data(dry_run=False, first=group.rank / group.size)
+        host.make_room(max(room, measured.memory))  # Again, because the encoder and the tracker have been placed since.
         # A run that was told to finish is here only to have its result written again.
         ended = run.finished if run.cut_short_of == budget else None
-        trainer = Trainer(run, recipe, Budget(steps=ended.step) if ended else budget, team, at_once)
+        trainer = Trainer(run, recipe, Budget(steps=ended.step) if ended else budget, group, micro_batch)
         if checkpoint:
             trainer.resume(checkpoint)
             checkpoint = None
         trainer.fit()
-        team.led(
-            lambda: _finish(
-                recipe, replace(run, cut_short_of=budget if trainer.was_cut_short or ended else None), trainer
-            )
-        )
+        done = replace(run, cut_short_of=budget if trainer.was_cut_short or ended else None)
+        group.on_main(lambda: _finish(recipe, done, trainer))
 
 
 def _newest_checkpoint(host: Host, run: Run) -> Checkpoint | None:
@@ -142,14 +133,14 @@ def _begin(recipe: Recipe, run: Run) -> str:
     host, base = recipe.host, recipe.settings.base
     if run.parent:
         inherited = Run.open(run.folder.with_name(run.parent)).checkpoints.newest(host)
-        if inherited and inherited.lend_to(recipe.networks):
+        if inherited and inherited.load_into(recipe.networks):
             return f"fine-tuning '{run.parent}'"
         reason = "its networks have other shapes" if inherited else "it has no checkpoint"
         host.notify(f"The run '{run.parent}' cannot be fine-tuned, because {reason}.")
     if base == NO_BASE:
         return "from nothing"
-    if origin := find_origin(host, base):
-        origin.lend_to(recipe)
+    if found := find_base(host, base):
+        found.load_into(recipe)
     else:
         recipe.load_base()
     return f"from the base {Path(base).name}"
@@ -159,16 +150,21 @@ def _finish(recipe: Recipe, run: Run, trainer: Trainer) -> None:
     position, best = trainer.position, trainer.stopped_at_best
     if best:
         try:
-            trainer.stepper.restore(Checkpoint.read(run.checkpoints.path(best)))
+            trainer.runner.restore(Checkpoint.read(run.checkpoints.path(best)))
         except (DamagedCheckpoint, FileNotFoundError) as error:
             raise MenuraError(
                 f"The checkpoint of the best step, {best}, is missing or damaged. Set 'patience' to 0 to train on."
             ) from error
         recipe.host.notify(f"Stopped early: the score has not risen since step {best}, so that step is the result.")
-    with trainer.stepper.evaluating():
-        recipe.write_result(run.folder / recipe.result_name, run.folder.name)
-    requested = replace(run.requested, note=recipe.settings.note, patience=recipe.settings.patience)
-    digest = vocoder_digest(recipe.host, recipe.settings)
+    with trainer.runner.evaluating():
+        write_bytes(run.result, encode_model(recipe.result(run.folder.name)))
+    run.checkpoints.template.unlink(missing_ok=True)
+    requested = run.requested | {"note": recipe.settings.note or None, "patience": recipe.settings.patience}
+    digest = _bundled_digest(recipe.host, recipe.settings)
     replace(run, finished=position, best_step=best, requested=requested, vocoder_digest=digest).save()
     duration = spoken_duration(position.seconds)
     recipe.host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {duration}.")
+
+
+def _bundled_digest(host: Host, settings: TrainSettings) -> str | None:
+    return file_sha256(bundled_path(host, settings.bundled)) if settings.bundled else None

@@ -1,1 +1,1 @@
-"""The Voice type and its file formats."""
+"""Trained models (voices, vocoders and speech models) and their files."""

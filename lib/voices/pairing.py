@@ -17,7 +17,7 @@ def _stem(path: str) -> str:
 
 
 def _voice_name(path: str, keep_version: bool = False) -> str:
-    """What is left of a file's name without the parts that RVC and Applio add to it."""
+    """What is left of a file's name without the parts that RVC WebUI and Applio add to it."""
     name, prefixes = _INDEX_PREFIX.subn("", _stem(path))
     if prefixes and not keep_version:
         name = re.sub(r"_v[12]$", "", name)

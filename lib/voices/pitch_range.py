@@ -17,16 +17,14 @@ from ..core.archives import Archive
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import file_sha256, read_json, write_json
 from ..core.host import Host
-from ..core.precision import inferring
-from ..core.progress import tracked
 from ..features.pitch import PitchTracker
 from ..features.pitch_edits import is_singing
-from ..features.streams import ANALYSIS_RATE
-from .export import is_export
+from ..features.streams import ANALYSIS_HOP, ANALYSIS_RATE
 from .pairing import MODEL_SUFFIXES, are_one_voice
 from .voice import PitchRange, Voice
 
-_HEARD_SECONDS, _TILE_SECONDS = 60, 20
+CARD_NAME = "README.txt"
+_MEASURED_SECONDS = 60
 _LEAST_VOICED_FRAMES = FRAME_RATE
 _MOST_SAMPLES = 5
 _LARGEST_SAMPLE_BYTES = 64 * 2**20
@@ -43,7 +41,7 @@ class Measurement:
 
 
 def read_sample(path: Path) -> Sound:
-    return beginning(read_blocks(path), _HEARD_SECONDS)
+    return beginning(read_blocks(path), _MEASURED_SECONDS)
 
 
 def measure(host: Host, sample: Sound, label: str) -> Measurement:
@@ -51,13 +49,10 @@ def measure(host: Host, sample: Sound, label: str) -> Measurement:
     sample.check(label)
     for damage in sample.damage:
         host.notify(damage)
-    start = replace(sample, samples=sample.samples[:, : _HEARD_SECONDS * sample.rate])
+    start = replace(sample, samples=sample.samples[:, : _MEASURED_SECONDS * sample.rate])
     audio, tracker = resample(start.mono(), sample.rate, ANALYSIS_RATE), PitchTracker(host, "fcpe")
-    parts = np.array_split(audio, math.ceil(len(audio) / ANALYSIS_RATE / _TILE_SECONDS) or 1)
-    f0 = np.zeros(0)
-    if len(audio) >= ANALYSIS_RATE:
-        with inferring():
-            f0 = np.concatenate([tracker(part).numpy() for part in tracked(host, "Finding the voice's pitch", parts)])
+    frames = range(len(audio) // ANALYSIS_HOP if len(audio) >= ANALYSIS_RATE else 0)
+    f0 = tracker.in_tiles(frames, lambda first, last: audio[first * ANALYSIS_HOP : last * ANALYSIS_HOP])
     if np.count_nonzero(f0) < _LEAST_VOICED_FRAMES:
         raise MenuraError(f"{label} has under a second of pitch. Give a few sentences in the voice, without music.")
     return Measurement(PitchRange(*np.percentile(f0[f0 > 0], (5, 50, 95)).tolist()), is_singing(f0))
@@ -68,8 +63,10 @@ def _kept_path(host: Host, path: Path) -> Path:
     return host.model_folder("pitch") / "ranges" / f"{file_sha256(path)[:20]}.json"
 
 
-def keep_range(host: Host, path: Path, span: PitchRange) -> None:
-    write_json(_kept_path(host, path), {"format": 1, "pitch_range": asdict(span)})
+def keep_range(host: Host, path: Path, sample: Sound) -> Measurement:
+    found = measure(host, sample, "The sample of the voice")
+    write_json(_kept_path(host, path), {"format": 1, "pitch_range": asdict(found.span)})
+    return found
 
 
 def kept_range(host: Host, path: Path) -> PitchRange | None:
@@ -114,7 +111,7 @@ def _take_from_zip(host: Host, voice: Voice, path: Path) -> None:
             label = PurePosixPath(name).name
             try:
                 found = measure(
-                    host, beginning(decode_blocks(io.BytesIO(archive.read(name)), label), _HEARD_SECONDS), label
+                    host, beginning(decode_blocks(io.BytesIO(archive.read(name)), label), _MEASURED_SECONDS), label
                 )
             except BrokenPackage:
                 raise
@@ -144,3 +141,9 @@ def _samples_in(archive: Archive) -> Iterator[str]:
         is_sound = name.lower().endswith(SOUND_SUFFIXES) and member.file_size <= _LARGEST_SAMPLE_BYTES
         if is_sound and not _NOT_THE_VOICE.search(name.lower()):
             yield name
+
+
+def is_export(archive: Archive) -> bool:
+    """Whether Menura made this zip. Its sample is then a test phrase at a made-up pitch."""
+    cards = (name for name in archive.members if name.rpartition("/")[2] == CARD_NAME)
+    return any(archive.read(name, 64).startswith(b"Voice: ") for name in cards)

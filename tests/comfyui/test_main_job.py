@@ -11,18 +11,7 @@ import torch
 import menura
 from menura.audio.read import read_sound
 from menura.evaluation.sources import source_clips
-from support.prompts import (
-    CONVERT,
-    LOAD_AUDIO,
-    PREPARE,
-    SAVE,
-    TRAIN,
-    conversion,
-    main_job,
-    node,
-    saved_sounds,
-    succeed,
-)
+from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, SAVE, TRAIN, conversion, main_job, node, saved_sounds, succeed
 from support.sounds import SAMPLE_SOURCE, copy_sample, rms, vowel, write
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 
@@ -72,7 +61,7 @@ def test_prepare_train_convert_and_save(recipe, rate, comfy):
     def train_to(steps):
         prompt = main_job(recipe, {"batch_size": 2}, recipe=recipe, steps=steps, encoder="wav2vec2", pitch="fcpe")
         outcome = succeed(comfy, prompt)
-        return outcome, menura.load_voice(run_folder(comfy, recipe) / "voice.safetensors").synthesizer.state_dict()
+        return outcome, menura.load_voice(run_folder(comfy, recipe) / "voice.safetensors").network.state_dict()
 
     outcome, early = train_to(2)
     assert re.search(rf"Recipe {recipe} \(small, {rate} Hz\) on cpu, from nothing: about \d+ s", outcome.notices(TRAIN))
@@ -223,7 +212,7 @@ def test_audio_in_a_dataset_and_a_stereo_batch_out(comfy):
 
 def test_a_downloaded_zip_converts_and_exports(comfy, tmp_path):
     voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()))
-    voice.bank = torch.randn(50, 768)
+    voice.index = torch.randn(50, 768)
     menura.export(voice, comfy.base / "models/TTS/RVC/Aria.zip")
     prompt = conversion("Aria.zip", {"encoder": "tiny-768"}, pitch="fcpe")
     prompt["7"] = node("MenuraExportVoice", voice=[TRAIN, 0], name="Aria again", format="pth")

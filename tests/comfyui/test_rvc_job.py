@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from devkit.browser import opened_page
 from menura.audio.read import decode_sound, read_sound
-from menura.voices.rvc_index import encode_index
+from menura.voices.faiss_index import encode_index
 from support.pages import (
     needs_a_browser,
     notices,
@@ -89,7 +89,7 @@ def test_check_setup_runs_each_model_and_shows_a_report_without_private_paths(pa
     open_prompt(page, {"1": node("MenuraCheckSetup")})
     output = outputs_of(press_run(page), page, comfy)["1"]
     passed = {finding["name"].split(" (")[0] for finding in output["findings"] if finding["status"] == "ok"}
-    assert passed >= {"ContentVec", "FCPE", "Demucs", "Base f0G40k.pth", "Training step", "Conversion"}
+    assert passed >= {"ContentVec", "FCPE", "Demucs", "Pretrained f0G40k.pth", "Training step", "Conversion"}
     # The stand-in loads and runs, but its weights know no pitch.
     (fault,) = (finding for finding in output["findings"] if finding["status"] == "FAULT")
     assert fault["name"].startswith("RMVPE") and "in the test sentence, which has 118 Hz" in fault["text"]

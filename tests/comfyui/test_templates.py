@@ -104,7 +104,7 @@ def test_a_vocoder_is_trained_listed_and_serves_a_flow_voice(run_template, comfy
     assert (heard(comfy, outcome, "6").length, heard(comfy, outcome, "8").length) == (44_100, 5 * 24_000)
     runs = comfy.base / "output/menura"
     held, given = (
-        menura.load_voice(runs / "runs/my-flow-voice/voice.safetensors").synthesizer.vocoder,
+        menura.load_voice(runs / "runs/my-flow-voice/voice.safetensors").network.vocoder,
         menura.load_model(runs / name).network,
     )
     assert torch.equal(held.generator.entry.weight, given.generator.entry.weight)

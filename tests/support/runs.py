@@ -10,17 +10,17 @@ import torch
 import menura
 from menura.training.checkpoints import Checkpoint
 from menura.training.planning import make_plan
-from menura.training.recipes import build_recipe
+from menura.training.recipe import build_recipe
 from menura.training.run import Run
-from menura.training.settings import TrainSettings
+from menura.training.settings import Request
 
 from .standins import TINY_ENCODER
 
 TINY = {"recipe": "quick", "encoder": TINY_ENCODER, "pitch": "fcpe", "batch_size": 2, "steps": 4}
-CRITICS = {"adversarial": 1, "features": 2, "critics_from": 0}
+ADVERSARIAL = {"adversarial": 1, "features": 2, "critics_from": 0}
 EVERY_LOSS = {"adversarial": 1, "features": 2, "multiscale_mel": 10, "tsi": 1, "tefs": 1, "hpss": 1, "penalty": 1}
 # Everything that a checkpoint has to carry.
-EVERY_STATE = CRITICS | {"balancer": "norm", "multiscale_mel": 10, "multiscale_adaptation": 0.05, "ema": 0.9}
+EVERY_STATE = ADVERSARIAL | {"balancer": "norm", "multiscale_mel": 10, "multiscale_adaptation": 0.05, "ema": 0.9}
 
 
 def throw(error):
@@ -48,8 +48,8 @@ def same_tensors(first, second):
 
 
 def ready_recipe(host, dataset, **chosen):
-    recipe = build_recipe(host, dataset, make_plan(host, dataset, TrainSettings(**TINY | chosen)))
-    recipe.load_data(trial=False)
+    recipe = build_recipe(host, dataset, make_plan(host, dataset, Request.of(TINY | chosen)))
+    recipe.load_data(dry_run=False)
     return recipe
 
 

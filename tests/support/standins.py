@@ -7,9 +7,10 @@ import torch
 
 from menura.core.local_host import LocalHost
 from menura.core.weights import private_randomness, stored_form
-from menura.models.hifigan import DecoderConfig
-from menura.models.vits import VitsConfig, VitsGenerator, VitsSynthesizer
-from menura.voices.rvc_names import generator_names
+from menura.families.rvc.layout import generator_names
+from menura.families.rvc.model import RvcConfig, RvcSynthesizer
+from menura.nn.hifigan import DecoderConfig
+from menura.nn.vits import VitsGenerator
 
 TINY_ENCODER = "tiny"
 
@@ -47,9 +48,9 @@ def tiny_rvc_voice(width=768, with_posterior=False, speakers=3):
     """An RVC v2 40k voice in upstream's file layout, a few hundred kilobytes in size."""
     decoder = DecoderConfig(32, (10, 10, 2, 2), (16, 16, 4, 4), (3,), ((1, 3, 5),))
     sizes = {"latent": 8, "width": 8, "feed_forward": 8, "layers": 1, "speakers": speakers, "speaker_width": 4}
-    config = VitsConfig(40_000, width, decoder, **sizes)
+    config = RvcConfig(40_000, width, decoder, **sizes)
     with private_randomness():
-        generator = VitsGenerator(VitsSynthesizer(config), bins=1025, posterior_layers=2)
+        generator = VitsGenerator(RvcSynthesizer(config), bins=1025, posterior_layers=2)
     network = generator if with_posterior else generator.synthesizer
     tensors = {name: tensor.half() for name, tensor in stored_form(network, generator_names(config)).items()}
     return {"model": tensors, "iteration": 1} if with_posterior else {"weight": tensors, "version": "v2", "f0": 1}

@@ -19,13 +19,12 @@ from menura.core.local_host import LocalHost
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.features.encoder_files import locate_encoder
-from menura.inference.batch import convert_batch
-from menura.inference.convert import convert
-from menura.inference.settings import BatchSettings, ConvertSettings, SpeakSettings
-from menura.inference.speak import speak
-from menura.inference.vocoding import resynthesize
+from menura.jobs.batch import BatchSettings, convert_batch
+from menura.jobs.generate import resynthesize
+from menura.pipeline.convert import convert
+from menura.pipeline.settings import ConvertSettings, SpeakSettings
 from menura.training import planning
-from menura.training.settings import TrainSettings
+from menura.training.settings import Request
 from menura.training.train import train
 
 from .runs import EVERY_STATE
@@ -50,7 +49,7 @@ def result_of(host, release, recipe):
     """What the recipe's stored model makes of the stored line."""
     run, line = release / "runs" / recipe, read_sound(release / "lines/line.wav")
     if recipe == "tts":
-        return speak(host, menura.load_model(run / "model.safetensors"), "Hello.", SpeakSettings())
+        return menura.load_model(run / "model.safetensors").job("speak")(host, "Hello.", SpeakSettings())
     if recipe == "vocoder":
         return resynthesize(host, menura.load_model(run / "model.safetensors"), line)
     settings = ConvertSettings(precision="fp32", retrieval=0, output_rate="input")
@@ -91,7 +90,7 @@ def _make(release):
     for recipe, chosen in RUNS.items():
         shared = {"recipe": recipe, "steps": 3, "batch_size": 2, "precision": "fp32", "sample_rate": "16000"}
         with mock.patch.object(planning, "make_plan", small_plan):
-            train(host, dataset, release / "runs" / recipe, TrainSettings(**shared | chosen))
+            train(host, dataset, release / "runs" / recipe, Request.of(shared | chosen))
         write_sound(release / f"heard/{recipe}.flac", result_of(host, release, recipe))
     convert_lines(host, release)
     for name in _TEMPLATES:

@@ -8,9 +8,9 @@ import os
 import menura
 from menura.cli import build_parser
 from menura.dataset.settings import PrepareSettings
-from menura.inference.settings import ConvertSettings, DrawSettings, SpeakSettings
-from menura.training.settings import TrainSettings
-from menura.voices.settings import LoadSettings
+from menura.pipeline.settings import ConvertSettings, DrawSettings, SpeakSettings
+from menura.training.settings import training_specs
+from menura.voices.load import LoadSettings
 
 from .sounds import ROOT
 
@@ -71,8 +71,9 @@ def python_names():
 
 def settings():
     """The keyword arguments of the Python functions."""
-    kinds = (PrepareSettings, TrainSettings, LoadSettings, ConvertSettings, SpeakSettings, DrawSettings)
-    return {kind.__name__: {name: _rules(spec) for name, spec in kind.specs().items()} for kind in kinds}
+    kinds = (PrepareSettings, LoadSettings, ConvertSettings, SpeakSettings, DrawSettings)
+    groups = {kind.__name__: kind.specs() for kind in kinds} | {"TrainSettings": training_specs()}
+    return {group: {name: _rules(spec) for name, spec in specs.items()} for group, specs in groups.items()}
 
 
 def _rules(spec):

@@ -3,12 +3,10 @@ import { box, element, hint, whole } from "../parts/dom.js";
 import { uploader } from "../parts/upload.js";
 import { onChange, refreshLists, setValue } from "../parts/widgets.js";
 
-const KINDS = { "source-filter": "Quick voice", "vits-svc": "VITS-SVC", flow: "Flow voice" };
-
-function card({ name, architecture, rvc_version, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, note }) {
+function card({ name, title, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, note }) {
   const range = pitch_range && `${whole(pitch_range.low)} to ${whole(pitch_range.high)} Hz, median ${whole(pitch_range.median)}`;
   const lines = {
-    Kind: `${KINDS[architecture] ?? `RVC ${rvc_version ?? ""}`}, ${sample_rate / 1000} kHz`,
+    Kind: `${title}, ${sample_rate / 1000} kHz`,
     Pitch: inputs.tracker ? (range ?? "not known: connect a sample of the voice") : "none: it cannot sing or be shifted",
     Encoder: inputs.content.map((stream) => `${stream.encoder}, layer ${stream.layer}`).join(" + "),
     Retrieval: bank_rows ? `${whole(bank_rows)} frames` : "no index",

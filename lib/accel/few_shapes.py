@@ -1,0 +1,90 @@
+"""Giving oneDNN few shapes. It keeps a compiled kernel for each one that it meets, so that with a new length of audio
+each time a server's memory would grow by hundreds of MiB. Inputs get zeros at the end, and results are cut back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from ..core.devices import autocast
+
+_MOST_ROWS, _ROW_STEP = 512, 64
+
+Operation = Callable[..., Tensor]
+
+
+def _usual_length(length: int) -> int:
+    """Four to each octave, from 256."""
+    return length + -length % max(64, 2 ** (length.bit_length() - 3))
+
+
+def _padded(tensor: Tensor, extra: int) -> Tensor:
+    return functional.pad(tensor, (0, extra)) if extra else tensor
+
+
+def _by_rows(product: Operation, signal: Tensor, *rest: Any) -> Tensor:
+    parts = []
+    for rows in signal.reshape(-1, signal.shape[-1]).split(_MOST_ROWS):
+        extra = -len(rows) % _ROW_STEP
+        parts.append(product(functional.pad(rows, (0, 0, 0, extra)) if extra else rows, *rest)[: len(rows)])
+    return (torch.cat(parts) if parts[1:] else parts[0]).view(*signal.shape[:-1], parts[0].shape[1])
+
+
+def _by_elements(function: Operation, signal: Tensor, **options: Any) -> Tensor:
+    # PyTorch itself computes what is not contiguous.
+    if not signal.is_contiguous():
+        return function(signal, **options)
+    count = signal.numel()
+    return function(_padded(signal.flatten(), _usual_length(count) - count), **options)[:count].view(signal.shape)
+
+
+def _last(size: int | Sequence[int]) -> int:
+    return size if isinstance(size, int) else size[-1]
+
+
+def _over_time(
+    convolve: Operation,
+    signal: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    """A true image, as RMVPE has, comes in few widths already."""
+    length, geometry = signal.shape[-1], (stride, padding, dilation, groups)
+    if weight.ndim == 4 and signal.shape[-2] > 1:
+        return convolve(signal, weight, bias, *geometry)
+    reach = _last(dilation) * (weight.shape[-1] - 1)
+    added = reach * (padding == "same") if isinstance(padding, str) else 2 * _last(padding)
+    result = convolve(_padded(signal, _usual_length(length) - length), weight, bias, *geometry)
+    return result[..., : (length + added - reach - 1) // _last(stride) + 1]
+
+
+class FewShapes(TorchFunctionMode):
+    """For inference on a CPU with oneDNN."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ways: dict[Any, Operation] = {
+            torch.ops.mkldnn._linear_pointwise: _by_rows,
+            functional.gelu: _by_elements,
+            functional.conv1d: _over_time,
+            functional.conv2d: _over_time,
+        }
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        way = self._ways.get(func)
+        return way(func, *args, **kwargs or {}) if way else func(*args, **kwargs or {})
+
+
+@contextmanager
+def fast_inference(precision: str, device: torch.device) -> Iterator[None]:
+    compiles_kernels = device.type == "cpu" and torch.backends.mkldnn.is_available() and not torch.is_grad_enabled()
+    with autocast(precision, device), FewShapes() if compiles_kernels else nullcontext():
+        yield

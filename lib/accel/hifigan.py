@@ -1,0 +1,171 @@
+"""A HiFi-GAN stage, arranged for inference on a CPU. The stages are most of such a voice's conversion.
+
+Signals are [time, channels] and pass in chunks that stay in the processor's cache. Long kernels over many
+channels go through a short Fourier transform, which needs a third of the multiplications or fewer.
+The result is the plain one to within rounding.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrize import is_parametrized
+
+from ..core.devices import full_precision
+from ..core.tiling import tiles
+from ..nn.hifigan import SLOPE, Decoder, ResBlock, Stage
+from ..nn.unpadded_hifigan import UnpaddedHifiGan
+from .onednn import has_onednn, inference_dtype, packed_convolution, use_channels_last
+
+_BLOCK = 24
+_CHUNK_BYTES = 2**20
+# Fewer rows leave a matrix product waiting for its weights.
+_MIN_CHUNK = 3_000
+# Below this many taps times channels, the transforms cost more than they save.
+_TRANSFORM_FROM = 400
+_MIN_TRANSFORMED_LENGTH = 300
+
+Convolve = Callable[[Tensor], Tensor]
+
+
+def _transforms(taps: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Matrices X [products, block], K [products, taps] and Y [products, block − taps + 1], for which
+    Yᵀ((X·x) ⊙ (K·k)) is the valid correlation of a block x with a kernel k.
+
+    They are the real Fourier transform, with each complex product (a + ib)(p + iq) made of three real
+    ones: p(a + b), a(q − p) and b(p + q).
+    """
+    angles = 2 * np.pi / _BLOCK * np.outer(np.arange(_BLOCK // 2 + 1), np.arange(_BLOCK))
+    real = np.cos(angles[[0, -1]])
+    cos, sin = np.cos(angles[1:-1]), np.sin(angles[1:-1])
+    signal = np.concatenate([real, cos - sin, cos, -sin])
+    kernel = np.concatenate([real, cos, sin - cos, cos + sin])[:, :taps]
+    result = np.concatenate([real / 2, cos - sin, -sin, -cos])[:, : _BLOCK - taps + 1] * 2 / _BLOCK
+    return torch.from_numpy(signal).float(), torch.from_numpy(kernel).float(), torch.from_numpy(result).float()
+
+
+def _rows_between(signal: Tensor, start: int, stop: int) -> Tensor:
+    """With zeros beyond the signal's ends."""
+    return functional.pad(signal[max(start, 0) : stop], (0, 0, max(-start, 0), max(stop - len(signal), 0)))
+
+
+def _transformed(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
+    (taps,), (dilation,), channels = layer.kernel_size, layer.dilation, layer.in_channels
+    into, of_kernel, back = _transforms(taps)
+    hop, reach = _BLOCK - taps + 1, taps // 2
+    weights = (of_kernel @ layer.weight.flatten(0, 1).T).view(-1, channels, 1)
+    # The first product is the block's sum, and every output takes the same share of it.
+    assert layer.bias is not None
+    bias = functional.pad(layer.bias / back[0, 0], (0, len(weights) - channels))
+    # Every `dilation`-th row makes an undilated signal. Those lie end to end, with zeros between them.
+    whole, left = divmod(rows, dilation)
+    span = whole + bool(left) + reach
+    count = math.ceil(dilation * span / hop)
+    padded = torch.zeros(count * hop + taps - 1, channels, dtype=dtype)
+    strands = padded[reach : reach + dilation * span].view(dilation, span, channels).transpose(0, 1)
+    blocks = padded.unfold(0, _BLOCK, hop).mT
+    multiply = packed_convolution(weights.to(dtype), bias.to(dtype), count, groups=len(into))
+    into, back = (matrix.to(dtype).contiguous().expand(count, -1, -1) for matrix in (into, back.T))
+
+    def convolve(signal: Tensor) -> Tensor:
+        leaky = torch.ops.aten.leaky_relu.out
+        leaky(signal[: rows - left].view(whole, dilation, channels), slope, out=strands[:whole])
+        if left:
+            leaky(signal[rows - left :], slope, out=strands[whole, :left])
+        products = multiply(torch.bmm(into, blocks).flatten(1))
+        result = torch.bmm(back, products.view(count, -1, channels)).view(-1, channels)[: dilation * span]
+        return result.view(dilation, span, channels).transpose(0, 1).flatten(0, 1)[:rows]
+
+    return convolve
+
+
+def _direct(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
+    (taps,), (dilation,) = layer.kernel_size, layer.dilation
+    assert layer.bias is not None
+    convolve = packed_convolution(layer.weight.to(dtype), layer.bias.to(dtype), rows, taps // 2 * dilation, dilation)
+    return lambda signal: convolve(functional.leaky_relu(signal, slope))
+
+
+def _upsampler(
+    layer: nn.ConvTranspose1d, slope: float, rows: int, dtype: torch.dtype
+) -> Callable[[Tensor, int], Tensor]:
+    """Gives `rows` rows of the layer's output from a start, as a plain convolution with a channel for each phase."""
+    (size,), (rate,), crop = layer.kernel_size, layer.stride, int(layer.padding[0])
+    taps, count = math.ceil(size / rate), rows // rate + 2
+    phases = functional.pad(layer.weight, (0, taps * rate - size)).unflatten(2, (taps, rate)).flip(2)
+    assert layer.bias is not None
+    weight = phases.permute(3, 1, 0, 2).flatten(0, 1)
+    convolve = packed_convolution(weight.to(dtype), layer.bias.repeat(rate).to(dtype), count + taps - 1)
+
+    def upsample(signal: Tensor, start: int) -> Tensor:
+        first, skipped = divmod(start + crop, rate)
+        heard = functional.leaky_relu(_rows_between(signal, first - taps + 1, first + count).to(dtype), slope)
+        return convolve(heard.contiguous()).reshape(-1, layer.out_channels)[skipped : skipped + rows]
+
+    return upsample
+
+
+def _from_source(layer: nn.Conv1d, source: Tensor, start: int, rows: int) -> Tensor:
+    (size,), (stride,) = layer.kernel_size, layer.stride
+    first = start * stride - int(layer.padding[0])
+    windows = _rows_between(source, first, first + (rows - 1) * stride + size)[:, 0].unfold(0, size, stride)
+    return functional.linear(windows, layer.weight[:, 0], layer.bias)
+
+
+def _run_stage(
+    signal: Tensor,
+    source: Tensor | None,
+    upsample: nn.ConvTranspose1d,
+    from_source: nn.Conv1d | None,
+    stacks: Sequence[Sequence[nn.Conv1d]],
+    slope: float,
+) -> Tensor:
+    """[batch, channels, time] is upsampled, joined by the source [batch, 1, samples], and given to each stack,
+    in which every pair of layers f, g does x ← x + g(leaky(f(leaky(x)))). The result is the stacks' mean."""
+    dtype, channels, length = inference_dtype(), upsample.out_channels, signal.shape[2] * upsample.stride[0]
+    assert dtype is not None
+    reach = max(sum(layer.kernel_size[0] // 2 * layer.dilation[0] for layer in stack) for stack in stacks)
+    chunks = tiles(range(length), max(_CHUNK_BYTES // dtype.itemsize // channels, _MIN_CHUNK), reach)
+    rows = chunks[0].stop
+
+    def prepared(layer: nn.Conv1d) -> Convolve:
+        taps = layer.kernel_size[0]
+        pays = rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
+        return (_transformed if pays else _direct)(layer, slope, rows, dtype)
+
+    with full_precision(signal.device):
+        upsampled, chains = _upsampler(upsample, slope, rows, dtype), [list(map(prepared, stack)) for stack in stacks]
+        result = torch.zeros(len(signal), length, channels, dtype=dtype)
+        for index, tile in product(range(len(signal)), chunks):
+            chunk = upsampled(signal[index].T, tile.start)
+            if from_source is not None and source is not None:
+                chunk += _from_source(from_source, source[index].T, tile.start, rows)
+            for chain in chains:
+                hidden = chunk
+                for first, second in zip(chain[::2], chain[1::2], strict=True):
+                    hidden = second(first(hidden)).add_(hidden)
+                result[index, tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(chains))
+    return result.mT
+
+
+class _ChunkedStage(Stage):
+    def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
+        stacks = [cast(ResBlock, stack).layers() for stack in self.stacks]
+        is_inference = has_onednn(signal) and not torch.is_grad_enabled() and inference_dtype() is not None
+        if is_inference and all(layer.kernel_size[0] % 2 for stack in stacks for layer in stack):
+            return _run_stage(signal, source, self.upsample, self.from_source, stacks, SLOPE)
+        return super().forward(signal, source)
+
+
+def accelerate(network: nn.Module) -> None:
+    """Put every HiFi-GAN within `network` on the fast paths. Its weights and their names stay as they are."""
+    for module in network.modules():
+        if type(module) is Stage:
+            module.__class__ = _ChunkedStage
+        elif isinstance(module, Decoder | UnpaddedHifiGan):
+            use_channels_last([*filter(is_parametrized, module.modules()), module.to_audio])

@@ -1,0 +1,91 @@
+"""Making one sound's loudness follow another's over time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import require
+from .level import HIGHEST_PEAK, peak
+from .sound import Samples
+from .stream import regrouped
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """The RMS of a sound of `length` samples, in centred, zero-padded 1 s windows every 0.5 s."""
+
+    rms: NDArray[np.float64]
+    length: int
+
+    @classmethod
+    def of(cls, blocks: Iterable[Samples], rate: int) -> "Envelope":
+        hop, halves, length = rate // 2, [0.0], 0
+        for half in regrouped(blocks, hop):
+            halves.append(np.square(half).sum(dtype=np.float64) / hop)
+            length += len(half)
+        power = np.array([*halves, 0.0])[: length // hop + 2]
+        return cls(np.sqrt((power[:-1] + power[1:]) / 2), length)
+
+    @property
+    def overall(self) -> float:
+        return float(np.sqrt(np.square(self.rms).mean()))
+
+    def stretched(self, places: NDArray[np.int64], length: int) -> NDArray[np.float64]:
+        """Its values at `places`, if it were stretched linearly over `length` samples."""
+        return np.interp(places, (np.arange(len(self.rms)) + 0.5) * length / len(self.rms) - 0.5, self.rms)
+
+
+def follow_loudness(blocks: Iterable[Samples], own: Envelope, wanted: Envelope, amount: float) -> Iterator[Samples]:
+    """blocks · (the wanted envelope / their own) ^ amount."""
+    start = 0
+    for block in blocks:
+        places, start = np.arange(start, start + len(block)), start + len(block)
+        ratio = wanted.stretched(places, own.length) / np.maximum(own.stretched(places, own.length), 1e-6)
+        yield (block * ratio**amount).astype(np.float32)
+
+
+# Shorter than a voice's period, so that only each pulse's tip is turned down.
+_VOICE_SECONDS = 0.002
+_ROUNDS = 4
+_CLOSE_ENOUGH_DB, _MOST_MAKE_UP_DB = 0.3, 9
+
+
+def limited(samples: Samples, width: int, ceiling: float) -> Samples:
+    """[channels, length], turned down only around the peaks. The mean of a running minimum of the same odd `width`
+    is never too high."""
+    if peak(samples) <= ceiling:
+        return samples
+    ndimage = require("scipy.ndimage")
+    needed = ceiling / np.maximum(np.abs(samples).max(0), ceiling).astype(np.float64)
+    gain = ndimage.uniform_filter1d(ndimage.minimum_filter1d(needed, width), width)
+    return (samples * gain).astype(np.float32).clip(-ceiling, ceiling)
+
+
+def _limited_blocks(blocks: Iterable[Samples], width: int) -> Iterator[Samples]:
+    """`held` starts with `done` samples that were already given, as context."""
+    held, done = np.zeros(0, np.float32), 0
+    for block in blocks:
+        held = np.concatenate([held, block])
+        if (ready := len(held) - width) > max(done, width):
+            yield limited(held[None], width, HIGHEST_PEAK)[0, done:ready]
+            held, done = held[ready - width :], width
+    yield limited(held[None], width, HIGHEST_PEAK)[0, done:]
+
+
+def within_full_scale(replay: Callable[[], Iterator[Samples]], rate: int) -> Callable[[], Iterator[Samples]]:
+    """Mono speech that peaks at 0.99 or less. The loudness that the limiter takes from each second is made up there."""
+    if max(map(peak, replay())) <= HIGHEST_PEAK:
+        return replay
+    own = wanted = Envelope.of(replay(), rate)
+
+    def result() -> Iterator[Samples]:
+        return _limited_blocks(follow_loudness(replay(), own, wanted, 1.0), int(_VOICE_SECONDS * rate) | 1)
+
+    for _ in range(_ROUNDS):
+        shortfall = np.maximum(own.rms, 1e-6) / np.maximum(Envelope.of(result(), rate).rms, 1e-6)
+        if 20 * np.log10(shortfall.max()) < _CLOSE_ENOUGH_DB:
+            break
+        wanted = replace(own, rms=np.minimum(wanted.rms * shortfall, own.rms * 10 ** (_MOST_MAKE_UP_DB / 20)))
+    return result

@@ -1,0 +1,17 @@
+"""The quick voice: a small source-filter model that trains in minutes."""
+
+from ...core.registry import Family, register
+from ...features.encoder_files import locate_encoder
+from .model import QuickSynthesizer
+from .recipe import ENCODER, QuickRecipe
+
+register(
+    Family(
+        "quick",
+        "trains a small voice from nothing in minutes, and is 'auto' without a GPU.",
+        QuickRecipe,
+        QuickSynthesizer,
+        architecture="source-filter",
+        download=lambda host: locate_encoder(host, ENCODER),
+    )
+)

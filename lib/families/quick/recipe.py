@@ -1,0 +1,97 @@
+"""Training the quick voice from nothing, with light discriminators on request."""
+
+from dataclasses import asdict, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...audio.spectra import smoothing_window
+from ...core.host import Host
+from ...dataset.store import Dataset
+from ...features.encoder_files import default_stream
+from ...features.streams import Inputs
+from ...nn.discriminators import MultiResolutionDiscriminator
+from ...nn.source_filter import SourceFilterConfig
+from ...training.budget import Budget
+from ...training.gan_recipe import WAVEFORM_LOSSES
+from ...training.recipe import Plan
+from ...training.resolutions import RESOLUTIONS, light_discriminator, mel_resolutions
+from ...training.settings import Request, VoiceSettings, choose_rate
+from ...training.step import Step
+from ...training.voice_recipe import Batch, VoiceRecipe
+from ...voices.voice import Voice
+from .model import QuickSynthesizer
+
+# Width, blocks and batch size.
+_PRESETS = {"small": (192, 5, 12), "full": (256, 8, 32)}
+ENCODER = "wav2vec2"
+# The result exaggerates for the sake of other people's speech. Training and validation do not.
+_EXAGGERATED = {"content_gain": 1.25, "sharpening": 0.2, "consonant_lift": 0.4}
+
+
+class QuickRecipe(VoiceRecipe):
+    retrieval = 0.15
+    max_index_size = 20_000
+    mel_emphasis = 0.5
+
+    @classmethod
+    def priority(cls, on_gpu: bool, speakers: int, has_pretrained: bool) -> int:
+        return 1
+
+    @classmethod
+    def plan(cls, host: Host, dataset: Dataset, request: Request) -> Plan:
+        (width, blocks, batch_size), rate = _PRESETS[request["preset"]], choose_rate(request, dataset)
+        request = request.prefer(encoder=ENCODER, pitch="fcpe", sample_rate=rate, batch_size=batch_size)
+        losses = WAVEFORM_LOSSES | {"mel": 45.0}
+        settings = request.resolve(VoiceSettings, losses, learning_rate=2e-3, critics_from=0.6, clip_norm=45.0)
+        stream = default_stream(host, settings.encoder)
+        inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True, gated=True)
+        config = SourceFilterConfig(rate, stream.width, width, blocks, RESOLUTIONS[rate].envelope_bands, **_EXAGGERATED)
+        discriminator = light_discriminator(rate, settings.preset)
+        return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": discriminator})
+
+    @classmethod
+    def default_budget(cls, dataset: Dataset, settings: VoiceSettings) -> Budget:
+        return Budget(steps=20_000, minutes=10)
+
+    def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
+        super().__init__(host, dataset, plan)
+        self._config = SourceFilterConfig.from_json(plan.model["synthesizer"])
+        self.synthesizer = QuickSynthesizer(replace(self._config, content_gain=1.0, sharpening=0.0, consonant_lift=0.0))
+        self.assemble(
+            self.synthesizer, MultiResolutionDiscriminator(**plan.model["critics"]), mel_resolutions(self.rate)
+        )
+
+    def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        frames = replace(self.with_dropout(batch.frames, step), energy=augment_energy(batch.frames.energy, step))
+        return batch.audio, self.synthesizer(frames, step.noise), {}
+
+    def result(self, name: str) -> Voice:
+        voice = super().result(name)
+        voice.network.config = self._config
+        return voice
+
+
+_WOBBLE, _WOBBLE_FRAMES = 1.2, 15
+_TAIL_FRAMES, _SLOWEST_DECAY_FRAMES, _MOST_TAIL = 30, 6, 0.6
+_QUIETEST_FLOOR, _LOUDEST_FLOOR = -7.0, -2.5
+
+
+def augment_energy(energy: Tensor, step: Step) -> Tensor:
+    """[batch, frames] of ln RMS, with a slow wobble of about 3 dB, a room's tail and a floor of noise, as other
+    speakers and rooms have. The voice then takes the fine course of loudness from the content, in its own way."""
+    decay, tail_share, floor = step.uniform(3, 1).unbind(1)
+    window = smoothing_window(_WOBBLE_FRAMES, energy.device)
+    wobble = (_past(step.noise(energy), _WOBBLE_FRAMES, "circular") * window).sum(-1)
+    power = (2 * (energy + _WOBBLE * wobble)).exp()
+    ages = torch.arange(_TAIL_FRAMES - 1, -1, -1, device=energy.device)
+    response = (-ages / (1 + (_SLOWEST_DECAY_FRAMES - 1) * decay)).softmax(-1)
+    tail = (_past(power, _TAIL_FRAMES, "replicate") * response[:, None]).sum(-1)
+    noise = (2 * (_QUIETEST_FLOOR + (_LOUDEST_FLOOR - _QUIETEST_FLOOR) * floor.sqrt())).exp()
+    return (torch.lerp(power, tail, _MOST_TAIL * tail_share.square()) + noise).log() / 2
+
+
+def _past(values: Tensor, frames: int, padding: str) -> Tensor:
+    """Each frame with those before it, [batch, frames, `frames`]."""
+    return functional.pad(values, (frames - 1, 0), padding).unfold(-1, frames, 1)

@@ -1,0 +1,22 @@
+"""RVC v1 and v2 voices, and the files of RVC WebUI, Applio and their forks."""
+
+from ...core.published import obtain
+from ...core.registry import Family, register
+from ...features.encoder_files import CONTENTVEC, locate_encoder
+from ...features.pitch import RMVPE_FILE
+from .model import RvcSynthesizer
+from .pretrained import base_checks
+from .pth import PthFormat
+from .recipe import RvcRecipe
+
+register(
+    Family(
+        "rvc",
+        "fine-tunes a full RVC v2 voice, and is 'auto' on a CUDA GPU.",
+        RvcRecipe,
+        RvcSynthesizer,
+        foreign=PthFormat(),
+        download=lambda host: (locate_encoder(host, CONTENTVEC), obtain(host, RMVPE_FILE)),
+        checks=base_checks,
+    )
+)

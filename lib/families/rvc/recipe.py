@@ -1,0 +1,172 @@
+"""RVC v2: a VITS generator against waveform discriminators, fine-tuned from a base or trained from nothing."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ...audio.sound import FRAME_RATE
+from ...audio.spectra import magnitudes
+from ...core.errors import MenuraError
+from ...core.host import Host
+from ...core.settings import AUTO, optional
+from ...core.tensor_files import read_checkpoint
+from ...dataset.store import Dataset
+from ...features.encoder_files import CONTENTVEC, default_stream
+from ...features.streams import ContentStream, Inputs
+from ...nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator
+from ...nn.hifigan import DecoderConfig
+from ...nn.vits import VitsGenerator
+from ...training.budget import Budget
+from ...training.recipe import Plan
+from ...training.settings import NO_BASE, Request, VoiceSettings, choose_rate
+from ...training.vits_recipe import LACKING_PARTS, SMALL_DISCRIMINATOR, VITS_LOSSES, VitsRecipe
+from ...voices.models import Model
+from ...voices.voice import Voice
+from .layout import SPECTRA, posterior_layers
+from .model import RvcConfig, RvcSynthesizer
+from .pretrained import Pretrained, published_base
+from .pth import standard_content, weights_of
+
+
+@dataclass(frozen=True)
+class _Preset:
+    window_frames: int
+    batch_size: int
+    learning_rate: float
+    validation_windows: int
+
+
+_PRESETS = {
+    "small": _Preset(window_frames=100, batch_size=8, learning_rate=1e-3, validation_windows=16),
+    "full": _Preset(window_frames=300, batch_size=8, learning_rate=1e-4, validation_windows=4),
+}
+# At full size, those that RVC's bases were trained with.
+_SEGMENT_FRAMES = {32_000: 40, 40_000: 32, 48_000: 36}
+_SMALL_SEGMENT_FRAMES = 24
+# From nothing, discriminators have little to teach until the spectrum is roughly right, and they cost most of a step.
+_DISCRIMINATORS_FROM = {"small": 0.8, "full": 0.1}
+_DEFAULT_PASSES = 100
+
+
+@dataclass(frozen=True)
+class RvcSettings(VoiceSettings):
+    base_discriminator: str | None = optional(
+        AUTO, "The base's D file. 'auto' is the G file's name with D in place of G.", advanced=True
+    )
+
+
+def _fresh_model(preset: str, rate: int, content_width: int) -> tuple[RvcConfig, int, DiscriminatorConfig]:
+    """The generator, its posterior's depth and the discriminators. 'full' is RVC v2 as published."""
+    if preset == "full":
+        return RvcConfig(rate, content_width, DecoderConfig.at_rate(rate, 512, (3, 7, 11))), 16, DiscriminatorConfig()
+    sizes = {"latent": 48, "width": 96, "feed_forward": 192, "layers": 2, "speaker_width": 16}
+    return RvcConfig(rate, content_width, DecoderConfig.at_rate(rate, 128, (7,)), True, **sizes), 4, SMALL_DISCRIMINATOR
+
+
+def _stream_for_base(host: Host, base: Pretrained, encoder: str) -> ContentStream:
+    standard = standard_content(base.generator_config, base.names[0])
+    stream = default_stream(host, encoder)
+    if standard.projected:
+        return replace(standard, encoder=stream.encoder)
+    if stream.width != standard.width:
+        raise MenuraError(
+            f"The base takes features of width {standard.width}, but the encoder {encoder} gives {stream.width}. "
+            "Set 'encoder' to auto, or 'base' to none."
+        )
+    return stream
+
+
+class RvcRecipe(VitsRecipe):
+    settings: RvcSettings
+    reads_pretrained = True
+    content_dropout = 0.0
+    search = "distance"
+    max_index_size = 100_000
+
+    @classmethod
+    def priority(cls, on_gpu: bool, speakers: int, has_pretrained: bool) -> int:
+        return 4 if has_pretrained else 2 * on_gpu
+
+    @classmethod
+    def is_pretrained(cls, path: Path) -> bool:
+        return path.suffix.lower() != ".zip" and posterior_layers(weights_of(read_checkpoint(path))) > 0
+
+    @classmethod
+    def plan(cls, host: Host, dataset: Dataset, request: Request) -> Plan:
+        size, preset = request["preset"], _PRESETS[request["preset"]]
+        request = request.prefer(encoder=CONTENTVEC, pitch="rmvpe", batch_size=preset.batch_size)
+        if request["base"] in (None, NO_BASE):
+            rate = choose_rate(request, dataset, SPECTRA)
+            # Nobody has published a base of the small size.
+            request = request.prefer(sample_rate=rate, base=published_base(rate) if size == "full" else NO_BASE)
+        if request["base"] == NO_BASE:
+            stream, request = (
+                default_stream(host, request["encoder"]),
+                request.prefer(critics_from=_DISCRIMINATORS_FROM[size]),
+            )
+            config, layers, discriminator = _fresh_model(size, request["sample_rate"], stream.width)
+        else:
+            base = Pretrained.read(host, request["base"], request["base_discriminator"])
+            config, layers, discriminator = base.generator_config, base.posterior_layers, base.discriminator_config
+            request = request.prefer(sample_rate=config.sample_rate, base_discriminator=base.names[1])
+            if (rate := request["sample_rate"]) != config.sample_rate:
+                raise MenuraError(f"The base runs at {config.sample_rate} Hz, not {rate}. Set 'sample_rate' to auto.")
+            stream = _stream_for_base(host, base, request["encoder"])
+        settings = request.resolve(RvcSettings, VITS_LOSSES, learning_rate=preset.learning_rate)
+        inputs = Inputs((stream,), settings.pitch if config.pitched else None)
+        model = {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": asdict(discriminator)}
+        return Plan(settings, model | {"posterior_layers": layers})
+
+    @classmethod
+    def plan_of(cls, result: Voice, is_full_size: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A full voice gets the trained discriminators of RVC's own base."""
+        settings, model = super().plan_of(result, is_full_size)
+        return settings | ({"critics_from": 0.0} if is_full_size else {}), model
+
+    @classmethod
+    def default_budget(cls, dataset: Dataset, settings: RvcSettings) -> Budget:
+        if settings.preset == "small":
+            return Budget(minutes=30)
+        frames_per_step = settings.batch_size * settings.accumulation * _PRESETS["full"].window_frames
+        steps = _DEFAULT_PASSES * dataset.seconds(held_out=False) * FRAME_RATE / frames_per_step
+        return Budget(steps=int(min(max(steps, 2_000), 20_000)))
+
+    def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
+        super().__init__(host, dataset, plan)
+        spectrum, model = SPECTRA[self.rate], plan.model
+        self.synthesizer = synthesizer = RvcSynthesizer(RvcConfig.from_json(model["synthesizer"]))
+        self.generator = VitsGenerator(synthesizer, spectrum.bins, model["posterior_layers"])
+        self._discriminator = MultiPeriodDiscriminator(DiscriminatorConfig(**model["critics"]))
+        self.assemble(self.generator, self._discriminator, [spectrum])
+        preset = _PRESETS[self.settings.preset]
+        self.window_frames, self.validation_windows = preset.window_frames, preset.validation_windows
+        self.segment_frames = _SEGMENT_FRAMES[self.rate] if self.settings.preset == "full" else _SMALL_SEGMENT_FRAMES
+
+    def load_base(self) -> None:
+        base = self._read_base(self.settings.base, self.settings.base_discriminator)
+        self.generator.load_state_dict(base.generator.state_dict())
+        self._discriminator.load_state_dict(base.discriminator.state_dict())
+
+    def load_result(self, result: Model) -> None:
+        """A voice file lacks the posterior and the discriminators. RVC's voices grew from its base, which has both."""
+        super().load_result(result)
+        config, sizes = self.synthesizer.config, ("latent", "width", "speaker_width")
+        if self.settings.preset == "full" and all(getattr(config, size) == getattr(RvcConfig, size) for size in sizes):
+            base = self._read_base(published_base(self.rate), None)
+            self.generator.posterior.load_state_dict(base.generator.posterior.state_dict())
+            self._discriminator.load_state_dict(base.discriminator.state_dict())
+            self.host.notify(
+                f"A voice has no posterior encoder or discriminators, so those are from RVC's {base.names[0]}."
+            )
+        else:
+            self.host.notify(LACKING_PARTS)
+
+    def _read_base(self, generator: str, discriminator: str | None) -> Pretrained:
+        base = Pretrained.read(self.host, generator, discriminator)
+        base.mention_unpinned_files(self.host)
+        return base
+
+    def spectrogram(self, audio: Tensor) -> Tensor:
+        return magnitudes(audio, SPECTRA[self.rate].fft, SPECTRA[self.rate].hop)

@@ -1,1 +1,0 @@
-"""Turning audio into a voice."""

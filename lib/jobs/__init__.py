@@ -1,0 +1,1 @@
+"""What users ask for, once each. Nodes, commands and Python functions all call these."""

@@ -1,0 +1,366 @@
+"""Converting hundreds of lines. A bad one is listed and the rest go on; what is already done is not done again."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import compress, groupby
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from ..audio.stream import SoundStream
+from ..audio.write import format_of
+from ..core.devices import inferring
+from ..core.errors import BrokenPackage, MenuraError
+from ..core.files import file_sha256, remove_drafts, short_digest, sole_writer
+from ..core.host import Host, Quiet
+from ..core.progress import Item, Progress, tracked
+from ..core.results import Ledger, job_of
+from ..core.settings import AUTO, Settings, setting
+from ..features.pitch_edits import is_singing, steady_share
+from ..features.pitch_track import PitchTrack
+from ..features.speaker import SpeakerEncoder, missing_speaker_encoder
+from ..features.streams import ANALYSIS_RATE
+from ..pipeline.analysis import Analysis
+from ..pipeline.convert import Conversion, convert_analysed
+from ..pipeline.scratch import IN_MEMORY
+from ..pipeline.settings import ConvertSettings
+from ..pipeline.stages import Pipeline
+from ..voices.load import VOICE_SUFFIXES, LoadSettings
+from ..voices.voice import Voice
+from .batch_lines import Finder, Line, find_anywhere, list_lines
+from .batch_records import mark_outdated, summary, write_report
+from .batch_speakers import Voiceprint, speakers_of
+from .convert import check_format_holds, is_long, open_stream, scratch_for, write_conversion
+from .load import shared_voice
+
+# Short lines wait until they add up to this, and are then encoded together.
+_GATHERED_SECONDS = 150
+_SAMPLED_LINES = 40
+_STRAY_SEMITONES = 5
+_SHORT_SECONDS = 0.3
+_LEVEL_SPEECH_FRACTION = 0.45
+_EMBEDDED_SAMPLES = 6 * ANALYSIS_RATE
+
+# A line, its pitch and its speaker embedding.
+_Measured = tuple[Line, np.ndarray, np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class BatchSettings(Settings):
+    format: str = setting("wav", "The results' file type.", choices=("wav", "flac", "ogg", "mp3"))
+    shift_per: str = setting(
+        "job",
+        "Each source speaker gets one automatic shift. With 'job' they are told apart by their voices, and with "
+        "'folder' each folder of lines is one speaker.",
+        choices=("job", "folder"),
+    )
+    dry_run: bool = setting(False, "Only check the files, and list the problems and what would be converted.")
+
+
+class Batch(NamedTuple):
+    """A dry run has no `report`."""
+
+    lines: list[Line]
+    report: Path | None
+
+
+def voices_beside(host: Host, voice: Voice, *folders: Path) -> Callable[[str], Voice]:
+    """Finds the voices that a table names in these folders, or in that of the job's own `voice`."""
+    folders += tuple(origin.parent for origin in voice.origins if isinstance(origin, Path))
+
+    def named(name: str) -> Voice:
+        files = (Path(f"{folder / name}{suffix}") for folder in folders for suffix in ("", *VOICE_SUFFIXES))
+        return (
+            shared_voice(host, next(filter(Path.is_file, files), folders[0] / name), LoadSettings()) if name else voice
+        )
+
+    return named
+
+
+def convert_batch(
+    host: Host,
+    voices: Callable[[str], Voice],
+    location: Path,
+    output: Path,
+    settings: ConvertSettings,
+    batch: BatchSettings,
+    find: Finder = find_anywhere,
+    overwrite: bool = False,
+) -> Batch:
+    """`location` is a folder or a table. `voices` gives the voice of a table's name, and for '' the job's own."""
+    remarks: list[str] = []
+    lines, report = list_lines(location, output, f".{batch.format}", find, remarks.append), None
+    with nullcontext() if batch.dry_run else sole_writer(output):
+        work = _Work(host, Ledger(output), lines, location, voices(""), overwrite)
+        plans = []
+        for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
+            waiting = [line for line in own if line.status == "new"]
+            with _failing(*waiting):
+                job = _Job(work, voices(name), settings, batch)
+            plans += [(job, job.plan(group)) for group in _shift_groups(_new(waiting), batch.shift_per)]
+        work.check_free()
+        for remark in remarks:
+            host.notify(remark)
+        if batch.dry_run:
+            for job, group in plans:
+                job.check(_new(group))
+        else:
+            for job, group in plans:
+                job.choose_shifts(group)
+            # Again, since a line whose shift has moved is to be converted too.
+            work.check_free()
+            report = work.carry_out([(job, part) for job, group in plans for part in _by_shift(group)])
+    host.notify(summary(lines, batch.dry_run))
+    return Batch(lines, report)
+
+
+def _new(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if line.status == "new"]
+
+
+class _Work:
+    """What the voices of one batch share."""
+
+    def __init__(
+        self, host: Host, ledger: Ledger, lines: Sequence[Line], location: Path, voice: Voice, overwrite: bool
+    ) -> None:
+        self.host, self.ledger, self.overwrite, self._lines = host, ledger, overwrite, lines
+        self.listing = job_of("batch", ledger.folder, location)
+        self._job = job_of(self.listing, ledger.folder, *voice.origins)
+        self._progress, self._done = Progress(host, "Converting"), 0
+
+    def jobs_of(self, line: Line) -> list[str]:
+        return [job_of(self._job, self.ledger.folder, line.source)]
+
+    def check_free(self) -> None:
+        self.ledger.check_free({line.output: self.jobs_of(line) for line in _new(self._lines)}, self.overwrite)
+
+    def advance(self, done: int = 1) -> None:
+        self._done = min(self._done + done, len(self._lines))
+        self._progress.update(self._done / len(self._lines), f"{self._done} of {len(self._lines)} files")
+
+    def carry_out(self, plans: Sequence[tuple["_Job", list[Line]]]) -> Path:
+        remove_drafts(self.ledger.folder, below=True)
+        self.ledger.compact()
+        self._progress, self._done = Progress(self.host, "Converting"), len(self._lines) - len(_new(self._lines))
+        try:
+            for converter, lines in plans:
+                converter.convert(_new(lines))
+        finally:
+            mark_outdated(self.ledger, self._lines, self._job)
+            report = write_report(self.host, self.ledger, self._job, self._lines)
+        return report
+
+
+def _voice_of(line: Line) -> str:
+    return line.voice
+
+
+def _shift_groups(lines: Sequence[Line], shift_per: str) -> list[list[Line]]:
+    groups: dict[object, list[Line]] = {}
+    for line in lines:
+        groups.setdefault((line.shift, shift_per == "folder" and PurePosixPath(line.name).parent), []).append(line)
+    return list(groups.values())
+
+
+def _by_shift(lines: Sequence[Line]) -> list[list[Line]]:
+    return _shift_groups(lines, "job")
+
+
+def _some(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: len(items) // _SAMPLED_LINES + 1]
+
+
+def _joined(measured: Sequence[_Measured]) -> np.ndarray:
+    """The pitch of some of the lines, with a gap after each."""
+    return np.concatenate(
+        [np.pad(f0, (0, 1)) for _, f0, _ in _some([one for one in measured if one[1].any()] or measured)]
+    )
+
+
+@contextmanager
+def _failing(*lines: Line) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPackage:
+        raise
+    except (MenuraError, OSError) as error:
+        for line in lines:
+            line.fail(error)
+
+
+class _Job:
+    """The lines of one voice."""
+
+    def __init__(self, work: _Work, voice: Voice, settings: ConvertSettings, batch: BatchSettings) -> None:
+        self._work, self._host, self._quiet, self._shift_per = work, work.host, Quiet(work.host), batch.shift_per
+        self._pipeline = Pipeline(self._quiet, voice, settings)
+        self._given, self._voice, self._settings = voice, self._pipeline.voice, settings
+        self._identity = short_digest(self._voice.digest(), settings)
+        self._keys: dict[str, str] = {}
+
+    def plan(self, lines: Sequence[Line]) -> list[Line]:
+        """Find which of some lines that are shifted by one rule are unchanged."""
+        ledger = self._work.ledger
+        for line in lines:
+            self._host.check_cancelled()
+            with _failing(line):
+                if not line.source.is_file():
+                    raise MenuraError(f"There is no file {line.name}. Check the path.")
+                line.digest = file_sha256(line.source)
+                key = self._keys[line.output] = short_digest(line.digest, self._identity, line.shift, self._shift_per)
+                entry, is_intact = ledger.entries.get(line.output, {}), ledger.is_intact(line.output)
+                # What another command made of one line is a correction, but the whole batch in another voice is none.
+                is_corrected = entry.get("key") != key and entry.get("listing") != self._work.listing
+                if is_corrected and (entry.get("replaced") or {}).get("key") == key:
+                    entry, is_intact = entry["replaced"], False
+                is_edited = not is_intact and (ledger.folder / line.output).is_file()
+                is_edited = is_edited and not (self._work.overwrite or ledger.is_outdated(line.output))
+                if entry.get("key") == key:
+                    line.shift = entry["shift"]
+                if entry.get("key") == key and (is_intact or is_edited):
+                    line.status, line.seconds = "unchanged", entry["seconds"]
+                    line.problems = [
+                        *entry["problems"],
+                        *["It was changed since it was converted, and is kept."] * is_edited,
+                    ]
+        return [line for line in lines if line.status != "failed"]
+
+    def check(self, lines: Sequence[Line]) -> None:
+        for line in tracked(self._host, "Checking", lines):
+            self._open(line)
+
+    def choose_shifts(self, lines: list[Line]) -> None:
+        """For those of the planned lines that have none yet."""
+        new, settings = [line for line in lines if line.shift is None], self._settings
+        if not new:
+            return
+        can_choose = self._voice.info.pitch_range and self._voice.info.inputs.tracker
+        if settings.shift or settings.auto_shift == "off" or not can_choose:
+            self._give_shift(new, *self._pipeline.choose_shift(PitchTrack(np.zeros(1, np.float32))))
+            return
+        # The shifts stand while most lines are unchanged, so that an edit redoes one line. Some of those others then
+        # only show which speaker has which shift.
+        stands, kept = 2 * len(new) < len(lines), _by_shift([line for line in lines if line.shift is not None])
+        measured = self._measure([*new, *(line for group in kept for line in _some(group))] if stands else lines)
+        for speaker in self._speakers(measured):
+            group = [line for line, _, _ in speaker]
+            if stands and (known := Counter(line.shift for line in group if line.shift is not None)):
+                for line in group:
+                    line.shift = known.most_common(1)[0][0] if line.shift is None else line.shift
+            else:
+                self._give_shift(group, *self._pipeline.choose_shift(PitchTrack(_joined(speaker))))
+
+    def _give_shift(self, lines: Sequence[Line], shift: float, remark: str) -> None:
+        count = f"{len(lines)} line{'s' * (len(lines) > 1)}, such as {lines[0].name},"
+        self._host.notify(f"{count} in the voice '{self._voice.info.name}': {remark}")
+        for line in lines:
+            if line.shift != round(shift, 3):
+                line.status, line.shift, line.problems = "new", round(shift, 3), []
+
+    def _measure(self, lines: Sequence[Line]) -> list[_Measured]:
+        """With a shift for each folder, a sample of its lines is enough."""
+        is_sampled = self._shift_per == "folder"
+        missing = None if is_sampled or not lines[1:] else missing_speaker_encoder(self._host)
+        if missing:
+            self._host.notify(f"The lines' speakers are told apart by their pitch alone. {missing}")
+        encoder = None if is_sampled or missing or not lines[1:] else SpeakerEncoder(self._host)
+        wanted, found, silent = set(map(id, _some(lines) if is_sampled else lines)), [], np.zeros(1, np.float32)
+        for line in tracked(self._host, "Finding the shift", lines):
+            f0, embedding = silent, None
+            if id(line) in wanted and (stream := self._open(line)):
+                with inferring():
+                    start = stream.beginning(_GATHERED_SECONDS // 2)
+                    analysis = Analysis(self._pipeline, start, IN_MEMORY, line.name)
+                    length = min(analysis.source.length, _EMBEDDED_SAMPLES)
+                    # Copies, since a small tensor that is kept pins far more of the heap than it holds.
+                    f0 = analysis.without_margins(analysis.pitch()).copy()
+                    embedding = encoder(analysis.source.read(0, length)).numpy().copy() if encoder else None
+            if line.status != "failed":
+                found.append((line, f0, embedding))
+        return found
+
+    def _speakers(self, measured: list[_Measured]) -> list[list[_Measured]]:
+        if self._shift_per == "folder":
+            return [measured] if measured else []
+        groups: dict[int, list[_Measured]] = {}
+        for one, number in zip(measured, speakers_of([Voiceprint.of(*one[1:]) for one in measured]), strict=True):
+            groups.setdefault(number, []).append(one)
+        return [part for group in groups.values() for part in self._sung_apart(group)]
+
+    def _sung_apart(self, measured: list[_Measured]) -> list[list[_Measured]]:
+        """What a speaker sings must keep its key, whatever suits their speech."""
+        if self._settings.auto_shift != AUTO or is_singing(_joined(measured)):
+            return [measured]
+        # In the voice of an actor who often holds a pitch, that proves nothing.
+        is_sung = [is_singing(f0, among_speech=True) for _, f0, _ in measured]
+        spoken = [one for one, sung in zip(measured, is_sung, strict=True) if not sung]
+        if not spoken or len(spoken) == len(measured) or steady_share(_joined(spoken)) > _LEVEL_SPEECH_FRACTION:
+            return [measured]
+        return [spoken, list(compress(measured, is_sung))]
+
+    def _open(self, line: Line) -> SoundStream | None:
+        with _failing(line):
+            stream = open_stream(self._quiet, line.source, notifies=False)
+            check_format_holds(self._pipeline, stream, Path(line.output))
+            if line.status == "new":
+                line.seconds, line.problems = stream.length / stream.rate, list(stream.damage)
+            return stream
+        return None
+
+    def convert(self, lines: Sequence[Line]) -> None:
+        """Lines that have one shift."""
+        gathered: list[tuple[Line, Analysis]] = []
+        seconds = 0.0
+        for number, line in enumerate(lines, 1):
+            self._work.advance(0)
+            settings = replace(self._settings, shift=line.shift or 0.0, auto_shift="off")
+            if (stream := self._open(line)) and is_long(stream):
+                job = short_digest(self._keys[line.output], settings.shift)
+                with scratch_for(self._host, stream, self._work.ledger.folder / line.output, job) as scratch:
+                    self._finish(line, Analysis(self._shifted(self._host, settings), stream, scratch, line.name))
+            elif stream:
+                gathered.append((line, Analysis(self._shifted(self._quiet, settings), stream, IN_MEMORY, line.name)))
+                seconds += stream.length / stream.rate
+            else:
+                self._work.advance()
+            if gathered and (number == len(lines) or seconds >= _GATHERED_SECONDS):
+                Analysis.encode_together([analysis for _, analysis in gathered])
+                for waiting, analysis in gathered:
+                    self._finish(waiting, analysis)
+                gathered, seconds = [], 0.0
+
+    def _shifted(self, host: Host, settings: ConvertSettings) -> Pipeline:
+        """A table's shift is passed over for a voice that takes no pitch."""
+        return Pipeline(host, self._given, settings if self._pipeline.inputs.tracker else self._settings)
+
+    def _finish(self, line: Line, analysis: Analysis) -> None:
+        ledger, stream = self._work.ledger, analysis.source.stream
+        result = convert_analysed(analysis, format_of(Path(line.output)))
+        with _failing(line):
+            problems = [*stream.damage, *self._doubts(line, result)]
+            facts = {"key": self._keys[line.output], "shift": line.shift, "seconds": line.seconds, "problems": problems}
+            record = ledger.recording(line.output, self._work.jobs_of(line), listing=self._work.listing, **facts)
+            write_conversion(ledger.folder / line.output, result, record)
+            line.status, line.problems = "converted", problems
+        self._work.advance()
+
+    def _doubts(self, line: Line, result: Conversion) -> list[str]:
+        f0, doubts = result.pitch.f0, []
+        usual = self._pipeline.pitch_range
+        if result.is_silent:
+            return ["It is silent."]
+        if self._voice.info.inputs.tracker and not f0.any():
+            doubts.append("No pitch was found, as in a whisper or a noise.")
+        elif usual and f0.any():
+            median = float(np.median(f0[f0 > 0])) * 2 ** (result.shift / 12)
+            outside = 12 * max(math.log2(median / usual.high), math.log2(usual.low / median))
+            if outside > _STRAY_SEMITONES:
+                doubts.append(f"Its pitch, {median:.0f} Hz, is {outside:.0f} semitones outside the voice's range.")
+        if (line.seconds or 0) < _SHORT_SECONDS:
+            doubts.append("It is very short, so the voice has little to go by.")
+        return doubts

@@ -1,0 +1,79 @@
+"""Opening what users name as a model: its file, a downloaded voice, a run, or any checkpoint of a run."""
+
+from pathlib import Path
+
+from ..audio.sound import Sound
+from ..core.files import file_stamp, short_digest
+from ..core.host import Host
+from ..training.run import Run
+from ..voices.load import NO_INDEX, LoadSettings, apply_choices, check_file, files_beside, load_voice
+from ..voices.models import Model
+from ..voices.pairing import INDEX_SUFFIX
+from ..voices.pitch_range import Measurement, keep_range, kept_range, settle_range
+from ..voices.storage import KINDS, Kind, kind_of, model_file, read_model
+from ..voices.voice import Voice
+
+SAMPLE_HELP = (
+    "A few sentences in this voice, without music. A downloaded voice needs them once, to get an automatic shift."
+)
+
+
+def voice_stamp(path: Path, settings: LoadSettings) -> str:
+    """Changes whenever the files could give another voice."""
+    files = [path] if kind_of(path) else [path, *files_beside(path, INDEX_SUFFIX)]
+    files += [Path(settings.index)] if settings.index and settings.index != NO_INDEX else []
+    return short_digest([file_stamp(file) for file in files if file.is_file()], settings)
+
+
+def open_model(kind: type[Kind], path: Path) -> Kind:
+    run = Run.holding(path)
+    return run.model_at(kind, path) if run else read_model(kind, path)
+
+
+def kind_at(path: Path) -> type[Model]:
+    """The kind of model that `path` gives. Other programs' files can only be voices."""
+    run = Run.holding(path)
+    return KINDS.get(str(run.family.kind if run else kind_of(model_file(path))), Voice)
+
+
+def shared_model(host: Host, kind: type[Kind], path: Path) -> Kind:
+    """The host's copy, which is read again only if the file has changed."""
+    file = model_file(path)
+    key = f"{kind.kind}-{short_digest(file_stamp(file) if file.is_file() else None)}"
+    model = host.resident(key, f"the {kind.noun} {file.name}", lambda: open_model(kind, path))
+    model.key = key
+    return model
+
+
+def open_voice(host: Host, path: Path, settings: LoadSettings, sample: Sound | None = None) -> Voice:
+    """With a pitch range if one can be found. That of a `sample` of the voice is kept for later."""
+    path = _voice_file(path)
+    return _opened(host, path, settings, keep_range(host, path, sample) if sample else None)
+
+
+def shared_voice(host: Host, path: Path, settings: LoadSettings, sample: Sound | None = None) -> Voice:
+    """As open_voice, but the host's copy, which is read again only if its files have changed."""
+    path = _voice_file(path)
+    given, key = keep_range(host, path, sample) if sample else None, f"voice-{voice_stamp(path, settings)}"
+    if span := given or kept_range(host, path):
+        key += f"-{short_digest(span)}"
+    voice = host.resident(key, f"the voice {path.name}", lambda: _opened(host, path, settings, given))
+    voice.key = key
+    for remark in voice.remarks:
+        host.notify(remark)
+    return voice
+
+
+def _voice_file(path: Path) -> Path:
+    path = path / Voice.file_name if (path / "run.json").is_file() else path
+    check_file(path)
+    return path
+
+
+def _opened(host: Host, path: Path, settings: LoadSettings, given: Measurement | None) -> Voice:
+    if Run.holding(path):
+        apply_choices(voice := open_model(Voice, path), settings)
+    else:
+        voice = load_voice(path, settings)
+    settle_range(host, voice, path, given)
+    return voice

@@ -1,0 +1,36 @@
+"""A sound's pitch, to look at, edit and give to a conversion."""
+
+from dataclasses import dataclass
+
+from ..audio.sound import FRAME_RATE, Sound
+from ..audio.stream import SoundStream
+from ..core.host import Host
+from ..core.settings import Settings, setting
+from ..features.pitch import TRACKERS, PitchTracker
+from ..features.pitch_track import PitchTrack
+from ..features.streams import ANALYSIS_HOP
+from ..pipeline.scratch import IN_MEMORY, Scratch
+from ..pipeline.source import Source
+
+_MARGIN_FRAMES = FRAME_RATE // 2
+
+
+@dataclass(frozen=True)
+class TrackerSettings(Settings):
+    tracker: str = setting(
+        "fcpe",
+        "fcpe is fast and built in. rmvpe is RVC WebUI's. pyin needs no model and is slow. swiftf0 must be installed.",
+        choices=TRACKERS,
+    )
+
+
+def extract_pitch(host: Host, sound: Sound, tracker: str) -> PitchTrack:
+    sound.check("The audio")
+    return track_stream(host, SoundStream.of(sound), tracker, IN_MEMORY)
+
+
+def track_stream(host: Host, stream: SoundStream, name: str, scratch: Scratch) -> PitchTrack:
+    tracker, source = PitchTracker(host, name), Source(host, stream, scratch, "The audio")
+    frames = range(-_MARGIN_FRAMES, source.length // ANALYSIS_HOP + _MARGIN_FRAMES)
+    f0 = tracker.in_tiles(frames, lambda first, last: source.read(first * ANALYSIS_HOP, last * ANALYSIS_HOP))
+    return PitchTrack(f0[_MARGIN_FRAMES:-_MARGIN_FRAMES])

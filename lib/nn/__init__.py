@@ -1,0 +1,1 @@
+"""Networks that several families share, and the pretrained ones: no files, no losses."""

@@ -1,0 +1,94 @@
+"""Training a generator of waveforms, against discriminators if their losses have a weight."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..audio.spectra import MelConfig
+from ..losses.adversarial import adversarial_loss, discriminator_loss, feature_matching_loss, gradient_penalty
+from ..losses.multiscale import MEL_COUNTS
+from ..losses.settings import TERMS
+from ..losses.spectral import MelDistance, SpectralExtras
+from .recipe import DISCRIMINATOR, GENERATOR, Recipe
+from .step import Step
+
+# The terms that every such recipe can compute. They are off unless it or the user gives them a weight.
+WAVEFORM_LOSSES = dict.fromkeys(("adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty"), 0.0)
+ADVERSARIAL_LOSSES = {"adversarial": 1.0, "features": 2.0}
+# Moving the multi-scale loss's bands reads the losses back and rebuilds the filters.
+_ADAPT_EVERY = 8
+_EDGE_NAMES = [(f"band/{count}/low", f"band/{count}/high") for count in MEL_COUNTS]
+
+
+class GanRecipe(Recipe):
+    # As MelDistance takes it. Validation has none.
+    mel_emphasis = 0.0
+
+    def assemble(self, generator: nn.Module, discriminator: nn.Module | None, resolutions: Sequence[MelConfig]) -> None:
+        """Take the networks, and set up the losses. `resolutions` are the mel loss's; TSI and HPSS use the last."""
+        settings, device = self.settings, self.host.device
+        self.networks = nn.ModuleDict({GENERATOR: generator})
+        self.loss_weights = weights = {
+            GENERATOR: {term: getattr(settings, term) for term in TERMS if term != "penalty"}
+        }
+        if discriminator is not None and settings.is_adversarial:
+            self.networks[DISCRIMINATOR] = discriminator
+            weights[DISCRIMINATOR] = {"critic": 1.0, "penalty": settings.penalty}
+        self.mel_loss = MelDistance(resolutions).to(device)
+        self._extra_losses = SpectralExtras(resolutions[-1], settings).to(device)
+        self._adaptive = self._extra_losses.multiscale if settings.multiscale_adaptation else None
+
+    @abstractmethod
+    def generate(self, batch: Any, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The generator's forward pass: real and generated audio, [batch, samples], and any losses of its own."""
+
+    def training_step(self, batch: Any, step: Step) -> None:
+        with step.autocast():
+            real, fake, own_losses = self.generate(batch, step)
+            losses = {
+                "mel": self.mel_loss(real, fake, self.mel_emphasis),
+                **own_losses,
+                **self._extra_losses(real, fake),
+            }
+
+        if DISCRIMINATOR in self.networks and step.progress >= self.settings.critics_from:
+            discriminator = self.networks[DISCRIMINATOR]
+            with step.autocast():
+                scores = [maps[-1].chunk(2) for maps in discriminator(torch.cat([real, fake.detach()]))]
+                d_losses = {"critic": discriminator_loss([pair[:1] for pair in scores], [pair[1:] for pair in scores])}
+                if self.settings.penalty:
+                    d_losses["penalty"] = gradient_penalty(discriminator, real, fake, step.uniform())
+            step.update(DISCRIMINATOR, d_losses)
+
+            with step.autocast(), _frozen(discriminator):
+                real_maps, fake_maps = discriminator(real), discriminator(fake)
+                losses["adversarial"] = adversarial_loss(fake_maps)
+                losses["features"] = feature_matching_loss(real_maps, fake_maps)
+
+        step.update(GENERATOR, losses, fake)
+
+    def end_step(self, number: int, all_reduce: Callable[[Tensor], Tensor]) -> None:
+        if self._adaptive is not None and number % _ADAPT_EVERY == 0:
+            self._adaptive.adapt(self.settings.multiscale_adaptation, all_reduce)
+
+    def state(self) -> dict[str, float]:
+        pairs = zip(_EDGE_NAMES, self._adaptive.edges, strict=True) if self._adaptive is not None else ()
+        return {name: hertz for names, edges in pairs for name, hertz in zip(names, edges, strict=True)}
+
+    def restore(self, state: Mapping[str, float]) -> None:
+        if self._adaptive is not None:
+            self._adaptive.set_edges([(state[low], state[high]) for low, high in _EDGE_NAMES])
+
+
+@contextmanager
+def _frozen(network: nn.Module) -> Iterator[None]:
+    """No gradients for its weights, and no new estimate of a spectral norm."""
+    network.eval().requires_grad_(False)
+    try:
+        yield
+    finally:
+        network.train().requires_grad_(True)

@@ -1,0 +1,131 @@
+"""The self-test, and the command for a first GPU."""
+
+import getpass
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from menura import MenuraError
+from menura.cli import main
+from menura.core import published
+from menura.doctor import self_test
+from menura.doctor.findings import anonymous, examine
+from menura.doctor.rehearsal import ENCODER, Rehearsal, Stage
+from menura.features.pitch import FCPE_FILE
+from support.runs import throw
+from support.sounds import ROOT
+from support.standins import TINY_ENCODER, RecordingHost, save, snapshot
+
+
+@pytest.fixture(scope="module")
+def rehearsal(tmp_path_factory):
+    return Rehearsal(Stage.build(tmp_path_factory.mktemp("stage")), recipe="rvc", encoder=ENCODER)
+
+
+def test_each_fault_is_named_without_a_download_or_a_private_path(
+    models, tmp_path, monkeypatch, capsys, without_packaged_weights
+):
+    folder = tmp_path / "Jane Doe/models"
+    save(folder / "pitch/rmvpe.pt", {"weight": torch.ones(1)})
+    shutil.copytree(models / "encoders" / TINY_ENCODER, folder / "encoders/mine")
+    without_packaged_weights(FCPE_FILE)
+    monkeypatch.setenv("MENURA_MODELS", str(folder))
+    for name in ("download", "on_hub"):
+        monkeypatch.setattr(published, name, lambda *_: throw(SystemExit("it downloads")))
+    monkeypatch.setitem(sys.modules, "pyloudnorm", None)
+    before = snapshot(tmp_path)
+    assert main(["doctor", "--device", "cpu"]) == 1
+    report = capsys.readouterr().out
+    for line in (
+        "2 faults found.",
+        "[FAULT] RMVPE (rmvpe.pt): <models>/pitch",
+        "Delete it, and Menura will download the right file.",
+        "[FAULT] pyloudnorm: All but mixing will work.",
+        "[ok] Encoder mine: model.safetensors gives features of width 32",
+        "[absent] FCPE",
+        "[ok] Training step",
+        "[ok] Conversion",
+    ):
+        assert line in report
+    assert "Jane" not in report and tmp_path.name not in report
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (r"C:\Users\Jane Doe\My Album\a.pt is bad. Delete it.", "…/a.pt is bad. Delete it."),
+        (r"No file '\\nas\jdoe\b.pt'", "No file '…/b.pt'"),
+        (
+            "/home/jdoe/x y/a.so: undefined symbol. Save it as /mnt/big/b.pt",
+            "…/a.so: undefined symbol. Save it as …/b.pt",
+        ),
+        ("JDoe_voice.pth in /home/jdoe", "<user>_voice.pth in …/<user>"),
+        (
+            "See https://pytorch.org/get-started/ and/or fp16/bf16",
+            "See https://pytorch.org/get-started/ and/or fp16/bf16",
+        ),
+    ],
+)
+def test_paths_and_names_are_taken_out(text, shown, monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: "jdoe")
+    assert anonymous(text, {}) == shown
+
+
+def test_an_unforeseen_error_is_a_fault_with_its_place():
+    finding = examine("x", lambda: throw(RuntimeError("CUDA error: no kernel image")))
+    assert finding.status == "FAULT"
+    assert "RuntimeError in runs.py" in finding.text and "no kernel image. Update the GPU's driver" in finding.text
+
+
+def test_a_pytorch_that_cannot_use_the_card_is_a_fault(host, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(MenuraError, match="was built without CUDA"):
+        self_test._device(host)
+
+
+@pytest.mark.parametrize(("gain", "words"), [(3, "off the CPU's"), (torch.nan, "NaN or infinite")])
+def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, rehearsal, host):
+    with rehearsal.stepping(host, "fp32") as runner:
+        assert rehearsal.check_step(runner, "fp32") == 0
+        runner.recipe.synthesizer.decoder.register_forward_hook(lambda module, given, audio: audio * gain)
+        with pytest.raises(MenuraError, match=words):
+            rehearsal.check_step(runner, "fp32")
+
+
+def test_a_device_that_converts_wrongly_is_caught(rehearsal, tmp_path):
+    def render(host, precision):
+        sound = self_test.converted(rehearsal, host, precision)
+        return replace(sound, samples=sound.samples * (1 if precision == "fp32" else 0.5))
+
+    with pytest.raises(MenuraError, match=r"In bf16, the sound is \d\.\d dB off the CPU's. Set 'precision' to fp32"):
+        rehearsal.check_sound(RecordingHost(tmp_path), "bf16", render)
+
+
+def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
+    command = [sys.executable, ROOT / "benchmarks/first_gpu.py", tmp_path / "report.json", "--toy", "--device", "cpu"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    parts = {row["part"]: row for row in json.loads((tmp_path / "report.json").read_text())["parts"]}
+    for recipe in ("quick", "rvc", "vits-svc", "vocoder", "flow", "tts"):
+        for precision in ("bf16", "fp16"):
+            assert parts[f"{recipe} step {precision}"]["loss_error"] > 0
+            assert parts[f"{recipe} sound {precision}"]["spectrum_error_db"] > 0
+    assert parts["conversion speed"]["wall"] > 0 < parts["training speed"]["wall"]
+
+
+@pytest.mark.parametrize(("ending", "words"), [("os.abort()", "ended with status"), ("time.sleep(600)", "was stopped")])
+def test_a_part_that_crashes_or_hangs_keeps_what_it_had_found(ending, words):
+    run_part = runpy.run_path(str(Path(ROOT, "benchmarks/first_gpu.py")))["run_part"]
+    found, failed = run_part("a", ["-c", f"import os, time; print('{{\"b\": 1}}', flush=True); {ending}"], 3)
+    assert found == {"part": "a", "b": 1}
+    assert words in failed["failure"]

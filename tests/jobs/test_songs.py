@@ -1,0 +1,98 @@
+"""Separating and mixing."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from menura import MenuraError
+from menura.audio.sound import Sound
+from menura.jobs import separate as separation
+from menura.jobs.mix import MixSettings, loudness, mix
+from support.sounds import decibels_apart, rms, vowel
+from support.standins import RecordingHost, save
+
+RATE = 48_000
+
+
+@pytest.fixture(scope="module")
+def backing():
+    return Sound(np.stack([vowel(3, RATE, 110, level=0.1), vowel(3, RATE, 165, level=0.05)])[:, :-7], RATE)
+
+
+def test_loudness_is_that_of_the_standard():
+    """BS.1770: a full-scale sine of 997 Hz in one channel reads −3.01."""
+    sine = np.sin(2 * np.pi * 997 * np.arange(2 * RATE) / RATE).astype(np.float32)
+    assert loudness(np.stack([sine, 0 * sine]), RATE) == pytest.approx(-3.01, abs=0.1)
+
+
+@pytest.mark.parametrize("reverb", [0, 0.6])
+def test_the_new_vocal_is_as_loud_as_the_old_in_the_songs_own_shape(reverb, backing):
+    old, new = Sound(np.stack([vowel(3, RATE, 300, level=0.08)] * 2), RATE), Sound(vowel(3, level=0.01)[None], 16_000)
+    song = mix(RecordingHost(None), new, backing, old, MixSettings(reverb=reverb))
+    assert (song.rate, song.samples.shape) == (RATE, backing.samples.shape)
+    vocal = song.samples - backing.samples
+    assert loudness(vocal, RATE) == pytest.approx(loudness(old.samples, RATE), abs=0.1)
+    assert np.allclose(vocal[0], vocal[1], atol=1e-6) == (reverb == 0)
+
+
+def test_a_muted_or_silent_vocal_gives_the_backing(backing):
+    loud = Sound(backing.samples / np.abs(backing.samples).max(), RATE)
+    for samples, decibels in ((vowel(3), -60), (0 * vowel(3), 0)):
+        song = mix(
+            RecordingHost(None), Sound(samples[None], 16_000), loud, None, MixSettings(vocal_db=decibels, shift=-12)
+        )
+        assert np.array_equal(song.samples, loud.samples)
+
+
+@given(st.floats(0.1, 30), st.floats(-20, 12), st.floats(0.01, 1))
+def test_it_never_clips_and_turns_down_only_around_the_peaks(level, decibels, seconds):
+    music = Sound(vowel(2, level=0.2)[None], 16_000)
+    song = mix(
+        RecordingHost(None),
+        Sound(vowel(seconds, level=level)[None], 16_000),
+        music,
+        None,
+        MixSettings(decibels, reverb=0),
+    )
+    assert np.abs(song.samples).max() <= 0.99 + 1e-6
+    assert np.allclose(song.samples[:, -8000:], music.samples[:, -8000:], atol=1e-6)
+
+
+def test_another_shift_transposes_the_backing_the_short_way(backing):
+    song = mix(
+        host := RecordingHost(None), Sound(vowel(1)[None], 16_000), backing, None, MixSettings(vocal_db=-60, shift=10)
+    )
+    strongest = np.fft.rfftfreq(song.length, 1 / RATE)[np.abs(np.fft.rfft(song.samples)).argmax(1)]
+    assert strongest == pytest.approx(np.array([110, 165]) * 2 ** (-2 / 12), rel=0.01)
+    assert song.samples.shape == backing.samples.shape
+    assert host.notices == [
+        "The vocal is 2.0 s shorter than the backing.",
+        "The backing was transposed by -2 semitones.",
+    ]
+
+
+def test_the_real_network_gives_stereo_stems_that_add_up(tmp_path, stand_in_models):
+    host, song = RecordingHost(tmp_path), Sound(vowel(1.2, 32_000)[None], 32_000)
+    with pytest.raises(MenuraError, match=r"Download https://download\.pytorch\.org/.* save it as .*separators"):
+        separation.separate(host, song)
+    vocals, rest = separation.separate(RecordingHost(stand_in_models), song)
+    assert vocals.samples.shape == (2, song.length) and rms(vocals.samples) > 1e-4
+    assert np.allclose(vocals.samples + rest.samples, song.samples, atol=1e-6)
+
+
+def test_a_long_song_passes_in_bounded_tiles_that_join(tmp_path, monkeypatch):
+    lengths = []
+
+    class Halves(torch.nn.Module):
+        def forward(self, song):
+            lengths.append(song.shape[2])
+            return torch.stack([song * share for share in (0.1, 0.1, 0.3, 0.5)], 1)
+
+    monkeypatch.setattr(separation, "_build", lambda host, path: Halves())
+    save(tmp_path / "separators" / separation.WEIGHTS.name, {})
+    song = Sound(np.stack([vowel(30, 44_100, top_hz=500), vowel(30, 44_100, 300, top_hz=500)]), 44_100)
+    vocals, _ = separation.separate(RecordingHost(tmp_path), song)
+    assert len(lengths) == 4 and max(lengths) <= 10 * 44_100
+    assert decibels_apart(vocals.samples, song.samples / 2) > 80

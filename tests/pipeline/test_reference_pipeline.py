@@ -1,0 +1,75 @@
+"""The steps around the networks against upstream's outputs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import menura
+from menura.audio.dynamics import Envelope, follow_loudness
+from menura.audio.level import limit_peak
+from menura.audio.sound import Sound
+from menura.audio.stream import SoundStream
+from menura.features.streams import fill_unvoiced
+from menura.nn.attention import pitch_bins
+from menura.pipeline.convert import convert
+from menura.pipeline.retrieval import blend, nearest_vectors, retrieve
+from menura.pipeline.scratch import IN_MEMORY
+from menura.pipeline.settings import ConvertSettings
+from menura.pipeline.source import Source
+from menura.voices.faiss_index import decode_index
+from support.reference import FOLDER, assert_matches, rvc_voice, vectors
+from support.standins import RecordingHost, save
+
+
+def followed(converted, source, amount):
+    own, wanted = Envelope.of([converted], 40_000), Envelope.of([source], 16_000)
+    return np.concatenate(list(follow_loudness(np.array_split(converted, 3), own, wanted, amount)))
+
+
+def test_pitch_bins_in_both_conventions():
+    case = vectors("pitch_bins")
+    for row, semitones in enumerate(case["semitones"].tolist()):
+        f0 = case["f0"] * 2 ** (semitones / 12)
+        assert torch.equal(pitch_bins(f0), case["coarse"][row])
+        assert_matches(fill_unvoiced(f0, 0), case["f0_filled"][row])
+        assert torch.equal(pitch_bins(fill_unvoiced(f0, 0)), case["coarse_filled"][row])
+
+
+def test_retrieval_and_protection():
+    case = vectors("retrieval")
+    bank = decode_index(next(FOLDER.glob("vectors/*.index")).read_bytes(), 256, "index")
+    assert_matches(bank.double().sum(1), case["bank_row_sums"])
+    assert torch.equal(nearest_vectors(case["features"], bank, "distance"), case["exact_ids"])
+    retrieved = retrieve(case["features"], bank, "distance")
+    assert_matches(blend(case["features"], retrieved, torch.ones(16), case["index_rate"], 1), case["exact_blended"])
+    doubled = (tensor.repeat_interleave(2, dim=0) for tensor in (case["features"], retrieved))
+    protected = blend(*doubled, (case["f0"] > 0).float(), case["index_rate"], 1 - case["protect"])
+    assert_matches(protected, case["exact_protected"])
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_loudness_following(row):
+    case = vectors("rms_mix")
+    amount = 1 - float(case["rates"][row])
+    mixed = followed(case["converted"].numpy(), case["source"].numpy(), amount)
+    assert_matches(mixed[::16], case["mixed_every_16th"][row])
+
+
+def test_whole_pipeline(stand_in_models, tmp_path, monkeypatch):
+    case = vectors("pipeline")
+    voice = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice(case["manifest"])))
+    voice.index = case["bank"]
+    # The vector was made from a given pitch track and without noise.
+    monkeypatch.setattr("menura.features.pitch.PitchTracker.__call__", lambda *_: case["f0_padded"].float())
+    monkeypatch.setattr("menura.pipeline.convert.gaussian_noise", lambda _: torch.zeros_like)
+    chosen = ConvertSettings(shift=case["semitones"], retrieval=case["index_rate"], protect=1 - case["protect"])
+    monkeypatch.setattr("menura.pipeline.convert.within_full_scale", lambda blocks, rate: blocks)
+    sound = Sound(case["audio_16k"].numpy()[None], 16_000)
+    source = Source(None, SoundStream.of(sound), IN_MEMORY, "")
+    audio = convert(RecordingHost(stand_in_models), voice, sound, replace(chosen, follow_loudness=0)).sound.samples[0]
+    assert len(audio) == round(source.length * 2.5)
+    # Upstream drops the last 11 ms before it follows the loudness.
+    audio = followed(audio[: len(case["audio"])], source.read(0, source.length), 1 - case["rms_mix"])
+    assert_matches(limit_peak(audio, 0.99), case["audio"])
