@@ -11,8 +11,6 @@ from pathlib import Path
 _PLUGIN = Path(__file__).absolute().parent
 
 
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -31,7 +31,7 @@ _BREAK = re.compile(rf"""((?:[,;:?!]|{_TITLES}\.)[.?!]*(?=["'’”)]*(?:\s|$))|
 # Where eSpeak NG's Windows installer and Homebrew put it, which is not where libraries are looked for.
 _USUAL_PLACES = ("C:/Program Files/eSpeak NG/libespeak-ng.dll", "/opt/homebrew/lib/libespeak-ng.dylib")
 _HOW_TO_INSTALL = (
-    "Text to speech needs the package phonemizer (python -m pip install phonemizer) and the program eSpeak NG: its installer "
+    "Text to speech needs phonemizer (python -m pip install phonemizer) and the program eSpeak NG: its installer "
     "from github.com/espeak-ng/espeak-ng/releases, brew install espeak-ng, or apt install espeak-ng."
 )
 

@@ -119,7 +119,7 @@ class Voice(Model):
         return self.index.split([profile.bank_rows for profile in self.info.profiles])[speaker]
 
     def describe(self) -> dict[str, Any]:
-        found = {"kind": self.kind, "architecture": self.architecture, "title": self.title}
+        found: dict[str, Any] = {"kind": self.kind, "architecture": self.architecture, "title": self.title}
         found |= {"sample_rate": self.sample_rate, "hop": self.hop}
         for family in FAMILIES.values():
             found |= family.foreign.describe(self) if family.foreign else {}
