@@ -6,12 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import menura
 from menura import MenuraError
+from menura.audio.read import read_sound
 from menura.audio.sound import Sound
+from menura.cli import main
 from menura.jobs import separate as separation
 from menura.jobs.mix import MixSettings, loudness, mix
-from support.sounds import decibels_apart, rms, vowel
-from support.standins import RecordingHost, save
+from support.sounds import decibels_apart, rms, vowel, write
+from support.standins import RecordingHost, save, snapshot
 
 RATE = 48_000
 
@@ -96,3 +99,39 @@ def test_a_long_song_passes_in_bounded_tiles_that_join(tmp_path, monkeypatch):
     vocals, _ = separation.separate(RecordingHost(tmp_path), song)
     assert len(lengths) == 4 and max(lengths) <= 10 * 44_100
     assert decibels_apart(vocals.samples, song.samples / 2) > 80
+
+
+def test_a_cover_is_its_three_steps_on_the_command_line_and_in_python(models, quick_voice_path, tmp_path, monkeypatch):
+    class Halves(torch.nn.Module):
+        def forward(self, song):
+            return song[:, None].expand(-1, 4, -1, -1) / 2
+
+    monkeypatch.setattr(separation, "_build", lambda host, path: Halves())
+    monkeypatch.setattr(separation, "obtain", lambda host, file: quick_voice_path)
+    monkeypatch.setattr("menura.api._host", lambda device=None: RecordingHost(models))
+    monkeypatch.setenv("MENURA_MODELS", str(models))
+    monkeypatch.chdir(tmp_path)
+    song, voice = read_sound(write(tmp_path / "song.wav", vowel(1.5, RATE), RATE)), menura.load_voice(quick_voice_path)
+    for line in (
+        "separate song.wav vocals.wav backing.wav",
+        "convert VOICE vocals.wav new.wav --shift 12",
+        "mix new.wav backing.wav mixed.wav --original vocals.wav --shift 12 --reverb 0",
+        "cover VOICE song.wav cover.wav --shift 12 --reverb 0",
+    ):
+        assert main([str(quick_voice_path) if word == "VOICE" else word for word in line.split()]) == 0
+    vocals, backing = menura.separate(song.samples, RATE)
+    mixed, rate = menura.mix(menura.convert(voice, *vocals, shift=12), backing, original=vocals, shift=12, reverb=0)
+    assert (rate, mixed.shape) == (RATE, (2, song.length))
+    assert np.array_equal(menura.cover(voice, song.samples, RATE, shift=12, reverb=0)[0], mixed)
+    assert decibels_apart(read_sound(tmp_path / "cover.wav").samples, mixed) > 60
+    assert decibels_apart(read_sound(tmp_path / "mixed.wav").samples, mixed) > 20
+    before = snapshot(tmp_path)
+    for refused in (
+        "separate song.wav same.wav same.wav",
+        "separate song.wav cover.wav other.wav",
+        "mix new.wav backing.wav backing.wav --overwrite",
+    ):
+        assert main(refused.split()) == 1
+    monkeypatch.setattr("menura.commands._LONGEST_SONG_MINUTES", 1 / 60)
+    assert main(["separate", "song.wav", "a.wav", "b.wav"]) == 1
+    assert snapshot(tmp_path) == before
