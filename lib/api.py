@@ -32,13 +32,14 @@ from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_records import report_rows
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.export import export_to
-from .jobs.load import kind_at, open_model, open_voice
+from .jobs.load import open_voice
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings, extract_pitch
 from .jobs.rank import rank_checkpoints
 from .jobs.score import ScoreSettings, score_voice
 from .pipeline.convert import convert as convert_sound
 from .pipeline.settings import ConvertSettings, DrawSettings, RepairSettings, SampleSettings, SpeakSettings
+from .training.run import kind_at, open_model
 from .training.settings import Request
 from .training.train import train as train_run
 from .voices.load import LoadSettings
@@ -116,7 +117,9 @@ def convert(
 def convert_folder(
     voice: Voice, files: Place, output: Place, *, device: str | None = None, overwrite: bool = False, **settings: Any
 ) -> list[dict[str, Any]]:
-    """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report."""
+    """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report.
+    Also takes a `vocoder`."""
+    voice = voice.with_vocoder(settings.pop("vocoder", None))
     parse_settings(ConvertSettings.specs() | BatchSettings.specs(), settings)
     host, chosen = _host(device), (ConvertSettings.among(settings), BatchSettings.among(settings))
     voices = voices_beside(host, voice, Path(files).parent)

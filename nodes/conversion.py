@@ -106,6 +106,7 @@ class MenuraConvertFolder(io.ComfyNode):
                 io.String.Input("name", default="lines", tooltip="The results' folder in output/menura/converted."),
                 *widgets(BatchSettings),
                 *widgets(ConvertSettings),
+                VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
             ],
             outputs=[io.String.Output("report", tooltip="A row for each line, with the doubtful ones first, as JSON.")],
             hidden=[io.Hidden.unique_id],
@@ -117,14 +118,18 @@ class MenuraConvertFolder(io.ComfyNode):
         return float("nan")  # The job itself finds what has changed.
 
     @classmethod
-    def execute(cls, voice: Voice, files: str, name: str, **settings: Any) -> io.NodeOutput:
+    def execute(
+        cls, voice: Voice, files: str, name: str, vocoder: VocoderModel | None = None, **settings: Any
+    ) -> io.NodeOutput:
         if not files.strip():
             raise MenuraError("No files were given. Type the name of a folder or CSV file in 'files'.")
         folder, chosen, batch = batch_folder(name), ConvertSettings.among(settings), BatchSettings.among(settings)
         with hosted(cls.hidden.unique_id) as host:
 
             def voices(named: str) -> Voice:
-                return shared_voice(host, find_voice_file(named), LoadSettings()) if named else voice
+                return (
+                    shared_voice(host, find_voice_file(named), LoadSettings()) if named else voice.with_vocoder(vocoder)
+                )
 
             # A folder whose files would be lost stays as it is, and the results go to NAME-2 and so on.
             for place in chain([folder], (folder.with_name(f"{folder.name}-{number}") for number in count(2))):

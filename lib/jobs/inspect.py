@@ -9,12 +9,12 @@ from ..core.errors import MenuraError
 from ..core.files import read_json
 from ..core.host import Host
 from ..dataset.store import Dataset
-from ..training.run import Run
+from ..training.run import Run, kind_at, open_model
 from ..voices.faiss_index import decode_index
 from ..voices.load import LoadSettings
 from ..voices.pairing import INDEX_SUFFIX, MODEL_SUFFIXES
 from ..voices.voice import Voice
-from .load import kind_at, open_model, open_voice
+from .load import open_voice
 
 
 def inspect(host: Host, path: Path) -> dict[str, Any]:

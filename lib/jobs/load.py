@@ -5,12 +5,11 @@ from pathlib import Path
 from ..audio.sound import Sound
 from ..core.files import file_stamp, short_digest
 from ..core.host import Host
-from ..training.run import Run
+from ..training.run import Run, open_model
 from ..voices.load import NO_INDEX, LoadSettings, apply_choices, check_file, files_beside, load_voice
-from ..voices.models import Model
 from ..voices.pairing import INDEX_SUFFIX
 from ..voices.pitch_range import Measurement, keep_range, kept_range, settle_range
-from ..voices.storage import KINDS, Kind, kind_of, model_file, read_model
+from ..voices.storage import Kind, kind_of, model_file
 from ..voices.voice import Voice
 
 SAMPLE_HELP = (
@@ -23,17 +22,6 @@ def voice_stamp(path: Path, settings: LoadSettings) -> str:
     files = [path] if kind_of(path) else [path, *files_beside(path, INDEX_SUFFIX)]
     files += [Path(settings.index)] if settings.index and settings.index != NO_INDEX else []
     return short_digest([file_stamp(file) for file in files if file.is_file()], settings)
-
-
-def open_model(kind: type[Kind], path: Path) -> Kind:
-    run = Run.holding(path)
-    return run.model_at(kind, path) if run else read_model(kind, path)
-
-
-def kind_at(path: Path) -> type[Model]:
-    """The kind of model that `path` gives. Other programs' files can only be voices."""
-    run = Run.holding(path)
-    return KINDS.get(str(run.family.kind if run else kind_of(model_file(path))), Voice)
 
 
 def shared_model(host: Host, kind: type[Kind], path: Path) -> Kind:

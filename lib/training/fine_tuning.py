@@ -10,11 +10,11 @@ from ..core.host import Host
 from ..core.registry import FAMILIES
 from ..voices.load import NO_INDEX, LoadSettings, load_voice
 from ..voices.models import Model
-from ..voices.storage import KINDS, kind_of, read_model
+from ..voices.storage import read_model
 from ..voices.voice import Voice
 from .checkpoints import Checkpoint
 from .recipe import DISCRIMINATOR, Recipe
-from .run import Run
+from .run import Run, kind_at
 from .settings import NO_BASE, Request, training_specs
 
 FULL_SIZE_BASE = "The base is full size, and the small preset's learning rate would wreck it. Set 'preset' to auto."
@@ -68,7 +68,7 @@ def find_base(host: Host, name: str | None) -> Base | None:
         raise MenuraError(f"The run '{path.name}' has no checkpoint to fine-tune. Choose its voice as the base.")
     if run := Run.holding(path):
         return _from_run(run, Checkpoint.read(path))
-    if (kind := KINDS.get(str(kind_of(path)), Voice)) is not Voice:
+    if (kind := kind_at(path)) is not Voice:
         return _from_result(read_model(kind, path))
     if any(family.recipe.is_pretrained(path) for family in FAMILIES.values()):
         return None

@@ -22,7 +22,9 @@ from ..core.files import check_format, file_sha256, read_json, short_digest, wri
 from ..core.host import Host
 from ..core.paths import is_clutter
 from ..core.registry import FAMILIES, Family
-from ..voices.storage import KINDS, Kind, model_file, read_model
+from ..voices.models import Model
+from ..voices.storage import KINDS, Kind, kind_of, model_file, read_model
+from ..voices.voice import Voice
 from .budget import Budget, Position
 from .checkpoints import Checkpoint, Checkpoints
 from .metrics import MetricsLog
@@ -204,3 +206,15 @@ def next_place(folder: Path, existing: list[Run]) -> tuple[Path, int]:
         return folder, 1
     places = ((folder.with_name(f"{folder.name}.{number}"), number) for number in count(existing[0].number + 1))
     return next(place for place in places if not place[0].exists())
+
+
+def open_model(kind: type[Kind], path: Path) -> Kind:
+    """From its file, its run's folder or one of the run's checkpoints."""
+    run = Run.holding(path)
+    return run.model_at(kind, path) if run else read_model(kind, path)
+
+
+def kind_at(path: Path) -> type[Model]:
+    """The kind of model that `path` gives. Other programs' files can only be voices."""
+    run = Run.holding(path)
+    return KINDS.get(str(run.family.kind if run else kind_of(model_file(path))), Voice)

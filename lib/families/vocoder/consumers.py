@@ -22,10 +22,9 @@ from ...nn.source_filter import REFERENCE_HZ, SourceFilterConfig
 from ...training.budget import Budget
 from ...training.recipe import Recipe, frozen_copy
 from ...training.resolutions import RESOLUTIONS
-from ...training.run import bundled_path
+from ...training.run import bundled_path, open_model
 from ...training.settings import AudioSettings, Request, choose_rate
 from ...voices.models import Model, VocoderModel
-from ...voices.storage import read_model
 from .acoustics import AcousticScale, mel_config
 from .model import Vocoder, VocoderConfig
 
@@ -59,7 +58,7 @@ class VocodedSettings(MelSettings):
 
 
 def _given_vocoder(host: Host, name: str | None) -> VocoderModel | None:
-    return read_model(VocoderModel, bundled_path(host, name)) if name else None
+    return open_model(VocoderModel, bundled_path(host, name)) if name else None
 
 
 def choose_mel(host: Host, dataset: Dataset, request: Request) -> tuple[Request, MelConfig]:
@@ -127,7 +126,7 @@ class VocodedRecipe(Recipe):
             self.use_prerequisite(bundled_path(self.host, self.settings.vocoder))
 
     def use_prerequisite(self, result: Path) -> None:
-        vocoder = read_model(VocoderModel, result)
+        vocoder = open_model(VocoderModel, result)
         _check_fits(vocoder, self._vocoded.config.scale.mel, "this run")
         _install(self._vocoded, vocoder.network.to(self.host.device))
 

@@ -31,12 +31,11 @@ from ...training.budget import Budget
 from ...training.gan_recipe import ADVERSARIAL_LOSSES, WAVEFORM_LOSSES, GanRecipe
 from ...training.recipe import Plan, frozen_copy
 from ...training.resolutions import RESOLUTIONS, light_discriminator, mel_resolutions
+from ...training.run import kind_at, open_model
 from ...training.settings import Request
 from ...training.step import Step
-from ...voices.load import LoadSettings, load_voice
 from ...voices.models import Model, VocoderModel
-from ...voices.storage import KINDS, kind_of, model_file, read_model
-from ...voices.voice import Voice
+from ...voices.storage import model_file
 from .acoustics import Acoustics
 from .consumers import MelSettings, choose_mel
 from .generate import resynthesize
@@ -119,8 +118,7 @@ def _teacher(host: Host, name: str) -> Model:
     path = host.find_model("bases", name)
     if path is None or not model_file(path).is_file():
         raise MenuraError(f"There is no model {name!r} to take mels from. Check 'mels_from'.")
-    kind = KINDS.get(str(kind_of(model_file(path))), Voice)
-    return load_voice(model_file(path), LoadSettings()) if kind is Voice else read_model(kind, path)
+    return open_model(kind_at(path), path)
 
 
 class VocoderRecipe(GanRecipe):
