@@ -4,7 +4,7 @@ usage: python benchmarks/speed.py SPEECH [--webui CHECKOUT] [--applio CHECKOUT] 
                                   [--seconds S] [--rounds N] [--device D] [--precision P]...
 
 Joins the files in the folder SPEECH, and converts the first S seconds with RVC v2 at 40 kHz, HuBERT, RMVPE and
-an index of 30,000 rows. All get the tests' synthetic weights. The peers run as they choose to: in fp32, but RVC
+an index of 30,000 vectors. All get the tests' synthetic weights. The peers run as they choose to: in fp32, but RVC
 WebUI on a GPU in fp16 with CUDA graphs. Each program has a process of its own, loads its models and warms up; then
 they take turns. Prints each one's best round as JSON. --quick also times a quick voice. Run it on a quiet machine.
 """
@@ -40,11 +40,15 @@ RETRIEVAL, LOUDNESS_MIX, PROTECT = 0.5, 0.25, 0.33
 Converter = Callable[[np.ndarray], np.ndarray]
 
 
-def lay_out(folder: Path, speech: Path, seconds: int) -> None:
+def save_speech(folder: Path, speech: Path, seconds: int) -> None:
     joined = np.concatenate(
         [analysis_audio(read_sound(path)) for path in sorted(speech.iterdir()) if path.suffix != ".csv"]
     )
     np.save(folder / "speech.npy", np.resize(joined, seconds * RATE))
+
+
+def save_rvc_voice(folder: Path) -> None:
+    """As voice.pth with its index. The folder is also the models folder that it needs."""
     published.save_contentvec(folder)
     published.save_rmvpe(folder)
     shutil.copytree(folder / "pitch", folder / "rvc/models/predictors")
@@ -84,8 +88,8 @@ def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     os.chdir(folder)
     if peer == "webui":
         os.environ["rmvpe_root"] = str(folder / "pitch")  # noqa: SIM112
-        importlib.import_module("infer.hubert").hubert_audio_requires_normalization = lambda: False
-        rest = ([0, 0, 0], 0, *search, 1, VOICE_RATE, 0, LOUDNESS_MIX, "v2", PROTECT)
+        vars(importlib.import_module("infer.hubert"))["hubert_audio_requires_normalization"] = lambda: False
+        rest: tuple = ([0, 0, 0], 0, *search, 1, VOICE_RATE, 0, LOUDNESS_MIX, "v2", PROTECT)
     else:
         rest = (0, *search, True, LOUDNESS_MIX, "v2", PROTECT, False, 1.0, False, 155.0)
     return lambda audio: pipeline.pipeline(hubert, network, 0, audio, *rest)
@@ -122,7 +126,8 @@ def main() -> None:
     usual = {"menura": ("fp32", "bf16"), "quick": ("fp32", "auto")}
     programs = [f"{voice} {precision}" for voice in voices for precision in given.precision or usual[voice]]
     with tempfile.TemporaryDirectory() as folder:
-        lay_out(Path(folder), given.speech, given.seconds)
+        save_speech(Path(folder), given.speech, given.seconds)
+        save_rvc_voice(Path(folder))
         best = turns.best_rounds(programs + peers, given.rounds, "--folder", folder)
     for spent in best.values():
         spent["real_time_factor"] = spent["wall"] / given.seconds

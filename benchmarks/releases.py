@@ -1,0 +1,187 @@
+"""Whether this checkout converts and trains as fast as another, such as the last release.
+
+usage: python benchmarks/releases.py CHECKOUT [--row NAME]... [--rounds N] [--device D]
+
+Each checkout runs in a process of its own, through the documented Python functions, and warms up. Then they take
+turns, and swap places each round. The ratio is this checkout's time over the other's in the same round, so under 1
+is faster. Prints its median and range as a Markdown table. Run it on a quiet machine.
+
+quick-30s, quick-2s  Seconds to convert 30 s of speech, or a line of about 2 s, with a quick voice and wav2vec 2.0
+rvc-30s, rvc-2s      The same with RVC v2 at 40 kHz, HuBERT, RMVPE and an index of 30,000 vectors, on synthetic weights
+quick-step           Seconds for a training step at the defaults, by the run's own clock
+rvc-step             The same for the small preset, with its discriminators from the first step
+
+Both get the same audio, which neither has met before, so no cache helps.
+"""
+
+# Menura is imported inside the functions: a worker must first choose which one that is.
+import argparse
+import functools
+import itertools
+import json
+import logging
+import multiprocessing
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+SPEECH = ROOT / "tools/sample/synthetic-target"
+RATE, SPEECH_SECONDS, TRAINING_FILES = 16_000, 60, 6
+RECIPES: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "rvc": {"preset": "small", "base": "none", "encoder": "wav2vec2", "pitch": "fcpe", "critics_from": 0},
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A round is `count` conversions of about `seconds` each or, without `seconds`, `count` training steps."""
+
+    recipe: str
+    rounds: int
+    count: int
+    seconds: int = 0
+
+    @property
+    def has_synthetic_models(self) -> bool:
+        return self.recipe == "rvc" and self.seconds > 0
+
+
+ROWS = {
+    "quick-30s": Row("quick", rounds=4, count=1, seconds=30),
+    "quick-2s": Row("quick", rounds=6, count=3, seconds=2),
+    "quick-step": Row("quick", rounds=4, count=10),
+    "rvc-step": Row("rvc", rounds=3, count=3),
+    "rvc-30s": Row("rvc", rounds=2, count=1, seconds=30),
+    "rvc-2s": Row("rvc", rounds=4, count=1, seconds=2),
+}
+
+
+def enter(home: Path, models: Path | None) -> None:
+    """Start a worker. `home` holds its copy of the package, its dataset and its runs."""
+    sys.path.insert(0, str(home))
+    os.chdir(home)
+    logging.getLogger("menura").setLevel(logging.ERROR)
+    if models:
+        os.environ["MENURA_MODELS"] = str(models)
+    import menura
+
+    if not Path(menura.__file__).is_relative_to(home):
+        raise ImportError(f"A worker imported {menura.__file__}, not the checkout that it should time.")
+
+
+@functools.cache
+def dataset() -> Any:
+    import menura
+
+    return menura.prepare("../recordings", "dataset")
+
+
+@functools.cache
+def voice(recipe: str, device: str) -> Any:
+    import menura
+
+    if recipe == "rvc":
+        return menura.load_voice("../voice.pth")
+    return menura.train(dataset(), "voice", recipe=recipe, steps=1, device=device)
+
+
+def step_seconds(row: Row, seed: int, device: str) -> float:
+    import menura
+
+    run = Path(f"{row.recipe}-{seed}")
+    menura.train(dataset(), run, recipe=row.recipe, steps=row.count, seed=seed, device=device, **RECIPES[row.recipe])
+    last = json.loads((run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1])
+    if "critics_from" in RECIPES[row.recipe] and "loss/adversarial" not in last:
+        raise RuntimeError("The discriminators took no part in the timed steps.")
+    return last["seconds"] / last["step"]
+
+
+def conversion_seconds(row: Row, seed: int, device: str) -> float:
+    import menura
+
+    random, speech, loaded = (
+        np.random.default_rng([row.seconds, seed]),
+        np.load("../speech.npy"),
+        voice(row.recipe, device),
+    )
+    lines = []
+    for length in row.seconds * RATE + random.integers(-RATE // 5, RATE // 5, row.count):
+        line = speech[random.integers(len(speech) - length) :][:length]
+        lines.append(line + random.normal(0, 1e-4, length).astype(np.float32))
+    started = time.perf_counter()
+    for line in lines:
+        menura.convert(loaded, line, RATE, device=device)
+    return (time.perf_counter() - started) / row.count
+
+
+def compare(workers: list[ProcessPoolExecutor], row: Row, rounds: int, device: str) -> list[list[float]]:
+    """Each worker's seconds in each round."""
+    work = conversion_seconds if row.seconds else step_seconds
+    warm_up = Row(row.recipe, rounds=1, count=1, seconds=min(row.seconds, 3))
+    for warming in [worker.submit(work, warm_up, 0, device) for worker in workers]:
+        warming.result()
+    seconds: list[list[float]] = [[], []]
+    for number in range(1, rounds + 1):
+        for side in (0, 1) if number % 2 else (1, 0):
+            seconds[side].append(workers[side].submit(work, row, number, device).result())
+    return seconds
+
+
+def lay_out(folder: Path, checkouts: dict[str, Path], with_rvc_voice: bool) -> None:
+    import speed
+
+    from support import reference, standins
+
+    speed.save_speech(folder, SPEECH, SPEECH_SECONDS)
+    if with_rvc_voice:
+        speed.save_rvc_voice(folder)
+        # 1.0.0 refuses the infinite batch counters that the stand-in for the published file has.
+        standins.save(folder / "pitch/rmvpe.pt", reference.weights("rmvpe"))
+    (folder / "recordings").mkdir()
+    for path in sorted(SPEECH.glob("*.ogg"))[:TRAINING_FILES]:
+        shutil.copy(path, folder / "recordings")
+    for name, checkout in checkouts.items():
+        shutil.copytree(checkout / "lib", folder / name / "menura")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("--row", choices=ROWS, action="append")
+    parser.add_argument("--rounds", type=int, help="in place of each row's own number")
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    if not (given.checkout / "lib/api.py").is_file():
+        parser.error(f"{given.checkout} is no checkout of Menura.")
+    names, checkouts = [name for name in ROWS if name in (given.row or ROWS)], {"this": ROOT, "other": given.checkout}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, spawn = Path(scratch), multiprocessing.get_context("spawn")
+        lay_out(folder, checkouts, any(ROWS[name].has_synthetic_models for name in names))
+        print("| Row | Rounds | This, s | Other, s | Ratio | Its range |", "|---" * 6 + "|", sep="\n", flush=True)
+        for is_synthetic, group in itertools.groupby(names, lambda name: ROWS[name].has_synthetic_models):
+            with ExitStack() as running:
+                starts = [(folder / name, folder if is_synthetic else None) for name in checkouts]
+                workers = [running.enter_context(ProcessPoolExecutor(1, spawn, enter, start)) for start in starts]
+                for name in group:
+                    this, other = compare(workers, ROWS[name], given.rounds or ROWS[name].rounds, given.device)
+                    ratios = [new / old for new, old in zip(this, other, strict=True)]
+                    medians = " | ".join(f"{statistics.median(values):.3f}" for values in (this, other, ratios))
+                    print(
+                        f"| {name} | {len(ratios)} | {medians} | {min(ratios):.3f} to {max(ratios):.3f} |", flush=True
+                    )
+
+
+if __name__ == "__main__":
+    main()
