@@ -63,7 +63,7 @@ def test_a_zip_has_a_sample_and_a_card_and_loads_again(voice, tmp_path):
 def test_a_quick_voice_is_shared_in_our_own_format(quick_voice_path, tmp_path):
     quick = menura.load_voice(quick_voice_path)
     assert_same(menura.load_voice(menura.export(quick, tmp_path / "quick.zip")[0]), quick)
-    with pytest.raises(MenuraError, match=r"not an RVC v1 or v2 voice.*Export it as zip"):
+    with pytest.raises(MenuraError, match=r"RVC WebUI cannot hold.*Export it as zip"):
         menura.export(quick, tmp_path / "quick.pth")
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["quick.zip"]
 

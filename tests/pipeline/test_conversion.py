@@ -34,6 +34,8 @@ def voices(quick_voice_path, tmp_path_factory):
 
 @pytest.fixture
 def into(shared_host, voices):
+    shared_host.cache.clear()
+
     def run(sound, kind="quick", **chosen):
         sound = sound if isinstance(sound, Sound) else Sound(sound[None], 16_000)
         return convert(shared_host, voices[kind], sound, ConvertSettings(pitch="fcpe", **chosen))

@@ -236,8 +236,8 @@ GOOD_INDEX = encode_index(bank())
         (EMPTY_INDEX, "holds no vectors"),
         (GOOD_INDEX[:-9], "cut short or corrupt"),
         (GOOD_INDEX[:90] + struct.pack("<q", 2**60) + GOOD_INDEX[98:], "cut short or corrupt"),
-        (b"", "not an RVC index"),
-        (b"<html>", "not an RVC index"),
+        (b"", "not a retrieval index"),
+        (b"<html>", "not a retrieval index"),
     ],
     ids=["width", "no vectors", "truncated", "huge count", "no bytes", "web page"],
 )
