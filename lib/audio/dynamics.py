@@ -1,4 +1,4 @@
-"""Making one sound's loudness follow another's over time."""
+"""Gain over time: matching another sound's RMS envelope, and a limiter that keeps the loudness."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +10,11 @@ from ..core.errors import require
 from .level import HIGHEST_PEAK, peak
 from .sound import Samples
 from .stream import regrouped
+
+# Shorter than a pitch period, so that only the peak of each glottal pulse is attenuated.
+_LIMITER_SECONDS = 0.002
+_ROUNDS = 4
+_TOLERANCE_DB, _MAX_MAKE_UP_DB = 0.3, 9
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,18 @@ class Envelope:
     def overall(self) -> float:
         return float(np.sqrt(np.square(self.rms).mean()))
 
-    def stretched(self, places: NDArray[np.int64], length: int) -> NDArray[np.float64]:
-        """Its values at `places`, if it were stretched linearly over `length` samples."""
-        return np.interp(places, (np.arange(len(self.rms)) + 0.5) * length / len(self.rms) - 0.5, self.rms)
+    def interpolated(self, positions: NDArray[np.int64], length: int) -> NDArray[np.float64]:
+        """Its values at `positions`, if it were stretched linearly over `length` samples."""
+        return np.interp(positions, (np.arange(len(self.rms)) + 0.5) * length / len(self.rms) - 0.5, self.rms)
 
 
 def follow_loudness(blocks: Iterable[Samples], own: Envelope, wanted: Envelope, amount: float) -> Iterator[Samples]:
     """blocks · (the wanted envelope / their own) ^ amount."""
     start = 0
     for block in blocks:
-        places, start = np.arange(start, start + len(block)), start + len(block)
-        ratio = wanted.stretched(places, own.length) / np.maximum(own.stretched(places, own.length), 1e-6)
+        positions, start = np.arange(start, start + len(block)), start + len(block)
+        ratio = wanted.interpolated(positions, own.length) / np.maximum(own.interpolated(positions, own.length), 1e-6)
         yield (block * ratio**amount).astype(np.float32)
-
-
-# Shorter than a voice's period, so that only each pulse's tip is turned down.
-_VOICE_SECONDS = 0.002
-_ROUNDS = 4
-_CLOSE_ENOUGH_DB, _MOST_MAKE_UP_DB = 0.3, 9
 
 
 def limited(samples: Samples, width: int, ceiling: float) -> Samples:
@@ -64,14 +63,14 @@ def limited(samples: Samples, width: int, ceiling: float) -> Samples:
 
 
 def _limited_blocks(blocks: Iterable[Samples], width: int) -> Iterator[Samples]:
-    """`held` starts with `done` samples that were already given, as context."""
-    held, done = np.zeros(0, np.float32), 0
+    """`buffer` starts with `done` samples that were already yielded, as context."""
+    buffer, done = np.zeros(0, np.float32), 0
     for block in blocks:
-        held = np.concatenate([held, block])
-        if (ready := len(held) - width) > max(done, width):
-            yield limited(held[None], width, HIGHEST_PEAK)[0, done:ready]
-            held, done = held[ready - width :], width
-    yield limited(held[None], width, HIGHEST_PEAK)[0, done:]
+        buffer = np.concatenate([buffer, block])
+        if (ready := len(buffer) - width) > max(done, width):
+            yield limited(buffer[None], width, HIGHEST_PEAK)[0, done:ready]
+            buffer, done = buffer[ready - width :], width
+    yield limited(buffer[None], width, HIGHEST_PEAK)[0, done:]
 
 
 def within_full_scale(replay: Callable[[], Iterator[Samples]], rate: int) -> Callable[[], Iterator[Samples]]:
@@ -81,11 +80,11 @@ def within_full_scale(replay: Callable[[], Iterator[Samples]], rate: int) -> Cal
     own = wanted = Envelope.of(replay(), rate)
 
     def result() -> Iterator[Samples]:
-        return _limited_blocks(follow_loudness(replay(), own, wanted, 1.0), int(_VOICE_SECONDS * rate) | 1)
+        return _limited_blocks(follow_loudness(replay(), own, wanted, 1.0), int(_LIMITER_SECONDS * rate) | 1)
 
     for _ in range(_ROUNDS):
         shortfall = np.maximum(own.rms, 1e-6) / np.maximum(Envelope.of(result(), rate).rms, 1e-6)
-        if 20 * np.log10(shortfall.max()) < _CLOSE_ENOUGH_DB:
+        if 20 * np.log10(shortfall.max()) < _TOLERANCE_DB:
             break
-        wanted = replace(own, rms=np.minimum(wanted.rms * shortfall, own.rms * 10 ** (_MOST_MAKE_UP_DB / 20)))
+        wanted = replace(own, rms=np.minimum(wanted.rms * shortfall, own.rms * 10 ** (_MAX_MAKE_UP_DB / 20)))
     return result

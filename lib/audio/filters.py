@@ -38,7 +38,7 @@ def high_pass(samples: Samples, rate: int) -> Samples:
 def high_passed(samples: Signal, rate: int) -> Iterator[Samples]:
     """Without DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
     signal, sections = require("scipy.signal"), _rumble_filter(rate)
-    # In tiles, because SciPy works on several float64 copies. The filter forgets far sooner than a second.
+    # In tiles, because SciPy works on several float64 copies. The impulse response is far under a second.
     for tile in tiles(range(len(samples)), _TILE_SECONDS * rate, context=rate):
         part = samples[tile.start : tile.stop]
         yield signal.sosfiltfilt(sections, part, padlen=min(18, len(part) - 1))[tile.kept()].astype(np.float32)

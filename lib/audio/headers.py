@@ -31,7 +31,7 @@ def wav_start(stream: BinaryIO) -> int:
 
 def wav_length(stream: BinaryIO, size: int) -> WavLength:
     stream.seek(0)
-    head, bytes_a_second = stream.read(12), 0
+    head, byte_rate = stream.read(12), 0
     if head[:4] not in (b"RIFF", b"RIFX") or head[8:] != b"WAVE":
         return WavLength()
 
@@ -42,18 +42,18 @@ def wav_length(stream: BinaryIO, size: int) -> WavLength:
         chunk, start = stream.read(8), stream.tell()
         length = number(chunk[4:])
         if chunk[:4] == b"fmt ":
-            bytes_a_second = number(stream.read(12)[8:])
+            byte_rate = number(stream.read(12)[8:])
         end = stream.seek(start + length + length % 2)
         if chunk[:4] == b"data":
             after = stream.read(8)
             is_chunk = re.fullmatch(rb"[\w ]{4}", after[:4]) and end + 8 + number(after[4:]) <= size + 1
             runs_on = len(after) == 8 and not is_chunk and not after.startswith((b"TAG", b"ID3"))
-            is_cut = start + length > size and bytes_a_second and not any(length in span for span in _UNFINISHED)
-            return WavLength(length / bytes_a_second if is_cut else 0.0, runs_on)
+            is_cut = start + length > size and byte_rate and not any(length in span for span in _UNFINISHED)
+            return WavLength(length / byte_rate if is_cut else 0.0, runs_on)
     return WavLength()
 
 
-def is_torn_ogg(stream: BinaryIO) -> bool:
+def is_truncated_ogg(stream: BinaryIO) -> bool:
     """Whether its last page is not whole, or is not marked as the last."""
     size = stream.seek(0, io.SEEK_END)
     stream.seek(max(size - 2 * _LARGEST_OGG_PAGE, 0))

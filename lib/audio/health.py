@@ -1,4 +1,4 @@
-"""Measures of what is wrong with a recording."""
+"""Measures of a recording: clipping, noise floor, a loudness fingerprint, and the bandwidth that it really uses."""
 
 from collections.abc import Sequence
 
@@ -9,40 +9,44 @@ from .level import frame_power
 from .sound import Samples
 from .spool import Signal
 
-_MOST_VALUES = 4_000_000
-# The quantile taken as the peak, and the width of the pile: narrow for flat tops, wide for those a codec smeared.
-_PILES = ((0.999, 0.04), (0.997, 0.13), (0.997, 0.2))
-_MOST_FRAMES = 4_000
+VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
+# Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.
+_RANGE_DB = 65
+_MEASURED_SECONDS = 120
+_MAX_VALUES = 4_000_000
+# The quantile taken as the peak, and the top band's width: narrow for flat tops, wide for those a codec smeared.
+_TOP_BANDS = ((0.999, 0.04), (0.997, 0.13), (0.997, 0.2))
+_MAX_FRAMES = 4_000
 _FLOOR_QUANTILE = 0.1
 _OUTLINE_POINTS = 32
 
 
 def clipping_stride(length: int) -> int:
     """clipped_share looks at no more than every so many samples."""
-    return length // _MOST_VALUES + 1
+    return length // _MAX_VALUES + 1
 
 
 def clipped_share(channels: Samples) -> float:
-    """The share of the sounding samples that pile up at the top of the range, in the worst of [channels, length].
+    """The fraction of non-silent samples that pile up at the top of the range, in the worst of [channels, length].
 
     Unclipped sound thins out towards its peak. This also finds clipping that was later turned down or compressed.
     """
-    shares = [0.0]
+    fractions = [0.0]
     for channel in channels:
-        sizes = np.abs(channel[:: clipping_stride(len(channel))])
-        sizes = sizes[sizes > 0.02 * sizes.max()]
-        for quantile, band in _PILES if len(sizes) else ():
+        amplitudes = np.abs(channel[:: clipping_stride(len(channel))])
+        amplitudes = amplitudes[amplitudes > 0.02 * amplitudes.max()]
+        for quantile, band in _TOP_BANDS if len(amplitudes) else ():
             edges = (1 - 2 * band, 1 - band, np.inf)
-            below, top = np.histogram(sizes / np.quantile(sizes, quantile), edges)[0] / len(sizes)
-            shares.append(top - below)
-    return float(max(shares))
+            below, top = np.histogram(amplitudes / np.quantile(amplitudes, quantile), edges)[0] / len(amplitudes)
+            fractions.append(top - below)
+    return float(max(fractions))
 
 
 def noise_floor(samples: Signal, rate: int) -> float:
-    """Steady noise, in dB against the sound, from the quietest tenth of each frequency's moments. So it needs
+    """Steady noise, in dB against the sound, from the 10th percentile of each frequency bin's power. So it needs
     no pauses. A median over 500 Hz keeps a held note's harmonics from passing for noise."""
     size = rate // 16
-    hop = max(size // 3, len(samples) // _MOST_FRAMES)
+    hop = max(size // 3, len(samples) // _MAX_FRAMES)
     windows = np.stack([samples[start : start + size] for start in range(0, len(samples) - size + 1, hop)])
     power = np.abs(np.fft.rfft(windows * np.hanning(size))) ** 2
     totals = power.sum(1)
@@ -63,18 +67,11 @@ def outline(samples: Signal, rate: int) -> tuple[float, list[float]]:
     return float(last + 1 - first) * len(samples) / len(power) / rate, (shape / np.linalg.norm(shape)).round(4).tolist()
 
 
-VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
-# Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.
-_RANGE_DB = 65
-_MEASURED_SECONDS = 120
-
-
 def measure_bandwidth(samples: Signal, rate: int) -> float:
     """The highest frequency, in Hz, whose long-term power is within 65 dB of the strongest."""
     window = min(rate // 50, len(samples))
-    frequencies, power = require("scipy.signal").welch(
-        samples[: _MEASURED_SECONDS * rate], rate, window="blackmanharris", nperseg=window
-    )
+    excerpt = samples[: _MEASURED_SECONDS * rate]
+    frequencies, power = require("scipy.signal").welch(excerpt, rate, window="blackmanharris", nperseg=window)
     return float(frequencies[np.flatnonzero(power >= power.max() * 10 ** (-_RANGE_DB / 10))[-1]])
 
 

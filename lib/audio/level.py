@@ -10,7 +10,7 @@ SPEECH_RMS = 0.07
 SILENT_PEAK = 1e-5
 HIGHEST_PEAK = 0.99
 _ACTIVE_RANGE_DB = 25
-_SECONDS_AT_ONCE = 30
+_BLOCK_SECONDS = 30
 
 
 def frame_edges(length: int, rate: int) -> NDArray[np.int64]:
@@ -20,7 +20,7 @@ def frame_edges(length: int, rate: int) -> NDArray[np.int64]:
 
 def frame_power(samples: Signal, rate: int) -> NDArray[np.float64]:
     """Mean square of each whole 10 ms frame, [frames]."""
-    size = _SECONDS_AT_ONCE * rate
+    size = _BLOCK_SECONDS * rate
     return np.concatenate([_power(samples[start : start + size], rate) for start in range(0, len(samples) or 1, size)])
 
 

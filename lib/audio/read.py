@@ -3,7 +3,7 @@
 import functools
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.progress import Advance, ignore_progress
-from .headers import is_torn_ogg, wav_length, wav_start
+from .headers import is_truncated_ogg, wav_length, wav_start
 from .mp3 import Part, Spliced, parts_of
 from .sound import BLOCK, Sound, check_size
 from .stream import SoundStream
@@ -24,37 +24,37 @@ SOUND_SUFFIXES = (
     *(".wav", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".mov", ".aac", ".aif", ".aiff"),
     *(".caf", ".wma", ".amr", ".wv", ".au", ".ape", ".mkv", ".mka", ".webm"),
 )
-# The timestamps of sound Vorbis and WMA files jump by less. After a bad packet, any jump counts.
+# The timestamps of intact Vorbis and WMA files jump by less. After a bad packet, any jump counts.
 _JITTER_SECONDS, _ROUNDING_SECONDS = 0.07, 0.003
 _CURE = "Export it again as WAV or FLAC, or leave it out."
 
 
 def read_sound(path: Path, advance: Advance = ignore_progress) -> Sound:
     """Whole in memory. Tell the user of its `damage`."""
-    return _joined(read_blocks(path, advance))
+    return _concatenated(read_blocks(path, advance))
 
 
 def decode_sound(stream: BinaryIO, label: str, advance: Advance = ignore_progress) -> Sound:
-    return _joined(decode_blocks(stream, label, advance))
+    return _concatenated(decode_blocks(stream, label, advance))
 
 
 def read_stream(path: Path, advance: Advance = ignore_progress) -> SoundStream:
-    return SoundStream.survey(functools.partial(read_blocks, path), advance)
+    return SoundStream.scan(functools.partial(read_blocks, path), advance)
 
 
 def beginning(blocks: Iterator[Sound], seconds: int) -> Sound:
-    """Without decoding the rest."""
+    """The first `seconds`, without decoding the rest."""
     parts, length = [], 0
     with closing(blocks):  # type: ignore[type-var]
         for block in blocks:
             parts.append(block)
             if (length := length + block.length) >= seconds * block.rate:
                 break
-    sound = _joined(iter(parts))
+    sound = _concatenated(parts)
     return Sound(sound.samples[:, : seconds * sound.rate], sound.rate, sound.damage)
 
 
-def _joined(blocks: Iterator[Sound]) -> Sound:
+def _concatenated(blocks: Iterable[Sound]) -> Sound:
     parts = list(blocks)
     return Sound(np.concatenate([part.samples for part in parts], axis=1), parts[0].rate, parts[-1].damage)
 
@@ -75,7 +75,7 @@ def decode_blocks(stream: BinaryIO, label: str, advance: Advance = ignore_progre
     if not size:
         raise MenuraError(f"{label} is an empty file. Copy it again, or leave it out.")
     try:
-        for block in _laid_out(stream, size, timeline):
+        for block in _decode(stream, size, timeline):
             yield block
             advance(min(stream.tell() / size, 1.0))
     except (require("av").FFmpegError, require("soundfile").SoundFileError, ValueError) as error:
@@ -89,48 +89,34 @@ def is_big_endian_wav(stream: BinaryIO) -> bool:
     return stream.read(4) == b"RIFX"
 
 
-def _laid_out(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
+def _decode(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
     if start := wav_start(stream):
         stream, size = cast(BinaryIO, Spliced(stream, [range(start, size)])), size - start
     wav = wav_length(stream, size)
     if is_big_endian_wav(stream):
         yield from _big_endian_wav(stream, timeline)
         return timeline.note_end(wav.seconds, False)
-    stream.seek(0)
-    with _opened(_Nameless(stream), {"ignore_length": "1"} if wav.runs_on else {}) as container:
+    # Spliced hides the file's name, so that a wrong extension cannot mislead the decoder.
+    with _open_container(Spliced(stream, [range(size)]), {"ignore_length": "1"} if wav.runs_on else {}) as container:
         kind, place = container.format.name, stream.tell()
         if kind == "mp3" and (parts := parts_of(stream, size)):
             return (yield from _mp3(stream, parts, timeline))
         if kind == "aac":
-            return (yield from _bare_aac(stream, timeline))
-        is_torn = kind == "ogg" and is_torn_ogg(stream)
+            return (yield from _bare_aac(stream, size, timeline))
+        is_truncated = kind == "ogg" and is_truncated_ogg(stream)
         stream.seek(place)
         if not container.streams.audio:
             raise MenuraError(f"{timeline.label} has no sound track. Leave it out.")
         declared = _declared_seconds(container)
-        is_torn |= yield from _track(container, timeline, declared)
-        return timeline.note_end(wav.seconds if kind == "wav" else 0 if kind == "ogg" else declared, is_torn)
+        is_truncated |= yield from _track(container, timeline, declared)
+        return timeline.note_end(wav.seconds if kind == "wav" else 0 if kind == "ogg" else declared, is_truncated)
 
 
-def _opened(file: Any, options: dict[str, str], kind: str | None = None) -> Any:
+def _open_container(file: Any, options: dict[str, str], kind: str | None = None) -> Any:
     av = require("av")
     # Before version 19, which dropped this argument, a tag that is not UTF-8 is an error without it.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     return av.open(file, "r", format=kind, options={"format_whitelist": _CONTAINERS} | options, **lenient)
-
-
-class _Nameless:
-    """Hides a stream's file name, so that a wrong extension cannot mislead the decoder."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self.read, self.tell = stream.read, stream.tell
-        self._stream = stream
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        try:
-            return self._stream.seek(offset, whence)
-        except (OSError, ValueError):
-            return -1  # How FFmpeg expects to hear of a seek before the start of a tiny file.
 
 
 def _big_endian_wav(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:
@@ -147,20 +133,19 @@ def _mp3(stream: BinaryIO, parts: list[Part], timeline: Timeline) -> Iterator[So
     timeline.rate = max(part.first.rate for part in parts)
     timeline.channels = max(part.first.channels for part in parts)
     for part in parts:
-        start, (file, holes) = timeline.seconds, part.mended(stream)
+        start, (file, holes) = timeline.seconds, part.repaired(stream)
         for at, seconds in holes:
-            timeline.note_hole(start + at, seconds)
-            timeline.has_clock &= part.counts_its_frames
-        with _opened(file, {}, "mp3") as container:
+            timeline.holes.append((start + at, seconds))
+            timeline.has_timestamps &= part.counts_its_frames
+        with _open_container(file, {}, "mp3") as container:
             yield from _track(container, timeline, 0)
-        timeline.note_end(part.declared_seconds and start + part.declared_seconds, part.is_torn)
+        timeline.note_end(part.declared_seconds and start + part.declared_seconds, part.is_truncated)
 
 
-def _bare_aac(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:
-    stream.seek(0)
-    timeline.has_clock = False
-    # FFmpeg's parser would count the packets' places on as if no bytes had been passed over.
-    with _opened(_Nameless(stream), {"fflags": "noparse+nofillin"}, "aac") as container:
+def _bare_aac(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
+    timeline.has_timestamps = False
+    # FFmpeg's parser would report packet positions as if no bytes had been skipped.
+    with _open_container(Spliced(stream, [range(size)]), {"fflags": "noparse+nofillin"}, "aac") as container:
         timeline.note_end(0, (yield from _track(container, timeline, 0, stream)))
 
 
@@ -188,7 +173,7 @@ def _track(
         raise MenuraError(f"{timeline.label} uses an audio codec that cannot be decoded. {_CURE}")
     if track.codec_context.name == "flac":
         track.codec_context.options = {"err_detect": "crccheck+explode"}
-    clock = _Clock(bare)
+    gaps = _GapDetector(bare)
     form, to_float = None, None
 
     def converted(frame: Any) -> Iterator[Sound]:
@@ -196,7 +181,7 @@ def _track(
             for block in to_float.resample(frame):
                 yield from timeline.add(block.to_ndarray().reshape(block.samples, -1))
 
-    for frame, lost in clock.frames(container.demux(track)):
+    for frame, lost in gaps.frames(container.demux(track)):
         if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
             yield from converted(None)
             timeline.rate = timeline.rate or frame.sample_rate
@@ -208,9 +193,9 @@ def _track(
         frame.pts = None
         yield from converted(frame)
     yield from converted(None)
-    if clock.error and not timeline.length:
-        raise clock.error
-    return clock.error is not None
+    if gaps.error and not timeline.length:
+        raise gaps.error
+    return gaps.error is not None
 
 
 def _is_tag_at(stream: BinaryIO, place: int) -> bool:
@@ -222,12 +207,12 @@ def _is_tag_at(stream: BinaryIO, place: int) -> bool:
     return mark in (b"ID3", b"TAG", b"APE")
 
 
-class _Clock:
-    """Tells how much time is missing before each frame: by timestamps, or in a bare stream by the bytes passed over."""
+class _GapDetector:
+    """Tells how much time is missing before each frame: by timestamps, or in a bare stream by the bytes skipped."""
 
     def __init__(self, bare: BinaryIO | None) -> None:
         self._bare = bare
-        # Of the packets since the last good one.
+        # The latest decoding error since the last good packet.
         self.error: Exception | None = None
 
     def frames(self, packets: Iterator[Any]) -> Iterator[tuple[Any, float]]:

@@ -33,13 +33,13 @@ def find_clips(samples: Signal, rate: int, max_seconds: float) -> list[slice]:
     if len(edges) <= MIN_CLIP_FRAMES:
         return []
     power = frame_power(samples, rate)
-    sounding = power > SPEECH_RMS**2 * 10 ** (_SILENCE_DB / 10)
+    active = power > SPEECH_RMS**2 * 10 ** (_SILENCE_DB / 10)
     ndimage = require("scipy.ndimage")
-    kept = ndimage.maximum_filter1d(sounding, 2 * _KEPT_SILENCE_FRAMES + 1, mode="constant")
+    kept = ndimage.maximum_filter1d(active, 2 * _KEPT_SILENCE_FRAMES + 1, mode="constant")
     longest = int(max_seconds * FRAME_RATE)
     spans = []
     for (region,) in ndimage.find_objects(ndimage.label(kept)[0]):
-        if sounding[region].sum() < _MIN_SOUND_FRAMES:
+        if active[region].sum() < _MIN_SOUND_FRAMES:
             continue
         start = region.start
         while region.stop - start > longest:

@@ -37,15 +37,13 @@ def check_size(channels: int, length: int, rate: int, label: str) -> None:
 
 
 def mixing_weights(covariance: NDArray[np.float64]) -> Samples:
-    """For the mean of the channels that carry sound, each turned to agree in sign with the loudest.
+    """Weights for the mean of the channels that carry sound, each inverted if need be to match the loudest's polarity.
 
     A plain mean would halve a one-sided recording and cancel a phase-inverted one.
     """
     power = covariance.diagonal().clip(0)
-    live, opposed = (
-        power >= power.max() * 1e-4,
-        covariance[power.argmax()] < -0.3 * np.sqrt(power * power.max()) - 1e-15,
-    )
+    live = power >= power.max() * 1e-4
+    opposed = covariance[power.argmax()] < -0.3 * np.sqrt(power * power.max()) - 1e-15
     return (np.where(opposed, -1, 1) * live / live.sum()).astype(np.float32)
 
 

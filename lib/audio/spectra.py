@@ -1,5 +1,7 @@
-"""Spectrograms. Windows and filters belong to a module, never to a shared cache: a tensor
-cached during inference cannot be used in training."""
+"""STFT magnitudes, log-mel spectrograms, and a picture of one.
+
+Windows and filters are never cached globally: a tensor made in inference mode cannot be used in training.
+"""
 
 import io
 from dataclasses import dataclass
@@ -19,6 +21,11 @@ LOG_FLOOR = 1e-5
 # Far under the log's floor, yet enough to give the root a finite gradient in silence.
 NO_POWER_FLOOR = 1e-14
 
+_IMAGE_BANDS = 160
+_IMAGE_RANGE_DB = 80
+# From silence to the peak. Lightness rises throughout, so it also reads in grey.
+_COLOURS = np.array([(8, 8, 24), (70, 24, 110), (190, 55, 90), (250, 150, 50), (255, 250, 200)])
+
 
 def smoothing_window(size: int, device: torch.device) -> Tensor:
     """A Hann window without its zeros, that sums to 1."""
@@ -26,8 +33,8 @@ def smoothing_window(size: int, device: torch.device) -> Tensor:
     return window / window.sum()
 
 
-def _mel_scales() -> Any:
-    """Not librosa's, which need numba: that is the package most often broken in a ComfyUI."""
+def _audio_utils() -> Any:
+    """For mel scales. librosa's need numba, the package most often broken in a ComfyUI."""
     return require("transformers.audio_utils")
 
 
@@ -51,14 +58,14 @@ class MelConfig(Config):
 
     def corners(self) -> np.ndarray:
         """In Hz, [bands + 2]: where each triangle starts, peaks and ends."""
-        scales, name = _mel_scales(), "htk" if self.htk else "slaney"
+        scales, name = _audio_utils(), "htk" if self.htk else "slaney"
         low, high = (scales.hertz_to_mel(hertz, name) for hertz in (self.low_hz, self.high_hz or self.rate / 2))
         return scales.mel_to_hertz(np.linspace(low, high, self.bands + 2), name)
 
     def filters(self) -> Tensor:
         """Triangles of equal area, [bands, bins]."""
         span, name = (self.low_hz, self.high_hz or self.rate / 2), "htk" if self.htk else "slaney"
-        triangles = _mel_scales().mel_filter_bank(self.bins, self.bands, *span, self.rate, "slaney", name)
+        triangles = _audio_utils().mel_filter_bank(self.bins, self.bands, *span, self.rate, "slaney", name)
         return torch.from_numpy(np.ascontiguousarray(triangles.T, np.float32))
 
     def has_empty_filters(self) -> bool:
@@ -82,7 +89,7 @@ def magnitudes(audio: Tensor, fft: int, hop: int, power_floor: float = 1e-6, cen
 
 
 def scaled_log_magnitudes(audio: Tensor, fft: int, hop: int) -> Tensor:
-    """ln of `magnitudes`, brought to about zero mean and unit scale for levelled speech, as a network likes it."""
+    """ln of `magnitudes`, brought to about zero mean and unit scale for levelled speech, as a network's input."""
     return magnitudes(audio, fft, hop).log() / 2 + 1.5
 
 
@@ -108,17 +115,11 @@ class LogMel(nn.Module):
             return (self.magnitudes(audio).mT @ self.filters.T).clamp_min(LOG_FLOOR).log().mT
 
 
-_BANDS = 160
-_RANGE_DB = 80
-# From silence to the peak. Lightness rises throughout, so it also reads in grey.
-_COLOURS = np.array([(8, 8, 24), (70, 24, 110), (190, 55, 90), (250, 150, 50), (255, 250, 200)])
-
-
 def spectrogram_png(sound: Sound) -> bytes:
     """One column for each 10 ms, and mel-spaced rows up to half the sample rate."""
-    config = MelConfig(sound.rate, sound.rate // 16 // 2 * 2, sound.rate // FRAME_RATE, _BANDS, power_floor=0)
+    config = MelConfig(sound.rate, sound.rate // 16 // 2 * 2, sound.rate // FRAME_RATE, _IMAGE_BANDS, power_floor=0)
     decibels = LogMel(config)(torch.from_numpy(sound.mono())[None])[0].flip(0).numpy() * 20 / np.log(10)
-    shades = (255 * (1 + (decibels - decibels.max()) / _RANGE_DB).clip(0, 1)).astype(np.uint8)
+    shades = (255 * (1 + (decibels - decibels.max()) / _IMAGE_RANGE_DB).clip(0, 1)).astype(np.uint8)
     stops = np.linspace(0, 255, len(_COLOURS))
     palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in _COLOURS.T], axis=1)
     image, data = require("PIL.Image", "pillow").fromarray(shades), io.BytesIO()

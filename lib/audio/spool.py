@@ -49,9 +49,9 @@ class Spool:
         return len(self._span)
 
     def __getitem__(self, span: slice) -> Samples:
-        places = self._span[span]
-        self._file.seek(_SAMPLE_BYTES * places.start)
-        return np.frombuffer(self._file.read(_SAMPLE_BYTES * len(places)), np.float32) * self._gain
+        positions = self._span[span]
+        self._file.seek(_SAMPLE_BYTES * positions.start)
+        return np.frombuffer(self._file.read(_SAMPLE_BYTES * len(positions)), np.float32) * self._gain
 
     def __setitem__(self, span: slice, samples: Samples) -> None:
         try:

@@ -8,15 +8,15 @@ from itertools import islice
 import numpy as np
 
 from ..core.errors import require
-from ..core.progress import Advance
+from ..core.progress import Advance, ignore_progress
 from .sound import BLOCK, Samples, Sound, mixing_weights
 
 # Gives the whole sound again each time it is called.
 Replay = Callable[[Advance], Iterator[Sound]]
-_KEPT_VALUES = 2**21
+_MAX_CACHED_VALUES = 2**21
 
 
-def _again(blocks: list[Sound], advance: Advance) -> Iterator[Sound]:
+def _replay_cached(blocks: list[Sound], advance: Advance) -> Iterator[Sound]:
     for number, block in enumerate(blocks):
         advance(number / len(blocks))
         yield block
@@ -34,24 +34,24 @@ class SoundStream:
     damage: tuple[str, ...] = ()
 
     @classmethod
-    def survey(cls, replay: Replay, advance: Advance) -> "SoundStream":
-        """A short one is kept, so that it is not decoded again."""
+    def scan(cls, replay: Replay, advance: Advance) -> "SoundStream":
+        """Read a sound through once. A short one is cached, so that it is not decoded again."""
         rate = length = 0
-        kept: list[Sound] | None = []
+        cached: list[Sound] | None = []
         sums, products = np.zeros(1), np.zeros(1)
         for block in replay(advance):
             values = block.samples.astype(np.float64)
             rate, length = block.rate, length + block.length
             sums, products = sums + values.sum(1), products + values @ values.T
-            kept = [*kept, block] if kept is not None and length * len(values) <= _KEPT_VALUES else None
-        replay = replay if kept is None else functools.partial(_again, kept)
+            cached = [*cached, block] if cached is not None and length * len(values) <= _MAX_CACHED_VALUES else None
+        replay = replay if cached is None else functools.partial(_replay_cached, cached)
         means = sums / length
         weights = mixing_weights(products / length - np.outer(means, means))
         return cls(replay, rate, length, weights, float(weights @ means), block.damage)
 
     @classmethod
     def of(cls, sound: Sound) -> "SoundStream":
-        return cls.survey(sound.blocks, lambda share: None)
+        return cls.scan(sound.blocks, ignore_progress)
 
     @property
     def channels(self) -> int:
@@ -62,7 +62,7 @@ class SoundStream:
         if self.length <= seconds * self.rate:
             return self
         count = seconds * self.rate // BLOCK + 1
-        return SoundStream.survey(lambda advance: islice(self.replay(advance), count), lambda share: None)
+        return SoundStream.scan(lambda advance: islice(self.replay(advance), count), ignore_progress)
 
     def centred_mono(self, advance: Advance) -> Iterator[Samples]:
         return (self.weights @ block.samples - np.float32(self.offset) for block in self.replay(advance))
@@ -82,14 +82,14 @@ def resampled(blocks: Iterable[Samples], rate: int, new_rate: int, length: int) 
 
 def regrouped(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
     """The same samples in blocks of `size`, and then what is left."""
-    waiting: list[Samples] = []
+    pending: list[Samples] = []
     count = 0
     for block in blocks:
-        waiting.append(block)
+        pending.append(block)
         count += len(block)
         if count >= size:
-            joined, whole = np.concatenate(waiting), count - count % size
+            joined, whole = np.concatenate(pending), count - count % size
             yield from joined[:whole].reshape(-1, size)
-            waiting, count = [joined[whole:]], count - whole
+            pending, count = [joined[whole:]], count - whole
     if count:
-        yield np.concatenate(waiting)
+        yield np.concatenate(pending)

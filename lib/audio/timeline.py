@@ -18,11 +18,12 @@ class Timeline:
 
     def __init__(self, label: str) -> None:
         self.label, self.rate, self.channels, self.length = label, 0, 0, 0
-        # Without one, a hole is measured by the bytes that are in it.
-        self.has_clock = True
-        self._waiting: list[Samples] = []
-        self._given = 0
-        self._holes: list[tuple[float, float]] = []
+        # Without them, a hole is measured by the bytes that are in it.
+        self.has_timestamps = True
+        self._pending: list[Samples] = []
+        self._yielded = 0
+        # The start and length of each, in seconds.
+        self.holes: list[tuple[float, float]] = []
         self._ends: list[str] = []
 
     @property
@@ -30,47 +31,44 @@ class Timeline:
         return self.length / self.rate if self.length else 0.0
 
     def add(self, samples: Samples) -> Iterator[Sound]:
-        """[length, channels]. Gives what came before, once that is a block, so that the last can name the damage."""
-        if self.length - self._given >= BLOCK:
-            yield self._taken(())
+        """[length, channels]. Yields a block late, so that the last one can carry the damage report."""
+        if self.length - self._yielded >= BLOCK:
+            yield self._flush(())
         self.channels = self.channels or samples.shape[1]
         if samples.shape[1] != self.channels:
             samples = np.repeat(samples.mean(1, keepdims=True), self.channels, 1)
         self.length += len(samples)
         check_size(self.channels, self.length, self.rate, self.label)
-        self._waiting.append(samples)
+        self._pending.append(samples)
 
     def add_hole(self, seconds: float) -> Iterator[Sound]:
         length = round(seconds * self.rate)
         check_size(self.channels, self.length + length, self.rate, self.label)
-        self.note_hole(self.seconds, seconds)
+        self.holes.append((self.seconds, seconds))
         for start in range(0, length, BLOCK):
             yield from self.add(np.zeros((min(length - start, BLOCK), self.channels), np.float32))
 
-    def note_hole(self, start: float, seconds: float) -> None:
-        self._holes.append((start, seconds))
-
-    def note_end(self, declared: float, is_torn: bool) -> None:
+    def note_end(self, declared: float, is_truncated: bool) -> None:
         """`declared` is the second at which the sound should have ended, or 0 if the file does not say."""
         if declared - self.seconds > _LEEWAY_SECONDS:
             self._ends.append(f"it is cut off at {self.seconds:.2f} s, and {declared - self.seconds:.2f} s are missing")
-        elif is_torn and not declared:
+        elif is_truncated and not declared:
             self._ends.append(f"it is cut off at {self.seconds:.2f} s, and does not say how much is missing")
 
     def last(self) -> Sound:
         if not self.length:
             raise MenuraError(f"{self.label} holds no samples. Record or export it again.")
-        named = [f"{seconds:.2f} s at {start:.2f} s" for start, seconds in self._holes[:_NAMED_HOLES]]
-        if others := self._holes[_NAMED_HOLES:]:
+        named = [f"{seconds:.2f} s at {start:.2f} s" for start, seconds in self.holes[:_NAMED_HOLES]]
+        if others := self.holes[_NAMED_HOLES:]:
             named.append(f"{sum(seconds for _, seconds in others):.2f} s in {len(others)} later places")
-        filling = "where silence keeps the rest in time" if self.has_clock else _UNMEASURED
+        filling = "where silence keeps the rest in time" if self.has_timestamps else _UNMEASURED
         faults = [f"it has lost {', '.join(named)}, {filling}"] * bool(named)
         faults += self._ends[:1]
         text = f"{self.label} is damaged: {'; '.join(faults)}. Copy or export it again if you can."
-        return self._taken((text,) * bool(faults))
+        return self._flush((text,) * bool(faults))
 
-    def _taken(self, damage: tuple[str, ...]) -> Sound:
-        block = Sound(np.concatenate(self._waiting).T, self.rate, damage)
-        self._waiting, self._given = [], self.length
+    def _flush(self, damage: tuple[str, ...]) -> Sound:
+        block = Sound(np.concatenate(self._pending).T, self.rate, damage)
+        self._pending, self._yielded = [], self.length
         block.check(self.label)
         return block

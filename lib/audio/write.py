@@ -23,19 +23,19 @@ class FileFormat:
     container: str
     encoding: str
     rates: Sequence[int] = _ANY_RATE
-    most_channels: int = MAX_CHANNELS
+    max_channels: int = MAX_CHANNELS
 
     def nearest_rate(self, rate: int) -> int:
-        """`rate` if it can be held; else the next one up, so that no band is lost, or the highest."""
+        """`rate` if the format supports it; else the next one up, so that no band is lost, or the highest."""
         return self.rates[min(bisect_left(self.rates, rate), len(self.rates) - 1)]
 
     def nearest_channels(self, channels: int) -> int:
         """For the same signal in every channel, where nothing is lost by having fewer."""
-        return channels if channels <= self.most_channels else 2
+        return channels if channels <= self.max_channels else 2
 
     def check_holds(self, rate: int, channels: int, cure: str) -> None:
-        if rate not in self.rates or channels > self.most_channels:
-            what = f"{channels} channels" if channels > self.most_channels else f"a sample rate of {rate} Hz"
+        if rate not in self.rates or channels > self.max_channels:
+            what = f"{channels} channels" if channels > self.max_channels else f"a sample rate of {rate} Hz"
             raise MenuraError(f"{self.container} cannot hold {what}. {cure}")
 
 
@@ -72,12 +72,10 @@ def _encode(stream: BinaryIO, blocks: Iterable[Samples], suffix: str, rate: int,
     soundfile = require("soundfile")
     form = _FORMATS[suffix.lower()]
     form.check_holds(rate, channels, "Write a .wav instead.")
-    container, encoding = form.container, form.encoding
-    if container == "WAV" and 3 * channels * length > _LARGEST_WAV_BYTES:
-        container = "RF64"
+    container = "RF64" if form is WAV and 3 * channels * length > _LARGEST_WAV_BYTES else form.container
     target = _Target(stream)
     try:
-        with soundfile.SoundFile(target, "w", rate, channels, encoding, format=container) as file:
+        with soundfile.SoundFile(target, "w", rate, channels, form.encoding, format=container) as file:
             for block in blocks:
                 block = np.broadcast_to(block, (channels, block.shape[-1]))
                 for start in range(0, block.shape[1], _BLOCK):

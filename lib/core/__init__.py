@@ -1,1 +1,1 @@
-"""Errors, settings, files and the door to the engine's surroundings."""
+"""Errors, settings, files and the Host protocol."""

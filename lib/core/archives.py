@@ -1,9 +1,9 @@
-"""Zips as people share them. Members are never unpacked under their own names."""
+"""Reading untrusted zips. Members are never unpacked under their own names."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from .paths import is_clutter
 MAX_MEMBERS = 50_000
 MAX_MEMBER_BYTES = 4 * 2**30
 MAX_TOTAL_BYTES = 50 * 2**30
-# Sound and weights shrink a few times at best; a large member that shrank this much is filler.
+# Sound and weights shrink a few times at best; a large member that shrank this much is a zip bomb.
 MAX_RATIO = 200
 _RATIO_APPLIES_FROM = 64 * 2**20
 _SPANNING_MARK_BYTES = 4
@@ -25,10 +25,8 @@ def _readable_name(member: zipfile.ZipInfo) -> str:
     """macOS writes UTF-8 without saying so. Other code pages cannot be told apart, and stay as read."""
     name = member.filename
     if not member.flag_bits & _UTF8_FLAG:
-        try:
-            return name.encode("cp437").decode("utf-8").replace("\\", "/")
-        except UnicodeError:
-            return name.replace("\\", "/")
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode("utf-8")
     return name.replace("\\", "/")
 
 
@@ -56,9 +54,8 @@ class Archive:
         try:
             self._zip = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-            raise MenuraError(
-                f"{path.name} is not a whole zip file ({one_line(error)}). Download or copy it again."
-            ) from error
+            reason = one_line(error)
+            raise MenuraError(f"{path.name} is not a whole zip file ({reason}). Download or copy it again.") from error
         try:
             check_limits(self._zip.infolist(), path.name)
             # A .pth is itself a zip, so a download that stops after one looks like that inner zip.
@@ -82,13 +79,11 @@ class Archive:
 
     @contextmanager
     def opened(self, name: str) -> Iterator[Any]:
-        member = self.members[name]
+        member, cure = self.members[name], "Unpack it yourself and use the files in it."
         if member.flag_bits & _ENCRYPTED_FLAG:
-            raise MenuraError(f"{self.path.name} needs a password. Unpack it yourself and use the files in it.")
+            raise MenuraError(f"{self.path.name} needs a password. {cure}")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise MenuraError(
-                f"{self.path.name} uses an uncommon compression. Unpack it yourself and use the files in it."
-            )
+            raise MenuraError(f"{self.path.name} uses an uncommon compression. {cure}")
         try:
             with self._zip.open(member) as stream:
                 yield stream

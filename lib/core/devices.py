@@ -4,59 +4,15 @@ import ctypes
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_TILE_BYTES = 2 * 2**30
-_MOST_TILES = 4
-
-
-def uploaded(values: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, a copy need not wait for the GPU, so the next batch is cut while it still works."""
-    if device.type == "cuda" and values.device.type == "cpu":
-        return values.pin_memory().to(device, non_blocking=True)
-    return values.to(device)
-
-
-def tiles_at_once(device: torch.device) -> int:
-    """A CPU gains nothing from a batch. On a GPU, each tile is allowed far more free memory than it should need."""
-    return min(max(torch.cuda.mem_get_info(device)[0] // _TILE_BYTES, 1), _MOST_TILES) if device.type == "cuda" else 1
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has a class for it. Its driver and Apple's raise others."""
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower()
-
-
-def return_freed_memory() -> None:
-    """glibc keeps what was freed between small blocks that live on, such as oneDNN's kernels for each new shape."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
-@contextmanager
-def tuned_for_training(device: torch.device, autotune: bool) -> Iterator[None]:
-    """TF32, and with `autotune` cuDNN's search for the fastest kernels, which pays because every batch has one
-    shape. These flags are the whole process's, so they are put back."""
-    matmul = torch.backends.cuda.matmul
-    # PyTorch 2.9 added a new flag, and refuses to read the old one once that has been set.
-    name, value = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
-    flags: list[tuple[Any, str, Any]] = [(matmul, name, value)]
-    flags += [(torch.backends.cudnn, "benchmark", True)] if autotune else []
-    earlier = [(owner, name, getattr(owner, name)) for owner, name, _ in flags] if device.type == "cuda" else []
-    try:
-        for owner, name, value in flags[: len(earlier)]:
-            setattr(owner, name, value)
-        yield
-    finally:
-        for owner, name, value in earlier:
-            setattr(owner, name, value)
-
-
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_TILE_BYTES = 2 * 2**30
+_MAX_TILES = 4
 
 
 @contextmanager
@@ -90,3 +46,41 @@ def fastest_precision(device: torch.device) -> str:
     if torch.cuda.get_device_capability(device) >= (8, 0):
         return "bf16"
     return "fp16" if has_tensor_cores(device) else "fp32"
+
+
+def uploaded(values: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy need not wait for the GPU, so the next batch is built while it still works."""
+    if device.type == "cuda" and values.device.type == "cpu":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def tiles_at_once(device: torch.device) -> int:
+    """A CPU gains nothing from a batch. On a GPU, each tile is allowed far more free memory than it should need."""
+    return min(max(torch.cuda.mem_get_info(device)[0] // _TILE_BYTES, 1), _MAX_TILES) if device.type == "cuda" else 1
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has a class for it. Its driver and Apple's raise others."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what was freed between small blocks that live on, such as oneDNN's kernels for each new shape."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+@contextmanager
+def tuned_for_training(device: torch.device, autotune: bool) -> Iterator[None]:
+    """TF32, and with `autotune` cuDNN's search for the fastest kernels, which pays because every batch has one
+    shape. These flags are the whole process's, so they are put back."""
+    # PyTorch 2.9 added a new flag, and refuses to read the old one once that has been set.
+    name, value = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
+    flags: list[tuple[Any, str, Any]] = [(torch.backends.cuda.matmul, name, value)]
+    flags += [(torch.backends.cudnn, "benchmark", True)] if autotune else []
+    with ExitStack() as restore:
+        for owner, name, value in flags if device.type == "cuda" else ():
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

@@ -14,7 +14,7 @@ from .progress import Progress
 
 MAX_DOWNLOAD_BYTES = 8 * 2**30
 _POLL_SECONDS = 0.2
-_HUBS_BAR = "huggingface_hub.http_get"
+_HUB_PROGRESS_BAR = "huggingface_hub.http_get"
 
 
 class DownloadFailed(Exception):
@@ -39,7 +39,7 @@ class Remote:
 def on_hub(url: str, sha256: str | None, progress: Progress) -> Remote:
     """Only the Hub, or the mirror that the user chose for it, is sent the user's login."""
     hub = require("huggingface_hub")
-    found = _patiently(lambda: hub.get_hf_file_metadata(url), lambda: progress.update(0.0, "connecting"))
+    found = _cancellable(lambda: hub.get_hf_file_metadata(url), lambda: progress.update(0.0, "connecting"))
     if found.size is None or found.etag is None:
         raise DownloadFailed("the server does not answer as the Hugging Face Hub does")
     return Remote(url, found.size, found.etag, sha256, require("huggingface_hub.utils").build_hf_headers())
@@ -51,7 +51,7 @@ def download(remote: Remote, target: Path, drafts: Path, progress: Progress) -> 
     _check_size(remote.size)
     draft = drafts / short_digest(remote.url, remote.version)
     try:
-        with _sole_downloader(draft, progress):
+        with _download_lock(draft, progress):
             if target.exists():
                 return
             _receive(remote, draft, progress)
@@ -75,7 +75,7 @@ def _check_size(size: int) -> None:
 
 
 @contextmanager
-def _sole_downloader(draft: Path, progress: Progress) -> Iterator[None]:
+def _download_lock(draft: Path, progress: Progress) -> Iterator[None]:
     """Under torchrun, every process asks for the same file at once."""
     filelock = require("filelock")
     draft.parent.mkdir(parents=True, exist_ok=True)
@@ -103,25 +103,25 @@ def _receive(remote: Remote, draft: Path, progress: Progress) -> None:
         progress.update(min(received / remote.size, 1.0), f"{received / 1e6:.0f} of {remote.size / 1e6:.0f} MB")
 
     # After a cancel, the transfer ends at its next write to the closed file.
-    with draft.open("ab") as stream, _without_hubs_bar():
+    with draft.open("ab") as stream, _without_hub_progress_bar():
         if stream.tell() < remote.size:
-            _patiently(lambda: get(stream), report)
+            _cancellable(lambda: get(stream), report)
 
 
 @contextmanager
-def _without_hubs_bar() -> Iterator[None]:
+def _without_hub_progress_bar() -> Iterator[None]:
     utils = require("huggingface_hub.utils")
-    was_off = utils.are_progress_bars_disabled(_HUBS_BAR)
-    utils.disable_progress_bars(_HUBS_BAR)
+    was_off = utils.are_progress_bars_disabled(_HUB_PROGRESS_BAR)
+    utils.disable_progress_bars(_HUB_PROGRESS_BAR)
     try:
         yield
     finally:
         if not was_off:
-            utils.enable_progress_bars(_HUBS_BAR)
+            utils.enable_progress_bars(_HUB_PROGRESS_BAR)
 
 
-def _patiently(request: Callable[[], Any], meanwhile: Callable[[], None]) -> Any:
-    """Make the request in a thread, so that `meanwhile` can cancel even while the server is silent."""
+def _cancellable(request: Callable[[], Any], poll: Callable[[], None]) -> Any:
+    """Make the request in a thread, so that `poll` can cancel even while the server is silent."""
     _check_online()
     answer: Future[Any] = Future()
 
@@ -132,18 +132,18 @@ def _patiently(request: Callable[[], Any], meanwhile: Callable[[], None]) -> Any
             # Each major version of huggingface_hub has another HTTP library, with errors of its own.
             answer.set_exception(error)
 
-    meanwhile()
+    poll()
     threading.Thread(target=ask, name="menura-download", daemon=True).start()
     while wait([answer], _POLL_SECONDS).not_done:
-        meanwhile()
+        poll()
     if (error := answer.exception()) is None:
         return answer.result()
     if isinstance(error, MenuraError):
         raise error
-    raise _explained(error) from error
+    raise _download_error(error) from error
 
 
-def _explained(error: BaseException) -> DownloadFailed:
+def _download_error(error: BaseException) -> DownloadFailed:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status == 401:
         reason = "the name is misspelled, or the model is private or asks for a login, which 'hf auth login' gives"

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class MenuraError(Exception):
-    """A fault that the user can mend. The message names the cause and the cure."""
+    """A fault that the user can fix. The message names the cause and the cure."""
 
 
 class BrokenPackage(MenuraError):

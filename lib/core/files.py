@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 from .errors import MenuraError, one_line, require
 
-# Is given a finished file just before that takes its place.
+# Called with the finished temporary file, just before it is renamed into place.
 Record = Callable[[Path], None]
 
 _WINDOWS_MAX_PATH = 260
@@ -45,9 +45,8 @@ def replacing(path: Path, record: Record | None = None) -> Iterator[BinaryIO]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise MenuraError(
-            f"Could not write {path} ({error.strerror or one_line(error)}). {_cure(path, draft)}"
-        ) from error
+        reason = error.strerror or one_line(error)
+        raise MenuraError(f"Could not write {path} ({reason}). {_cure(path, draft)}") from error
 
 
 def _cure(*paths: Path) -> str:
@@ -114,14 +113,13 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    cure = "Restore it from a copy, or use another name."
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise MenuraError(
-            f"{path} is missing or damaged ({one_line(error)}). Restore it from a copy, or use another name."
-        ) from error
+        raise MenuraError(f"{path} is missing or damaged ({one_line(error)}). {cure}") from error
     if not isinstance(value, dict):
-        raise MenuraError(f"{path} does not hold a JSON object. Restore it from a copy, or use another name.")
+        raise MenuraError(f"{path} does not hold a JSON object. {cure}")
     return value
 
 
@@ -137,9 +135,8 @@ def short_digest(*parts: object) -> str:
     """An 80-bit name for bytes, JSON values or dataclasses: short, because Windows limits the length of paths."""
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(
-            part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_set_fields).encode()
-        )
+        data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_set_fields).encode()
+        digest.update(data)
     return digest.hexdigest()[:20]
 
 

@@ -1,4 +1,4 @@
-"""The one protocol through which the engine reaches its surroundings."""
+"""The one protocol through which the engine reaches the program that runs it: ComfyUI, or a local host."""
 
 from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
@@ -18,7 +18,7 @@ MAX_RESIDENTS = 8
 
 
 def array_cache(limit: int = 2**28) -> MutableMapping[Any, Any]:
-    """Drops what was used longest ago beyond `limit` bytes. The default holds 25 minutes of one encoder's output."""
+    """An LRU cache of up to `limit` bytes. The default holds 25 minutes of one encoder's output."""
     return require("cachetools").LRUCache(limit, lambda array: array.nbytes)
 
 
@@ -43,14 +43,14 @@ class Host(Protocol):
     def cache(self) -> MutableMapping[Any, np.ndarray]:
         """The features of recent sources, so that trying other settings or voices repeats only the synthesis."""
 
-    def report(self, text: str, share: float) -> None:
+    def report(self, text: str, progress: float) -> None:
         """Show what is happening now and how much of it, from 0 to 1, is done. May raise Cancelled."""
 
     def notify(self, text: str) -> None:
         """Tell the user something that should outlast the progress text."""
 
     def watch(self, run: Path, status: Mapping[str, float]) -> bool:
-        """Told before each training step how its run stands. Whether the user has asked that run to finish now."""
+        """Called with a run's status before each training step. Returns whether the user asked it to finish now."""
 
     def check_cancelled(self) -> None:
         """Raise Cancelled if the user has asked to stop."""
@@ -62,7 +62,7 @@ class Host(Protocol):
         """
 
     def release(self, key: str) -> None:
-        """Let go of a shared network that will not be needed again."""
+        """Release a shared network that will not be needed again."""
 
     def make_room(self, size: int) -> None:
         """Try to free `size` bytes of the device for networks that the caller will place itself."""
@@ -75,19 +75,13 @@ class Host(Protocol):
 
 
 class Quiet:
-    """A host for a side job, whose progress would disturb the main one's."""
+    """Delegates to `host` but reports no progress: for a side job, whose progress would disturb the main one's."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.device, self.notify, self.check_cancelled = host.device, host.notify, host.check_cancelled
-        self.resident, self.release, self.make_room = host.resident, host.release, host.make_room
-        self.find_model, self.model_folder = host.find_model, host.model_folder
-        self.watch, self.training_precision = host.watch, host.training_precision
-        self.may_autotune, self.may_download = host.may_autotune, host.may_download
 
-    @property
-    def cache(self) -> MutableMapping[Any, np.ndarray]:
-        return self._host.cache
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
 
-    def report(self, text: str, share: float) -> None:
+    def report(self, text: str, progress: float) -> None:
         pass

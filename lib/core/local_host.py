@@ -58,7 +58,7 @@ class LocalHost:
     def cache(self) -> MutableMapping[Any, np.ndarray]:
         return array_cache()
 
-    def report(self, text: str, share: float) -> None:
+    def report(self, text: str, progress: float) -> None:
         log.debug(text)
 
     def notify(self, text: str) -> None:

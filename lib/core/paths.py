@@ -1,4 +1,4 @@
-"""Names and paths that come from users, and from strangers' workflows."""
+"""Names and paths that come from users, and from untrusted workflows."""
 
 import os
 import re
@@ -41,7 +41,7 @@ def unquoted(text: str) -> str:
 def find_inside(roots: Sequence[Path], text: str, cure: str) -> Path | None:
     """The first existing path that `text` names within `roots`; one that leads outside is refused.
 
-    The check is on the words alone, so links that the owner placed in a root work.
+    The check is lexical, so links that the owner placed in a root work.
     """
     path = PurePosixPath(unquoted(text).replace("\\", "/"))
     refusal = MenuraError(f"The path {text[:200]!r} leads outside the folders that Menura may read. {cure}")

@@ -56,7 +56,7 @@ def _refuse_code(data: bytes, label: str) -> None:
 
 
 def unpickle_weights(data: bytes, label: str, pinned: bool = False) -> Any:
-    """A `pinned` file is no stranger's, so PyTorch's own list of what is harmless is enough for it."""
+    """A `pinned` file has a known hash, so PyTorch's own list of what is harmless is enough for it."""
     if torch.__version__ < "2.6":
         raise MenuraError(f"PyTorch {torch.__version__} cannot open {label} safely. Update PyTorch to 2.6 or newer.")
     try:

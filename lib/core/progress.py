@@ -7,11 +7,11 @@ from typing import TypeVar
 from .host import Host
 
 Item = TypeVar("Item")
-# Told how much of one piece of work is done, from 0 to 1. May raise Cancelled.
+# A callback for the progress of one piece of work, from 0 to 1. May raise Cancelled.
 Advance = Callable[[float], None]
 
 
-def ignore_progress(share: float) -> None:
+def ignore_progress(progress: float) -> None:
     pass
 
 
@@ -31,19 +31,19 @@ class Progress:
         self._title = title
         self._started = time.monotonic()
 
-    def update(self, share: float, detail: str) -> None:
+    def update(self, progress: float, detail: str) -> None:
         self._host.check_cancelled()
         text = f"{self._title}: {detail}"
-        if 0 < share < 1:
+        if 0 < progress < 1:
             elapsed = time.monotonic() - self._started
-            text += f", {spoken_duration(elapsed * (1 - share) / share)} left"
-        self._host.report(text, share)
+            text += f", {spoken_duration(elapsed * (1 - progress) / progress)} left"
+        self._host.report(text, progress)
 
     def part(self, index: int, count: int) -> Advance:
         """Begin one of `count` equal parts of the bar."""
 
-        def advance(share: float) -> None:
-            self.update((index + share) / count, f"{index + 1} of {count}")
+        def advance(progress: float) -> None:
+            self.update((index + progress) / count, f"{index + 1} of {count}")
 
         advance(0.0)
         return advance

@@ -147,6 +147,6 @@ def opening(path: Path, *pins: str | None) -> Iterator[bool]:
 
 
 def mention_if_unpinned(host: Host, file: Published, path: Path) -> None:
-    """A file placed by hand is accepted by its shapes, but the user hears that it is another one."""
+    """A file placed by hand is accepted by its shapes, but the user is told that it is another one."""
     if file.sha256 and file_sha256(path) != file.sha256:
         host.notify(f"{path.name} differs from the published {file.name}. Its shapes fit, so it is used.")

@@ -115,7 +115,7 @@ def claim(target: Path, job: str, overwrite: bool) -> Callable[[Path], None]:
     return ledger.recording(target.name, [job])
 
 
-def _mention_strangers(output: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None]) -> None:
+def _mention_foreign_files(output: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None]) -> None:
     results, files = Ledger(output).entries, files_under(output, lambda path: path.name.startswith("."))
     names = (path.relative_to(output).as_posix() for path in files if is_wanted(path))
     if own := [name for name in names if name not in results]:
@@ -128,7 +128,7 @@ def inputs_under(
 ) -> list[Path]:
     """The files of a tree, less the job's `output` folder, datasets, runs and results. Where results are all that
     `is_wanted`, they are what the user meant."""
-    passed: list[Path] = []
+    skipped: list[Path] = []
     ignored = output and output.resolve()
 
     def skip(path: Path) -> bool:
@@ -137,10 +137,10 @@ def inputs_under(
         if path.name.startswith(".menura-"):
             return True
         if path.resolve() == ignored:
-            _mention_strangers(path, is_wanted, tell)
+            _mention_foreign_files(path, is_wanted, tell)
             return True
         if any(all((path / name).exists() for name in names) for names in _WORK_FOLDERS):
-            passed.append(path)
+            skipped.append(path)
             return True
         return False
 
@@ -149,9 +149,9 @@ def inputs_under(
     results = {ledger.folder / name for ledger in ledgers for name in ledger.entries}
     files = [path for path in files if path.name != LEDGER_NAME]
     if any(is_wanted(path) for path in files if path not in results):
-        passed += [path for path in files if path in results]
+        skipped += [path for path in files if path in results]
         files = [path for path in files if path not in results]
-    if passed:
-        others = f" and {len(passed) - 1} more" * (len(passed) > 1)
-        tell(f"Passed over what Menura itself made: {passed[0].relative_to(folder).as_posix()}{others}.")
+    if skipped:
+        others = f" and {len(skipped) - 1} more" * (len(skipped) > 1)
+        tell(f"Passed over what Menura itself made: {skipped[0].relative_to(folder).as_posix()}{others}.")
     return files

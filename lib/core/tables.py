@@ -55,9 +55,8 @@ def _header(text: str, label: str, required: Collection[str], names: Mapping[str
                 found.append((header, delimiter, number))
                 break
     if not found:
-        raise NoHeader(
-            f"{label} has no header row that names {' and '.join(map(repr, required))}. Name its columns so."
-        )
+        columns = " and ".join(map(repr, required))
+        raise NoHeader(f"{label} has no header row that names {columns}. Name its columns so.")
     # A single column has no delimiter, and a tab is the least likely to be within a cell.
     header, delimiter, number = max(found, key=lambda one: (len(one[0]), one[1] == "\t"))
     if twice := [name for name in header if name and header.count(name) > 1]:
@@ -75,19 +74,16 @@ def read_table(
     lines, rows = list(islice(io.StringIO(text, newline=""), above - 1, None)), list[Row]()
     title, number, start = next(_reader([lines.pop(0)[:_LONGEST_HEADER]], delimiter)), above, 0
     # Tables with bars, such as LJSpeech's and Coqui's, quote nothing, so a quote in their prose is a quote.
-    is_unquoted = prose and delimiter == "|" and not any(re.search(r'^"|"[^"]*\|[^"]*"$', line) for line in lines)
-    reader = (
-        csv.reader(lines, delimiter="|", quoting=csv.QUOTE_NONE) if is_unquoted else _reader(lines, delimiter, True)
-    )
+    unquoted = prose and delimiter == "|" and not any(re.search(r'^"|"[^"]*\|[^"]*"$', line) for line in lines)
+    reader = csv.reader(lines, delimiter="|", quoting=csv.QUOTE_NONE) if unquoted else _reader(lines, delimiter, True)
     try:
         for number, cells in enumerate(reader, above + 1):
             line, start = "".join(lines[start : reader.line_num]), reader.line_num  # type: ignore[attr-defined]
             if any(map(str.strip, cells)) and cells != title:
                 cells = _rejoined(cells, line, header, prose, delimiter) if prose else cells
                 cells = [cell.strip() for cell in cells] + [""] * len(header)
-                rows.append(
-                    Row(number, dict(zip(header, cells, strict=False)), list(filter(None, cells[len(header) :])))
-                )
+                extra = list(filter(None, cells[len(header) :]))
+                rows.append(Row(number, dict(zip(header, cells, strict=False)), extra))
     except csv.Error as error:
         raise MenuraError(
             f"Row {number + 1} of {label} has a stray quote. Remove it, or save the table again as CSV."
@@ -105,11 +101,8 @@ def _rejoined(cells: list[str], line: str, header: list[str], prose: str, delimi
     if delimiter in ",;" and spaced[first:] and not any(spaced[: first + 1]):
         while spaced[last + 1 :] and spaced[last + 1] and cells[last + 1].strip():
             last += 1
-    joined = (
-        delimiter.join(line.split(delimiter)[first : last + 1])
-        if spaced
-        else f"{delimiter} ".join(cells[first : last + 1])
-    )
+    parts, separator = (line.split(delimiter), delimiter) if spaced else (cells, f"{delimiter} ")
+    joined = separator.join(parts[first : last + 1])
     return [*cells[:first], joined, *cells[last + 1 :]] if last > first else cells
 
 

@@ -112,12 +112,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return decode_tensors(path.read_bytes(), str(path))
 
 
-def read_rows(path: Path, rows: slice) -> dict[str, Tensor]:
-    """The same rows of every tensor in a file, without reading the others. They are copies, so nothing stays mapped."""
+def read_slice(path: Path, span: slice) -> dict[str, Tensor]:
+    """The same slice of every tensor in a file, without reading the rest. They are copies, so nothing stays mapped."""
     safetensors = require("safetensors")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            return {name: file.get_slice(name)[rows].clone() for name in file.keys()}  # noqa: SIM118
+            return {name: file.get_slice(name)[span].clone() for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError) as error:
         raise MenuraError(f"{path} is missing or damaged ({one_line(error)}). Get it again.") from error
 

@@ -19,10 +19,10 @@ class Tile:
     keep_start: int
     keep_stop: int
 
-    def kept(self, frames_per_row: int = 1) -> slice:
+    def kept(self, stride: int = 1) -> slice:
         """The kept part of this tile's own output."""
         first, last = self.keep_start - self.start, self.keep_stop - self.start
-        return slice(first // frames_per_row, last // frames_per_row)
+        return slice(first // stride, last // stride)
 
     def kept_with(self, fade: int) -> range:
         """The kept frames, and those within `fade` of them, over which it is crossfaded with its neighbours."""
@@ -32,7 +32,7 @@ class Tile:
 def tiles(span: range, size: int, context: int) -> list[Tile]:
     """Tiles that keep at most about `size` frames each, cut only an even number of frames into the span.
 
-    All compute the same number of frames, so that a device meets one shape: those at the ends, which have
+    All compute the same number of frames, so that the device sees one shape: those at the ends, which have
     context on one side only, take more of it there.
     """
     frames, count = len(span), -(-len(span) // size)
@@ -55,22 +55,22 @@ def faded(signal: np.ndarray, fade_in: int, fade_out: int) -> np.ndarray:
 
 def overlap_add(pieces: Iterable[tuple[int, np.ndarray]], length: int, block: int) -> Iterator[np.ndarray]:
     """Samples [0, length) of the sum of mono pieces, which come in the order of their starts, in bounded blocks."""
-    done, waiting = 0, np.zeros(0, np.float32)
-    for start, piece in chain(pieces, [(length, waiting)]):
+    done, pending = 0, np.zeros(0, np.float32)
+    for start, piece in chain(pieces, [(length, pending)]):
         piece, start = piece[max(-start, 0) :], min(max(start, 0), length)
         while done < start:
             size = min(start - done, block)
-            yield np.pad(waiting[:size], (0, max(size - len(waiting), 0)))
-            done, waiting = done + size, waiting[size:]
-        waiting = np.pad(waiting, (0, max(len(piece) - len(waiting), 0)))
-        waiting[: len(piece)] += piece
+            yield np.pad(pending[:size], (0, max(size - len(pending), 0)))
+            done, pending = done + size, pending[size:]
+        pending = np.pad(pending, (0, max(len(piece) - len(pending), 0)))
+        pending[: len(piece)] += piece
 
 
-def batches_by_length(items: Sequence[Item], length: Callable[[Item], int], room: int) -> list[list[Item]]:
-    """Groups that hold at most `room` when padded to their longest. An item over that is alone."""
+def batches_by_length(items: Sequence[Item], length: Callable[[Item], int], capacity: int) -> list[list[Item]]:
+    """Groups that hold at most `capacity` when padded to their longest. An item over that is alone."""
     groups: list[list[Item]] = []
     for item in sorted(items, key=length):
-        if not groups or (len(groups[-1]) + 1) * length(item) > room:
+        if not groups or (len(groups[-1]) + 1) * length(item) > capacity:
             groups.append([])
         groups[-1].append(item)
     return groups

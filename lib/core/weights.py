@@ -84,16 +84,15 @@ def restored(
             raise UnusableFile(fault, problem)
         if not pinned and (bad := next((name for name, tensor in found.items() if not tensor.isfinite().all()), None)):
             raise UnusableFile(fault, f"{bad} holds NaN or infinite values, so its training had failed")
-        state = {
-            name: found[renamed(name, rules)].to(empty.dtype, copy=True) for name, empty in network.state_dict().items()
-        }
+        empty = network.state_dict()
+        state = {name: found[renamed(name, rules)].to(empty[name].dtype, copy=True) for name in empty}
         network.load_state_dict(state, assign=True)
         return network.eval().requires_grad_(False)
 
 
 @contextmanager
 def private_randomness(seed: int = 0) -> Iterator[None]:
-    """Layers draw their first weights from the global generator; leave the host's as it was."""
+    """Layers are initialised from the global RNG, so fork it and leave the host's state as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

@@ -1,9 +1,9 @@
-"""What is said in each clip, phone by phone. It is worked out once for each version of a dataset."""
+"""What is said in each clip, phone by phone. It is computed once for each version of a dataset."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ _REVISION = 1
 _LONGEST_SECONDS = 180
 _WORST_MISFIT = 2.5
 _PAUSE_FRAMES = 25
-# A word's sound starts a little before its first letter is heard, and lasts beyond its last.
+# A word's sound starts a little before CTC emits its first letter, and lasts beyond its last.
 _LEAD_FRAMES, _TAIL_FRAMES = 3, 6
 _REMARK = re.compile(r"\[[^]]*]|<[^>]*>")
 
@@ -63,9 +63,9 @@ def align(host: Host, dataset: Dataset) -> dict[str, Utterance]:
         write_json(path, {"clips": list(map(asdict, _Aligner(host, dataset).run()))})
     stored = read_json(path)["clips"]
     found = [Utterance(**{**item, "phones": [Phone(*phone) for phone in item["phones"]]}) for item in stored]
-    bad, guessed = [item for item in found if item.problem], sum(item.model_labelled for item in found)
-    if guessed:
-        host.notify(f"{guessed} of {len(found)} clips have model-labelled transcripts, made by Whisper: see {path}")
+    bad, transcribed = [item for item in found if item.problem], sum(item.model_labelled for item in found)
+    if transcribed:
+        host.notify(f"{transcribed} of {len(found)} clips have model-labelled transcripts, made by Whisper: see {path}")
     if bad:
         host.notify(
             f"{len(bad)} of {len(found)} clips align badly and are left out, such as {bad[0].file}: {bad[0].problem} "
@@ -86,10 +86,11 @@ class _Aligner:
         clips = [clip for recording in recordings for clip in recording.clips]
         batches = batches_by_length(clips, lambda clip: clip.frames, BATCH_FRAMES)
         self._scores.fill_batches(
-            self._host, "Hearing letters", batches, lambda batch: self._letters.each_of(list(map(self._heard, batch)))
+            self._host, "Recognising letters", batches, lambda batch: self._letters.each_of(map(self._audio, batch))
         )
-        for _, own in groupby(sorted(recordings, key=_speaker_of), _speaker_of):
-            timed = [pair for item in tracked(self._host, "Timing words", list(own)) for pair in self._timed(item)]
+        for speaker in sorted({recording.speaker or "" for recording in recordings}):
+            own = [recording for recording in recordings if (recording.speaker or "") == speaker]
+            timed = [pair for item in tracked(self._host, "Timing words", own) for pair in self._timed(item)]
             if usable := [(utterance, rough) for utterance, rough in timed if rough]:
                 progress = Progress(self._host, "Timing phones").part(0, 1)
                 durations = phone_durations([rough for _, rough in usable], progress)
@@ -98,7 +99,7 @@ class _Aligner:
             everything += [utterance for utterance, _ in timed]
         return everything
 
-    def _heard(self, clip: Clip) -> np.ndarray:
+    def _audio(self, clip: Clip) -> np.ndarray:
         return self._dataset.read(clip, ANALYSIS_RATE)
 
     def _timed(self, recording: Recording) -> Iterator[tuple[Utterance, RoughTimes | None]]:
@@ -115,7 +116,7 @@ class _Aligner:
         if not path.is_file():
             self._host.check_cancelled()
             self._transcriber = self._transcriber or Transcriber(self._host)
-            write_json(path, {"text": self._transcriber(self._heard(clip), "<|en|>").text, "model_labelled": True})
+            write_json(path, {"text": self._transcriber(self._audio(clip), "<|en|>").text, "model_labelled": True})
         return read_json(path)["text"]
 
     def _passage(
@@ -137,7 +138,7 @@ class _Aligner:
             phones, edges = _rough_times(own, clip.frames)
             if not own or STATES * len(phones) > clip.frames:
                 utterance.problem = "Its words do not fit its length." if own else "None of the words are in this part."
-            yield utterance, None if utterance.problem else RoughTimes(phones, edges, self._cepstra(self._heard(clip)))
+            yield utterance, None if utterance.problem else RoughTimes(phones, edges, self._cepstra(self._audio(clip)))
 
     def _words(self, clips: Sequence[Clip], text: str) -> tuple[list[_Word], float]:
         marked: list[tuple[str, str | None]] = []
@@ -156,22 +157,18 @@ class _Aligner:
         return [_Word(*word, *span) for word, span in zip(marked, spans, strict=True)], round(times.misfit, 2)
 
 
-def _speaker_of(recording: Recording) -> str:
-    return recording.speaker or ""
-
-
 def _rough_times(words: Sequence[_Word], frames: int) -> tuple[list[Phone], np.ndarray]:
-    """The phones, with a pause wherever one is written or heard, spread evenly over their words."""
+    """The phones, with a pause wherever one is written or spoken, spread evenly over their words."""
     phones, edges, run = [START], [0.0], []
     for word, following in zip(words, [*words[1:], None], strict=False):
         run.append(word)
         if following and not word.pause and following.start - word.stop < _PAUSE_FRAMES:
             continue
-        # Words sound different together, so those said alone only give each one's share.
+        # Words sound different together, so their phones in isolation only give each one's fraction of the run.
         together, *alone = phones_of([" ".join(item.text for item in run), *(item.text for item in run)])
-        shares = np.cumsum([0, *(len(sounds) or 0.1 for sounds in alone)])
+        offsets = np.cumsum([0, *(len(sounds) or 0.1 for sounds in alone)])
         times = [*(item.start - _LEAD_FRAMES for item in run), run[-1].stop + _TAIL_FRAMES]
-        edges += np.interp(np.linspace(0, shares[-1], len(together) + 1), shares, times).tolist()
+        edges += np.interp(np.linspace(0, offsets[-1], len(together) + 1), offsets, times).tolist()
         phones += [*together, Phone(word.pause or ",")]
         run = []
     return phones, np.maximum.accumulate(np.clip([*edges, frames], 0, frames))

@@ -1,35 +1,37 @@
 """Deciding which readable recordings would harm a voice, and letting the user overrule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.host import Host
 from ..features.speaker import missing_speaker_encoder
 from .duplicates import find_duplicates
 from .intake import Entry, Take, named, takes_in_use
+from .outliers import MIN_RECORDINGS, find_outliers
 from .settings import PrepareSettings
-from .strangers import MIN_RECORDINGS, find_strangers
 
-_CLIPPED_SHARE = 0.005
+_CLIPPED_FRACTION = 0.005
 _HEAVY_NOISE_DB = -15
 _ONLY_NOISE_DB = -1.5
 _MOSTLY_SILENT = 0.25
-# A fault that so much of a speaker's audio has is how they were recorded, and leaving it out would leave little.
+# A fault in more than this fraction of a speaker's audio comes from their setup. Dropping it would leave too little.
 _WIDESPREAD = 1 / 3
+_CLIPPING = "is clipped in {clipped:.1%} of its samples. Record it at a lower level."
+_NOISE = "has heavy noise, only {snr:.0f} dB under the voice. Record it somewhere quieter."
 
 
-def check_up(host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings) -> list[str]:
-    """Note each entry's problems and whether it is used. Gives the checks that could not be made."""
+def check_recordings(host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings) -> list[str]:
+    """Note each entry's problems and whether it is used. Returns the checks that could not be made."""
     forced = {id(entry) for entry in named(host, entries, settings.include, "include")}
 
     def flag(take: Take, kind: str, problem: str, keep: bool = False) -> None:
         take.entry.problems[kind] = f"{take.recording.path} {problem}"
         take.entry.used &= keep or id(take.entry) in forced
 
-    def flag_all(group: Sequence[Take], faulty: Sequence[Take], kind: str, problem: Callable[[Take], str]) -> None:
+    def flag_all(group: Sequence[Take], faulty: Sequence[Take], kind: str, template: str) -> None:
         is_widespread = _seconds(faulty) > _WIDESPREAD * _seconds(group)
         for take in faulty:
-            flag(take, kind, problem(take), keep=is_widespread)
+            flag(take, kind, template.format(clipped=take.health.clipped, snr=-take.health.noise_floor), is_widespread)
 
     for take in takes_in_use(entries):
         if take.health.noise_floor > _ONLY_NOISE_DB:
@@ -37,25 +39,16 @@ def check_up(host: Host, folder: Path, entries: Sequence[Entry], settings: Prepa
         elif take.recording.seconds < _MOSTLY_SILENT * take.health.seconds:
             flag(take, "silence", "is mostly silence, which was cut out.", keep=True)
     for group in _by_speaker(entries):
-        flag_all(group, [take for take in group if take.health.clipped > _CLIPPED_SHARE], "clipping", _clipping)
-        flag_all(group, [take for take in group if take.health.noise_floor > _HEAVY_NOISE_DB], "noise", _noise)
+        flag_all(group, [take for take in group if take.health.clipped > _CLIPPED_FRACTION], "clipping", _CLIPPING)
+        flag_all(group, [take for take in group if take.health.noise_floor > _HEAVY_NOISE_DB], "noise", _NOISE)
     for copy, kept in find_duplicates(host, folder, takes_in_use(entries)):
         flag(copy, "duplicate", f"is the same take as {kept.recording.path}. Remove one of them.")
     if len(takes_in_use(entries)) >= MIN_RECORDINGS and (missing := missing_speaker_encoder(host)):
         host.notify(f"The recordings were not checked for other speakers. {missing}")
         return ["speaker"]
     for group in _by_speaker(entries):
-        strangers = find_strangers(host, folder, group)
-        flag_all(group, strangers, "speaker", lambda take: "sounds like another speaker. Listen to it.")
+        flag_all(group, find_outliers(host, folder, group), "speaker", "sounds like another speaker. Listen to it.")
     return []
-
-
-def _clipping(take: Take) -> str:
-    return f"is clipped in {take.health.clipped:.1%} of its samples. Record it at a lower level."
-
-
-def _noise(take: Take) -> str:
-    return f"has heavy noise, only {-take.health.noise_floor:.0f} dB under the voice. Record it somewhere quieter."
 
 
 def _seconds(takes: Sequence[Take]) -> float:

@@ -1,5 +1,6 @@
-"""One recording to cleaned clips, remembered by its content."""
+"""One recording to cleaned clips, cached under its content hash."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -17,11 +18,11 @@ from ..core.files import read_json, short_digest, write_json
 from ..core.progress import Advance
 from .settings import PrepareSettings
 from .sources import Source
-from .store import Recording, is_whole, store_clip
+from .store import Recording, clip_bytes, store_clip
 
 # Raise this when the same file and settings would give other clips, or another record.
 _REVISION = 3
-# Shorter recordings are held out whole or not at all; longer ones each give their end.
+# Shorter recordings are held out whole or not at all; of longer ones, the end is held out.
 _LONG_SECONDS = 60
 _MIN_TAIL_SECONDS = 0.5
 _SILENT_RMS = 1e-4
@@ -52,14 +53,15 @@ def cut_recording(
     source: Source, digest: str, folder: Path, settings: PrepareSettings, advance: Advance, split: bool = False
 ) -> tuple[Recording, Health]:
     """`split` holds out the recording's end even if it is short."""
-    memo = folder / "cuts" / f"{short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split)}.json"
-    if found := _remembered(memo, folder):
+    key = short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split)
+    record = folder / "cuts" / f"{key}.json"
+    if found := _cached(record, folder):
         recording, health = found
         damage = [source.path + text for text in health.damage]
         return replace(recording, path=source.path), replace(health, damage=damage)
-    stream = _read(source, lambda share: advance(share / 3))
+    stream = _read(source, lambda progress: advance(progress / 3))
     with Spool(folder) as filtered:
-        clipped = _filter_into(filtered, stream, source.path, folder, lambda share: advance((1 + share) / 3))
+        clipped = _filter_into(filtered, stream, source.path, folder, lambda progress: advance((1 + progress) / 3))
         samples, rate = _levelled(filtered, stream.rate, source.path), stream.rate
         spans = find_clips(samples, rate, settings.clip_seconds)
         if not spans:
@@ -76,49 +78,47 @@ def cut_recording(
                 clip = limit_peak(part[span], _PEAK)
                 clips.append(store_clip(folder, clip, rate, (first + span.start) / rate, held_out))
         if not clips:
-            raise UnusableRecording(
-                "too short", f"{source.path} holds too little sound to train on. Add longer recordings."
-            )
+            problem = f"{source.path} holds too little sound to train on. Add longer recordings."
+            raise UnusableRecording("too short", problem)
         bandwidth = measure_bandwidth(samples.view(slice(spans[0].start, None)), rate)
         health = Health(len(samples) / rate, clipped, round(noise_floor(samples, rate), 1), *outline(samples, rate))
     recording = Recording(source.path, rate, bandwidth, tuple(clips))
     # Without the file's name, which may change.
     damage = [text.removeprefix(source.path.rpartition("/")[2]) for text in stream.damage]
     stored = {"recording": asdict(recording), "health": asdict(health) | {"damage": damage}}
-    write_json(memo, stored | {"digest": short_digest(stored)})
+    write_json(record, stored | {"digest": short_digest(stored)})
     return recording, replace(health, damage=[source.path + text for text in damage])
 
 
-def _remembered(memo: Path, folder: Path) -> tuple[Recording, Health] | None:
+def _cached(record: Path, folder: Path) -> tuple[Recording, Health] | None:
     """None if the record or one of its clips is missing or damaged, so that all are made again."""
-    try:
-        stored = read_json(memo)
-    except MenuraError:
-        return None
-    if stored.pop("digest", None) != short_digest(stored):
-        return None
-    recording = Recording.from_json(stored["recording"])
-    return (recording, Health(**stored["health"])) if all(is_whole(folder, clip) for clip in recording.clips) else None
+    with suppress(MenuraError):
+        stored = read_json(record)
+        if stored.pop("digest", None) == short_digest(stored):
+            recording = Recording.from_json(stored["recording"])
+            for clip in recording.clips:
+                clip_bytes(folder, clip)
+            return recording, Health(**stored["health"])
+    return None
 
 
 def _read(source: Source, advance: Advance) -> SoundStream:
     try:
-        return SoundStream.survey(source.blocks, advance)
+        return SoundStream.scan(source.blocks, advance)
+    except BrokenPackage:
+        raise  # It is no fault of the file, and would fail every other one too.
     except MenuraError as error:
-        # A missing package is no fault of the file, and would fail every other one too.
-        if isinstance(error, BrokenPackage):
-            raise
         raise UnusableRecording("unreadable", str(error)) from error
 
 
 def _filter_into(filtered: Spool, stream: SoundStream, path: str, folder: Path, advance: Advance) -> float:
-    """Mono and without rumble. Gives the share of the samples that were clipped."""
+    """Mono and without rumble. Returns the fraction of the samples that were clipped."""
     if stream.length * FRAME_RATE < MIN_CLIP_FRAMES * stream.rate:
         shortest = MIN_CLIP_FRAMES / FRAME_RATE
         raise UnusableRecording("too short", f"{path} is shorter than {shortest} s. Leave it out.")
     stride, sampled = clipping_stride(stream.length), []
     with Spool(folder) as mono:
-        for block in stream.replay(lambda share: advance(share / 2)):
+        for block in stream.replay(lambda progress: advance(progress / 2)):
             sampled.append(block.samples[:, -len(mono) % stride :: stride].copy())
             mono.append(stream.weights @ block.samples)
         for tile in high_passed(mono, stream.rate):
@@ -135,10 +135,10 @@ def _levelled(samples: Spool, rate: int, path: str) -> Spool:
     return samples.view(gain=SPEECH_RMS / level)
 
 
-def _boundary(samples: Spool, rate: int, spans: list[slice], share: float) -> int:
-    """A quiet sample with about `share` of the sound, not of the silence, after it."""
+def _boundary(samples: Spool, rate: int, spans: list[slice], fraction: float) -> int:
+    """A quiet sample with about `fraction` of the sound, not of the silence, after it."""
     seconds = np.array([span.stop - span.start for span in spans]) / rate
-    tail = min(max(share * seconds.sum(), _MIN_TAIL_SECONDS), seconds.sum() / 3)
+    tail = min(max(fraction * seconds.sum(), _MIN_TAIL_SECONDS), seconds.sum() / 3)
     from_here_on = seconds[::-1].cumsum()[::-1]
     index = np.flatnonzero(from_here_on >= tail)[-1]
     aim = spans[index].start / rate + from_here_on[index] - tail

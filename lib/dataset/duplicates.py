@@ -14,24 +14,24 @@ from .store import read_clip
 # Even a poor codec keeps the waveform below 2 kHz.
 _RATE = 4_000
 _PROBE_SECONDS = 1.5
-_ALIKE_OUTLINES = 0.98
+_MIN_SIMILARITY = 0.98
 _CANDIDATES = 3
 # Two takes of one line by one speaker stay well under this.
 _SAME_WAVEFORM = 0.9
 
 
 def find_duplicates(host: Host, folder: Path, takes: Sequence[Take]) -> Iterator[tuple[Take, Take]]:
-    """Pairs of a copy and the take to keep in its place. Outlines propose a pair, and the waveforms decide."""
+    """Pairs of a copy and the take to keep in its place. Outlines find candidates, and cross-correlation decides."""
     outlines = np.array([take.health.outline for take in takes], np.float32)
     spans = np.array([take.health.span_seconds for take in takes])
     formats = Counter(map(_format, takes))
     is_copy = np.zeros(len(takes), bool)
     for index, take in enumerate(takes):
         host.check_cancelled()
-        alike = outlines[:index] @ outlines[index]
-        near = np.flatnonzero(alike >= _ALIKE_OUTLINES)
+        similarity = outlines[:index] @ outlines[index]
+        near = np.flatnonzero(similarity >= _MIN_SIMILARITY)
         near = near[~is_copy[near] & (np.abs(spans[near] - spans[index]) <= 0.1 + 0.02 * spans[index])]
-        for other in near[np.argsort(-alike[near])[:_CANDIDATES]].tolist():
+        for other in near[np.argsort(-similarity[near])[:_CANDIDATES]].tolist():
             if _waveform_match(folder, take, takes[other]) >= _SAME_WAVEFORM:
                 copy, kept = (other, index) if _is_better(take, takes[other], formats) else (index, other)
                 is_copy[copy] = True

@@ -1,8 +1,8 @@
 """Features of clips, computed once and kept in the dataset under the clip's own content hash."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,8 +31,8 @@ class ClipFeatures:
     audio: Tensor
 
     def between(self, first: int, last: int) -> "ClipFeatures":
-        rows, frames = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE), slice(first, last)
-        return ClipFeatures(self.content[rows], self.f0[frames], self.energy[frames], self.audio[frames])
+        strided, frames = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE), slice(first, last)
+        return ClipFeatures(self.content[strided], self.f0[frames], self.energy[frames], self.audio[frames])
 
 
 class FeatureCache:
@@ -45,39 +45,37 @@ class FeatureCache:
         self._encoders = [ContentEncoder(host, stream) for stream in inputs.content]
         self._tracker = PitchTracker(host, inputs.tracker) if inputs.tracker else None
         self._in_memory: dict[str, ClipFeatures] = {}
-        self._sounds = ClipFiles(dataset, f"sound-{rate}")
+        self._audio_files = ClipFiles(dataset, f"sound-{rate}")
         self.bytes_held = 0
 
     def compute(self, clips: Sequence[Clip], first: float = 0.0) -> None:
         """One extractor at a time, so that a small GPU need not hold them all.
 
-        Processes that begin at different shares, `first`, of the clips divide the work among them.
+        Processes that begin at different fractions, `first`, of the clips divide the work among them.
         """
         for clip in clips:
             self._host.check_cancelled()
             self._dataset.check(clip)
-        self._sounds.remove_damaged(self._host, clips)
+        self._audio_files.remove_damaged(self._host, clips)
         batches = batches_by_length(clips, lambda clip: clip.frames, BATCH_FRAMES)
         start = int(first * len(batches))
         batches = [*batches[start:], *batches[:start]]
         if tracker := self._tracker:
             ordered = [clip for batch in batches for clip in batch]
-            self._files(tracker).fill(self._host, "Tracking pitch", ordered, functools.partial(self._track, tracker))
+            self._files(tracker).fill(self._host, "Tracking pitch", ordered, partial(self._track, tracker))
         for encoder in self._encoders:
-            self._files(encoder).fill_batches(
-                self._host, "Encoding content", batches, functools.partial(self._encode, encoder)
-            )
+            self._files(encoder).fill_batches(self._host, "Encoding content", batches, partial(self._encode, encoder))
 
-    def _heard(self, clip: Clip) -> Samples:
+    def _analysis_audio(self, clip: Clip) -> Samples:
         return self._dataset.read(clip, ANALYSIS_RATE)
 
     def _track(self, tracker: PitchTracker, clip: Clip) -> Tensor:
         with fast_inference(self._precision, self._host.device):
-            return tracker(self._heard(clip))
+            return tracker(self._analysis_audio(clip))
 
     def _encode(self, encoder: ContentEncoder, clips: Sequence[Clip]) -> list[Tensor]:
         with fast_inference(self._precision, self._host.device):
-            return [content.half() for content in encoder.each_of(list(map(self._heard, clips)))]
+            return [content.half() for content in encoder.each_of(list(map(self._analysis_audio, clips)))]
 
     def _files(self, extractor: Extractor) -> ClipFiles:
         return ClipFiles(self._dataset, extractor.cache_name + f"-{self._precision}" * (self._precision != "fp32"))
@@ -88,28 +86,25 @@ class FeatureCache:
         return self._files(self._tracker).values(clip, frames)
 
     def load(self, clip: Clip, first: int = 0, last: int | None = None) -> ClipFeatures:
-        """Frames [first, last), both even. Clips stay in memory until it is full; none is ever put out,
+        """Frames [first, last), both even. Clips stay in memory until it is full; none is ever evicted,
         since batches are drawn at random and no clip is likelier to come again than another."""
         last = clip.frames if last is None else last
         size = clip.frames * (self._width + 4 * (2 + self._rate // FRAME_RATE))
         if clip.id not in self._in_memory and self.bytes_held + size <= MEMORY_BYTES:
-            self._in_memory[clip.id] = self._assemble(clip, 0, clip.frames, self._sound(clip))
+            self._in_memory[clip.id] = self._assemble(clip, 0, clip.frames, self._audio_streams(clip))
             self.bytes_held += size
-        if held := self._in_memory.get(clip.id):
-            return held.between(first, last)
-        sounds = self._sounds
-        if not sounds.path(clip).is_file():
-            sounds.write(clip, self._sound(clip))
-        return self._assemble(clip, first, last, sounds.read(clip, slice(first, last)))
+        if cached := self._in_memory.get(clip.id):
+            return cached.between(first, last)
+        if not self._audio_files.path(clip).is_file():
+            self._audio_files.write(clip, self._audio_streams(clip))
+        return self._assemble(clip, first, last, self._audio_files.read(clip, slice(first, last)))
 
-    def _sound(self, clip: Clip) -> dict[str, Tensor]:
-        return {
-            "energy": frame_energy(self._heard(clip)),
-            "audio": torch.from_numpy(self._dataset.read(clip, self._rate)).view(clip.frames, -1),
-        }
+    def _audio_streams(self, clip: Clip) -> dict[str, Tensor]:
+        energy = frame_energy(self._analysis_audio(clip))
+        return {"energy": energy, "audio": torch.from_numpy(self._dataset.read(clip, self._rate)).view(clip.frames, -1)}
 
     def _assemble(self, clip: Clip, first: int, last: int, sound: dict[str, Tensor]) -> ClipFeatures:
-        rows = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE)
-        streams = [self._files(encoder).values(clip, rows) for encoder in self._encoders]
-        content = torch.cat(streams, 1) if streams else torch.zeros(rows.stop - rows.start, 0)
+        strided = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE)
+        streams = [self._files(encoder).values(clip, strided) for encoder in self._encoders]
+        content = torch.cat(streams, 1) if streams else torch.zeros(strided.stop - strided.start, 0)
         return ClipFeatures(content, self.pitch(clip, slice(first, last)), **sound)

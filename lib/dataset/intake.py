@@ -42,17 +42,14 @@ class Take:
 
 
 def takes_in_use(entries: Sequence[Entry]) -> list[Take]:
-    return [
-        Take(entry, entry.recording, entry.health)
-        for entry in entries
-        if entry.used and entry.recording and entry.health
-    ]
+    used = (entry for entry in entries if entry.used)
+    return [Take(entry, entry.recording, entry.health) for entry in used if entry.recording and entry.health]
 
 
-def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: PrepareSettings) -> list[Entry]:
+def read_entries(host: Host, sources: Sequence[Source], folder: Path, settings: PrepareSettings) -> list[Entry]:
     entries, progress = [Entry(source) for source in sources], Progress(host, "Preparing recordings")
     texts: dict[str, str] = {}
-    first_with: dict[str, str] = {}
+    path_by_digest: dict[str, str] = {}
     recorded = {name for source in sources if not is_transcripts(source.path) for name in names_of(source.path)}
 
     def read(entry: Entry, advance: Advance) -> None:
@@ -70,10 +67,10 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
         except OSError as error:
             reason = f"{source.path} cannot be opened ({error.strerror or one_line(error)}). Check its permissions."
             raise UnusableRecording("unreadable", reason) from error
-        if original := first_with.get(entry.digest):
+        if original := path_by_digest.get(entry.digest):
             raise UnusableRecording("duplicate", f"{source.path} is a copy of {original}. Remove one of them.")
         entry.recording, entry.health = cut_recording(source, entry.digest, folder, settings, advance)
-        first_with[entry.digest] = source.path
+        path_by_digest[entry.digest] = source.path
         if entry.health.damage:
             entry.problems["damaged"] = " ".join(entry.health.damage)
 
@@ -93,8 +90,8 @@ def take_in(host: Host, sources: Sequence[Source], folder: Path, settings: Prepa
 
 
 def named(host: Host, entries: Sequence[Entry], names: str, setting: str) -> list[Entry]:
-    """Paths as in the report, or their last parts, in any case. Only * and ? are wild, since names may have [.
-    One that starts with / is a whole path, letter for letter."""
+    """The entries that `names` match: paths as in the report, or their last parts, in any case. Only * and ? are
+    wildcards, since names may have [. One that starts with / is an exact path."""
     found, by_path = [], {f"/{entry.source.path}": entry for entry in entries}
     for name in filter(None, map(unquoted, re.split(r"[|\r\n]", names))):
         if name in by_path:

@@ -63,12 +63,12 @@ def latent_facts(dataset: Dataset, name: str) -> LatentFacts:
 
 
 def latent_tape(dataset: Dataset, name: str, held_out: bool) -> Tape:
-    """Each latent is a row of content, and so takes two of the tape's frames."""
+    """Each latent stands in for one content vector, and so spans two frames."""
     files = _files(dataset, name)
 
     def load(clip: Clip, first: int, last: int) -> ClipFeatures:
-        rows, empty = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE), torch.zeros(last - first)
-        return ClipFeatures(files.values(clip, rows), empty, empty, empty[:, None])
+        strided, empty = slice(first // CONTENT_STRIDE, last // CONTENT_STRIDE), torch.zeros(last - first)
+        return ClipFeatures(files.values(clip, strided), empty, empty, empty[:, None])
 
     clips = dataset.clips(held_out)
     return Tape([replace(clip, frames=CONTENT_STRIDE * len(files.values(clip))) for clip in clips], load)

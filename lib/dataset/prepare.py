@@ -1,4 +1,4 @@
-"""Recordings to a dataset: read, check, split, and report on every file."""
+"""Recordings to a dataset: read and check them, hold out some of each speaker's audio, and report on every file."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,13 +10,15 @@ from ..core.errors import MenuraError
 from ..core.files import remove_drafts, sole_writer, write_json
 from ..core.host import Host
 from ..core.progress import Advance, Progress
-from .checkup import check_up
+from .checkup import check_recordings
 from .cutting import cut_recording
-from .intake import Take, take_in, takes_in_use
+from .intake import Take, read_entries, takes_in_use
 from .report import make_report, quote_some, tell
 from .settings import PrepareSettings
 from .sources import sources_at, sources_from
 from .store import Dataset, Recording, check_dataset_folder
+
+_MIN_SECONDS = 1.0
 
 
 def prepare(
@@ -34,13 +36,13 @@ def prepare(
         sources = (sources_at(location, open_files, host.notify, folder) if location else []) + sources_from(sounds)
         if not sources:
             raise MenuraError(f"There are no files in {location}. Put one person's recordings in it.")
-        entries = take_in(host, sources, folder, settings)
-        unchecked = check_up(host, folder, entries, settings)
+        entries = read_entries(host, sources, folder, settings)
+        unchecked = check_recordings(host, folder, entries, settings)
         if not (takes := takes_in_use(entries)):
             problems = [problem for entry in entries for problem in entry.problems.values()]
             raise MenuraError(f"No recording can be used. {quote_some(problems)}")
         progress = Progress(host, "Preparing recordings")
-        recordings = with_held_out(takes, folder, settings, lambda share: progress.update(share, "holding some out"))
+        recordings = _with_held_out(takes, folder, settings, lambda done: progress.update(done, "holding some out"))
         dataset = Dataset.of(folder, recordings)
         report = make_report(host, dataset, entries, unchecked)
         dataset.publish()
@@ -49,10 +51,7 @@ def prepare(
     return dataset
 
 
-_MIN_SECONDS = 1.0
-
-
-def with_held_out(takes: Sequence[Take], folder: Path, settings: PrepareSettings, advance: Advance) -> list[Recording]:
+def _with_held_out(takes: Sequence[Take], folder: Path, settings: PrepareSettings, advance: Advance) -> list[Recording]:
     done: dict[str, Recording] = {}
     for speaker in {take.recording.speaker for take in takes}:
         own = {take.entry.digest: take for take in takes if take.recording.speaker == speaker}
@@ -63,7 +62,7 @@ def with_held_out(takes: Sequence[Take], folder: Path, settings: PrepareSettings
 def _split(
     takes: dict[str, Take], folder: Path, settings: PrepareSettings, advance: Advance, whose: str
 ) -> dict[str, Recording]:
-    """Long recordings have given their ends. Hold out some short ones whole, or failing that one's end."""
+    """The ends of long recordings are held out already. Add some whole short ones, or failing that one's end."""
     recordings = {digest: take.recording for digest, take in takes.items()}
     total = sum(recording.seconds for recording in recordings.values())
     if total < _MIN_SECONDS:

@@ -22,14 +22,14 @@ _QUOTED_PROBLEMS = 3
 def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], unchecked: list[str]) -> dict[str, Any]:
     takes = sorted(takes_in_use(entries), key=lambda take: take.health.noise_floor)
     elapsed = np.cumsum([take.recording.seconds for take in takes])
-    f0 = _voiced_pitch(host, dataset)
+    f0, pitch = _voiced_pitch(host, dataset), None
+    if f0 is not None:
+        pitch = dict(zip(("low", "median", "high"), np.percentile(f0, (5, 50, 95)).tolist(), strict=True))
     return {
         "usable_minutes": round(elapsed[-1] / 60, 2),
         "training_seconds": dataset.seconds(held_out=False),
         "held_out_seconds": dataset.seconds(held_out=True),
-        "pitch_hz": None
-        if f0 is None
-        else dict(zip(("low", "median", "high"), np.percentile(f0, (5, 50, 95)).tolist(), strict=True)),
+        "pitch_hz": pitch,
         "pitch_histogram": None if f0 is None else _histogram(f0),
         "bandwidth_hz": dataset.bandwidth,
         "recommended_rate": lowest_rate_for(dataset.bandwidth, VOICE_RATES),
@@ -59,13 +59,11 @@ def _file_report(entry: Entry) -> dict[str, Any]:
 
 
 def _histogram(f0: np.ndarray) -> list[list[float]]:
-    """[Hz, share of the frames] for each semitone."""
+    """[Hz, fraction of the frames] for each semitone."""
     notes = np.rint(12 * np.log2(f0 / 440))
     low, high = np.percentile(notes, (0.5, 99.5))
-    return [
-        [round(440 * 2 ** (note / 12), 1), round(float((notes == note).mean()), 4)]
-        for note in range(int(low) - 2, int(high) + 3)
-    ]
+    shown = range(int(low) - 2, int(high) + 3)
+    return [[round(440 * 2 ** (note / 12), 1), round(float((notes == note).mean()), 4)] for note in shown]
 
 
 def _voiced_pitch(host: Host, dataset: Dataset) -> np.ndarray | None:

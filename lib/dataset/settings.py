@@ -17,7 +17,7 @@ class PrepareSettings(Settings):
     exclude: str = setting("", "Files to leave out, with | between the names. * stands for any letters.", advanced=True)
     held_out: float = setting(
         0.05,
-        "Share of the audio kept out of training, to measure the voice on speech that it has not heard.",
+        "Fraction of the audio kept out of training, to measure the voice on unseen speech.",
         limits=(0.01, 0.25),
         step=0.01,
         advanced=True,

@@ -1,12 +1,12 @@
 """Listing the recordings in a folder tree, a zip or one file, or given in memory."""
 
-import functools
 import hashlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NoReturn, cast
 
@@ -36,10 +36,15 @@ def sources_at(
     location: Path, open_files: ExitStack, tell: Callable[[str], None], dataset: Path | None = None
 ) -> list[Source]:
     """Everything at `location`, zips opened, except what Menura made. Paths are relative to it."""
+
+    def sources_in(file: Path, name: str, prefix: str) -> list[Source]:
+        if file.suffix.lower() != ".zip":
+            return [Source(name, partial(file_sha256, file), partial(read_blocks, file), file.read_bytes)]
+        archive = open_files.enter_context(Archive(file))
+        return [_member(archive, member, prefix, dataset) for member in sorted(archive.members)]
+
     if location.is_file():
-        if _is_zip(location):
-            return list(_members(open_files.enter_context(Archive(location)), "", dataset))
-        return [_file(location, location.name)]
+        return sources_in(location, location.name, "")
     if not location.is_dir():
         raise MenuraError(f"There is no folder, zip or file {location}. Check the path.")
     sources: list[Source] = []
@@ -52,10 +57,7 @@ def sources_at(
         try:
             if not file.is_file():
                 raise MenuraError(f"{file.name} is a broken link or not an ordinary file. Remove it.")
-            if _is_zip(file):
-                sources += _members(open_files.enter_context(Archive(file)), f"{name}/", dataset)
-            else:
-                sources.append(_file(file, name))
+            sources += sources_in(file, name, f"{name}/")
         except MenuraError as error:
             sources.append(_failed(name, error))
     return sources
@@ -84,30 +86,19 @@ def sources_from(sounds: Sequence[Sound]) -> list[Source]:
     return [source(f"audio input {number}", sound) for number, sound in enumerate(sounds, 1)]
 
 
-def _is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip"
+def _member(archive: Archive, name: str, prefix: str, scratch: Path | None) -> Source:
+    def digest() -> str:
+        with archive.opened(name) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
-
-def _file(path: Path, name: str) -> Source:
-    return Source(name, lambda: file_sha256(path), functools.partial(read_blocks, path), path.read_bytes)
-
-
-def _members(archive: Archive, prefix: str, scratch: Path | None) -> Iterator[Source]:
-    def member(name: str) -> Source:
-        def digest() -> str:
+    def blocks(advance: Advance) -> Iterator[Sound]:
+        # Decoders seek, and each seek back in a zip would inflate the member from its start.
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(scratch) if scratch else None) as copy:
             with archive.opened(name) as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()
+                shutil.copyfileobj(stream, copy)
+            yield from decode_blocks(cast(BinaryIO, copy), name.rpartition("/")[2], advance)
 
-        def blocks(advance: Advance) -> Iterator[Sound]:
-            # Decoders seek, and each seek back in a zip would inflate the member from its start.
-            with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(scratch) if scratch else None) as copy:
-                with archive.opened(name) as stream:
-                    shutil.copyfileobj(stream, copy)
-                yield from decode_blocks(cast(BinaryIO, copy), name.rpartition("/")[2], advance)
-
-        return Source(prefix + name, digest, blocks, functools.partial(archive.read, name))
-
-    return map(member, sorted(archive.members))
+    return Source(prefix + name, digest, blocks, partial(archive.read, name))
 
 
 def _failed(name: str, error: MenuraError) -> Source:

@@ -70,29 +70,20 @@ def store_clip(folder: Path, samples: Samples, rate: int, start: float, held_out
     return clip
 
 
-def _clip_bytes(folder: Path, clip: Clip) -> bytes | None:
-    """None unless they are those that the clip is named after."""
+def clip_bytes(folder: Path, clip: Clip) -> bytes:
+    """Checked against the hash that the clip is named after."""
     path = clip_path(folder, clip)
     data = path.read_bytes() if path.is_file() else b""
-    return data if short_digest(data) == clip.id else None
-
-
-def is_whole(folder: Path, clip: Clip) -> bool:
-    return _clip_bytes(folder, clip) is not None
-
-
-def _checked_bytes(folder: Path, clip: Clip) -> bytes:
-    if (data := _clip_bytes(folder, clip)) is None:
+    if short_digest(data) != clip.id:
         raise MenuraError(
-            f"The clip {clip_path(folder, clip)} is missing or damaged. Prepare the dataset again, which makes it anew "
-            "from its recording."
+            f"The clip {path} is missing or damaged. Prepare the dataset again, which makes it anew from its recording."
         )
     return data
 
 
 def read_clip(folder: Path, clip: Clip, rate: int) -> Samples:
     """Exactly clip.frames · rate / 100 samples."""
-    samples, own_rate = require("soundfile").read(io.BytesIO(_checked_bytes(folder, clip)), dtype="float32")
+    samples, own_rate = require("soundfile").read(io.BytesIO(clip_bytes(folder, clip)), dtype="float32")
     return fit_length(resample(samples, own_rate, rate), clip.frames * rate // FRAME_RATE)
 
 
@@ -111,7 +102,7 @@ def check_dataset_folder(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Dataset:
-    """One version of a dataset. It knows no model."""
+    """One version of a dataset. It is independent of any model."""
 
     folder: Path
     version: str
@@ -137,7 +128,7 @@ class Dataset:
 
     @classmethod
     def of(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":
-        """The version follows what a model could learn from, so renaming a file does not change it."""
+        """The version is a hash of the training data alone, so renaming a file does not change it."""
         learned = [
             ([(clip.id, clip.held_out) for clip in recording.clips], recording.text or "", recording.speaker or "")
             for recording in recordings
@@ -146,9 +137,8 @@ class Dataset:
 
     def publish(self) -> None:
         """Make this the folder's current version."""
-        write_json(
-            self.folder / "versions" / f"{self.version}.json", {"recordings": list(map(asdict, self.recordings))}
-        )
+        recordings = list(map(asdict, self.recordings))
+        write_json(self.folder / "versions" / f"{self.version}.json", {"recordings": recordings})
         write_json(self.folder / "dataset.json", {"format": FORMAT, "version": self.version})
 
     def clips(self, held_out: bool) -> list[Clip]:
@@ -187,4 +177,4 @@ class Dataset:
 
     def check(self, clip: Clip) -> None:
         """So that damage shows before the long work."""
-        _checked_bytes(self.folder, clip)
+        clip_bytes(self.folder, clip)

@@ -1,4 +1,4 @@
-"""Batches cut from clips laid end to end.
+"""Batches cut from concatenated clips, and each speaker's pitch and content statistics over those clips.
 
 Clips begin and end in pauses, so a window may cross from one to the next. Every batch then has
 the same shape with no padding, and clips or datasets of any length can fill one.
@@ -34,7 +34,7 @@ class Windows:
 
 
 class Tape:
-    """The clips must be in order of speaker. Each speaker's make a loop, so that no window holds two people.
+    """The clips must be in order of speaker. Windows wrap around within a speaker, so that none holds two people.
 
     Positions and lengths are even numbers of frames.
     """
@@ -46,7 +46,7 @@ class Tape:
         self._first_of = {clip.speaker: index for index, clip in reversed(list(enumerate(clips)))}
 
     def spread_starts(self, length: int, most: int) -> list[int]:
-        """Up to `most` windows, evenly spaced and as few as cover the tape; always the same ones."""
+        """Up to `most` windows, evenly spaced and as few as cover the clips; always the same ones."""
         count = min(most, max(self.frames // length, 1))
         return [self.frames * index // count // 2 * 2 for index in range(count)]
 
@@ -92,14 +92,14 @@ class SpeakerStatistics:
 
 def measure_speakers(host: Host, tape: Tape, count: int, width: int) -> list[SpeakerStatistics]:
     pitches: list[list[Tensor]] = [[torch.zeros(0)] for _ in range(count)]
-    sums, rows = torch.zeros(count, 2, width), [0] * count
+    sums, counts = torch.zeros(count, 2, width), [0] * count
     for clip in tracked(host, "Reading features", tape.clips):
         features = tape.load(clip)
         pitches[clip.speaker].append(features.f0[features.f0 > 0])
         speech = speech_rows(features.content, features.energy)
         sums[clip.speaker] += moments(speech)
-        rows[clip.speaker] += len(speech)
+        counts[clip.speaker] += len(speech)
     return [
         SpeakerStatistics(tuple(np.percentile(f0, (5, 50, 95)).tolist()) if len(f0) else None, total / max(number, 1))
-        for f0, total, number in zip((torch.cat(parts).numpy() for parts in pitches), sums, rows, strict=True)
+        for f0, total, number in zip((torch.cat(parts).numpy() for parts in pitches), sums, counts, strict=True)
     ]

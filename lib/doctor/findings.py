@@ -32,9 +32,9 @@ class Absent(Exception):
     pass
 
 
-def examine(name: str, check: Callable[[], str]) -> Finding:
+def examine(name: str, check: Callable[..., str], *arguments: object) -> Finding:
     try:
-        return Finding(name, "ok", check())
+        return Finding(name, "ok", check(*arguments))
     except Absent as absent:
         return Finding(name, "absent", str(absent))
     except MenuraError as error:
@@ -66,6 +66,6 @@ def count_faults(findings: Sequence[Finding]) -> int:
 
 def as_text(findings: Sequence[Finding]) -> str:
     faults = count_faults(findings)
-    maps = f"{faults} fault{'s' * (faults > 1)} found." if faults else "No fault found."
+    summary = f"{faults} fault{'s' * (faults > 1)} found." if faults else "No fault found."
     ordered = sorted(findings, key=lambda finding: finding.status != "FAULT")
-    return "\n".join([maps, *(f"[{finding.status}] {finding.name}: {finding.text}" for finding in ordered)])
+    return "\n".join([summary, *(f"[{finding.status}] {finding.name}: {finding.text}" for finding in ordered)])

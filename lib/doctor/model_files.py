@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from ..audio.sound import Samples, Sound
 from ..core.devices import inferring
 from ..core.errors import MenuraError
-from ..core.host import Host, ModelKind
+from ..core.host import Host
 from ..core.published import ModelMissing
 from ..core.registry import FAMILIES
 from ..evaluation.sources import source_clips
@@ -60,10 +59,8 @@ def _tracker(name: str, host: Host, speech: Samples) -> str:
     _finite(f0)
     found = float(f0[f0 > 0].median()) if f0.any() else 0.0
     if not _SENTENCE_HZ / _PITCH_LEEWAY < found < _SENTENCE_HZ * _PITCH_LEEWAY:
-        raise MenuraError(
-            f"It finds {f'{found:.0f} Hz' if found else 'no pitch'} in the test sentence, which has {_SENTENCE_HZ} Hz. "
-            f"{_CURE}"
-        )
+        pitch = f"{found:.0f} Hz" if found else "no pitch"
+        raise MenuraError(f"It finds {pitch} in the test sentence, which has {_SENTENCE_HZ} Hz. {_CURE}")
     return f"finds {found:.0f} Hz in the test sentence"
 
 
@@ -73,7 +70,7 @@ def _speaker_encoder(host: Host, speech: Samples) -> str:
 
 
 def _transcriber(host: Host, speech: Samples) -> str:
-    return f"hears {Transcriber(host)(speech, '<|en|>').text[:60]!r}"
+    return f"transcribes {Transcriber(host)(speech, '<|en|>').text[:60]!r}"
 
 
 def _separator(host: Host, speech: Samples) -> str:
@@ -81,13 +78,10 @@ def _separator(host: Host, speech: Samples) -> str:
     return "runs"
 
 
-def _placed(host: Host, kind: ModelKind) -> list[Path]:
-    entries = sorted(host.model_folder(kind).glob("*"))
-    return [path for path in entries if path.suffix.lower() in _WEIGHT_SUFFIXES or any(path.glob("*model.*"))]
-
-
 def _checks(host: Host) -> dict[str, Check]:
-    encoders = [path.name for path in _placed(host, "encoders") if not _CHECKED_ELSEWHERE.fullmatch(path.name)]
+    entries = sorted(host.model_folder("encoders").glob("*"))
+    models = [path for path in entries if path.suffix.lower() in _WEIGHT_SUFFIXES or any(path.glob("*model.*"))]
+    encoders = [path.name for path in models if not _CHECKED_ELSEWHERE.fullmatch(path.name)]
     return {
         "ContentVec": functools.partial(_encoder, CONTENTVEC),
         f"RMVPE ({RMVPE_FILE.name})": functools.partial(_tracker, "rmvpe"),
@@ -112,4 +106,4 @@ def _run(check: Check, host: Host) -> str:
 
 def check_models(host: Host) -> Iterator[Finding]:
     for name, check in _checks(host).items():
-        yield examine(name, functools.partial(_run, check, host))
+        yield examine(name, _run, check, host)

@@ -2,7 +2,7 @@
 
 import importlib.util
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import metadata
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..core.errors import MenuraError, require
 from ..features.phones import check_installed
 from .findings import Absent, Finding, examine
 
-# For each package of requirements.txt: the module that Menura uses, and what for.
+# For each package of requirements.txt: the module that Menura uses.
 ESSENTIAL = {
     "av": "av",
     "cachetools": "cachetools",
@@ -47,30 +47,24 @@ def version_of(package: str) -> str:
     return next((found.version for found in metadata.distributions(name=package)), "unknown")
 
 
-def _loading(package: str, module: str, job: str = "") -> Callable[[], str]:
-    def check() -> str:
+def _import(package: str, module: str, job: str = "") -> str:
+    try:
+        require(module, package)
+    except MenuraError as error:
+        raise MenuraError(f"All but {job} will work. {error}" if job else str(error)) from error
+    return version_of(package)
+
+
+def _extra(package: str, module: str, job: str) -> str:
+    if importlib.util.find_spec(module) is None:
+        raise Absent(f"needed only for {job}")
+    version = _import(package, module, job)
+    if package == "phonemizer":
         try:
-            require(module, package)
+            check_installed()
         except MenuraError as error:
-            raise MenuraError(f"All but {job} will work. {error}" if job else str(error)) from error
-        return version_of(package)
-
-    return check
-
-
-def _extra(package: str, module: str, job: str) -> Finding:
-    def check() -> str:
-        if importlib.util.find_spec(module) is None:
-            raise Absent(f"needed only for {job}")
-        version = _loading(package, module, job)()
-        if package == "phonemizer":
-            try:
-                check_installed()
-            except MenuraError as error:
-                raise Absent(f"{version}, without eSpeak NG. {error}") from error
-        return version
-
-    return examine(package, check)
+            raise Absent(f"{version}, without eSpeak NG. {error}") from error
+    return version
 
 
 def _audio_files() -> str:
@@ -85,12 +79,12 @@ def _audio_files() -> str:
 
 def check_essential() -> Iterator[Finding]:
     for package, module in ESSENTIAL.items():
-        yield examine(package, _loading(package, module))
+        yield examine(package, _import, package, module)
     yield examine("Audio files", _audio_files)
 
 
 def check_optional() -> Iterator[Finding]:
     for package, (module, job) in FOR_SOME_JOBS.items():
-        yield examine(package, _loading(package, module, job))
+        yield examine(package, _import, package, module, job)
     for package, (module, job) in _EXTRAS.items():
-        yield _extra(package, module, job)
+        yield examine(package, _extra, package, module, job)

@@ -47,7 +47,7 @@ _SPECTRUM_RANGE_DB = 50
 
 @dataclass(frozen=True)
 class Stage:
-    """Stand-ins for an encoder and a tracker, and a few seconds of the built-in speech as a dataset."""
+    """A tiny encoder, a constant pitch tracker, and a few seconds of the built-in speech as a dataset."""
 
     models: Path
     dataset: Dataset
@@ -60,16 +60,14 @@ class Stage:
             encoder, tracker = transformers.HubertModel(transformers.HubertConfig(**_ENCODER_CONFIG)), Fcpe()
         write_json(models / "encoders" / ENCODER / "config.json", _ENCODER_CONFIG)
         write_tensors(models / "encoders" / ENCODER / "model.safetensors", encoder.state_dict())
-        # It hears one pitch in everything. With random weights, rounding would decide between its peaks.
+        # The tracker predicts one constant pitch. With random weights, rounding would decide between its peaks.
         weights = stored_form(tracker, FCPE_NAMES)
         weights["output_proj.weight_g"].zero_()
         weights["output_proj.bias"].fill_(-10)[_PITCH_CLASS] = 10
         (models / "pitch").mkdir()
         torch.save({"model": weights}, models / "pitch" / FCPE_FILE.name)
-        *sounds, source = (
-            replace(sound, samples=sound.samples[:, : _CLIP_SECONDS * sound.rate])
-            for sound in source_clips(())[: _CLIPS + 1]
-        )
+        speech = source_clips(())[: _CLIPS + 1]
+        *sounds, source = (replace(clip, samples=clip.samples[:, : _CLIP_SECONDS * clip.rate]) for clip in speech)
         recordings = []
         for number, sound in enumerate(sounds):
             clip = store_clip(folder / "dataset", sound.mono(), sound.rate, 0, held_out=number == 0)
@@ -90,15 +88,15 @@ class Rehearsal:
         chosen = {"preset": "small", "pitch": "fcpe", "batch_size": 2, "precision": "fp32", "critics_from": 0}
         with stage.hosted(self._cpu) as host:
             self._plan = make_plan(host, stage.dataset, Request.of(chosen | settings))
-            self.recipe = self._ready(host, "fp32")
+            self.recipe = self._build_recipe(host, "fp32")
             runner = StepRunner(self.recipe)
             for number in range(2):
                 runner.run(number, 0.5)
         self._weights = {name: value.clone() for name, value in self.recipe.networks.state_dict().items()}
         with self.stepping(self._cpu, "fp32") as runner:
-            self._expected = self._figures(runner, "fp32")
+            self._expected = self._metrics(runner, "fp32")
 
-    def _ready(self, host: Host, precision: str) -> Recipe:
+    def _build_recipe(self, host: Host, precision: str) -> Recipe:
         plan = replace(self._plan, settings=replace(self._plan.settings, precision=precision))
         recipe = build_recipe(host, self.stage.dataset, plan)
         recipe.load_data(dry_run=False)
@@ -107,22 +105,22 @@ class Rehearsal:
     @contextmanager
     def stepping(self, host: Host, precision: str) -> Iterator[StepRunner]:
         with self.stage.hosted(host) as side:
-            yield StepRunner(self._ready(side, precision), draws_on_cpu=True)
+            yield StepRunner(self._build_recipe(side, precision), draws_on_cpu=True)
 
-    def _figures(self, runner: StepRunner, precision: str) -> dict[str, float]:
+    def _metrics(self, runner: StepRunner, precision: str) -> dict[str, float]:
         """The losses and gradient norms of one and the same step, wherever it is taken."""
         for _ in range(_ATTEMPTS):
             runner.recipe.host.check_cancelled()
             runner.recipe.networks.load_state_dict(self._weights)
             runner.run(2, 0.5)
-            figures = runner.drain_metrics()
-            if not any(name.startswith("skipped/") for name in figures):
-                return {name: value for name, value in figures.items() if name.startswith(("loss/", "gradient/"))}
+            metrics = runner.drain_metrics()
+            if not any(name.startswith("skipped/") for name in metrics):
+                return {name: value for name, value in metrics.items() if name.startswith(("loss/", "gradient/"))}
         raise MenuraError(f"In {precision}, a training step gives NaN or infinite values. {_cure(precision)}")
 
     def check_step(self, runner: StepRunner, precision: str) -> float:
         """The losses' largest relative difference from the CPU's."""
-        found = self._figures(runner, precision)
+        found = self._metrics(runner, precision)
         errors = {name: abs(found[name] - value) / max(abs(value), 1e-3) for name, value in self._expected.items()}
         for name, error in errors.items():
             if not error <= LIMITS[precision][0] * (3 if name.startswith("gradient/") else 1):

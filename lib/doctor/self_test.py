@@ -28,7 +28,7 @@ from .rehearsal import ENCODER, Rehearsal, Stage
 
 _ENGINE = Path(__file__).absolute().parents[1]
 _USUAL_FINDINGS = 34
-_REHEARSAL_BYTES = 2**30
+_SMOKE_TEST_BYTES = 2**30
 
 
 def self_test(host: Host, versions: Mapping[str, str] | None = None) -> list[Finding]:
@@ -44,12 +44,12 @@ def self_test(host: Host, versions: Mapping[str, str] | None = None) -> list[Fin
 
 
 def _findings(host: Host, versions: Mapping[str, str]) -> Iterator[Finding]:
-    yield examine("Versions", lambda: _versions(versions))
-    yield examine("Device", lambda: _device(host))
+    yield examine("Versions", _versions, versions)
+    yield examine("Device", _device, host)
     yield from check_essential()
     yield from check_optional()
     yield from check_models(host)
-    host.make_room(_REHEARSAL_BYTES)
+    host.make_room(_SMOKE_TEST_BYTES)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         rehearsal = functools.cache(
             lambda: Rehearsal(Stage.build(Path(folder)), recipe=default_recipe(on_gpu=True), encoder=ENCODER)
@@ -61,9 +61,9 @@ def _findings(host: Host, versions: Mapping[str, str]) -> Iterator[Finding]:
 def _own_version() -> str:
     """ComfyUI runs Menura from its folder, where no package is installed."""
     project = _ENGINE.with_name("pyproject.toml")
-    return (
-        tomllib.loads(project.read_text("utf-8"))["project"]["version"] if project.is_file() else version_of("menura")
-    )
+    if project.is_file():
+        return tomllib.loads(project.read_text("utf-8"))["project"]["version"]
+    return version_of("menura")
 
 
 def _versions(others: Mapping[str, str]) -> str:
@@ -82,11 +82,8 @@ def _device(host: Host) -> str:
         runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
         return f"{card.name} (compute capability {card.major}.{card.minor}, {runtime}), {memory}, {precision}"
     if device.type == "cpu" and shutil.which("nvidia-smi") and not torch.cuda.is_available():
-        cause = (
-            "cannot reach it. Update the driver"
-            if torch.version.cuda
-            else "was built without CUDA. Install a CUDA build"
-        )
+        cuda = torch.version.cuda
+        cause = "cannot reach it. Update the driver" if cuda else "was built without CUDA. Install a CUDA build"
         raise MenuraError(f"There is an NVIDIA driver, but PyTorch {cause}; pytorch.org says which suits your card.")
     threads = torch.get_num_threads()
     return f"{device.type} with {threads} thread{'s' * (threads > 1)}, {precision}"
@@ -96,16 +93,14 @@ def _step(host: Host, rehearsal: Rehearsal) -> str:
     precision = host.training_precision
     with rehearsal.stepping(host, precision) as runner:
         error = rehearsal.check_step(runner, precision)
-    return f"a small {rehearsal.recipe.settings.recipe} model, on {host.device.type} in {precision}: " + (
-        "runs" if _is_the_reference(host, precision) else f"its losses are within {error:.2%} of the CPU's in fp32"
-    )
+    result = "runs" if _is_the_reference(host, precision) else f"its losses are within {error:.2%} of the CPU's in fp32"
+    return f"a small {rehearsal.recipe.settings.recipe} model, on {host.device.type} in {precision}: {result}"
 
 
 def _conversion(host: Host, rehearsal: Rehearsal) -> str:
     error = rehearsal.check_sound(host, "fp32", functools.partial(converted, rehearsal))
-    return f"the same model, on {host.device.type} in fp32: " + (
-        "runs" if _is_the_reference(host, "fp32") else f"its spectrum is within {error:.2f} dB of the CPU's"
-    )
+    result = "runs" if _is_the_reference(host, "fp32") else f"its spectrum is within {error:.2f} dB of the CPU's"
+    return f"the same model, on {host.device.type} in fp32: {result}"
 
 
 def _is_the_reference(host: Host, precision: str) -> bool:

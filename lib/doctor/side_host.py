@@ -9,33 +9,30 @@ from ..core.host import Host, ModelKind, Network, Quiet, array_cache
 
 
 class SideHost(Quiet):
-    """Places networks as `host` does, but downloads nothing, keeps its notices, and lets go of it all at the end.
+    """As `host`, but it downloads nothing, collects its notices, and releases its networks at the end.
     With `models`, it finds models there and nowhere else."""
 
     def __init__(self, host: Host, models: Path | None = None) -> None:
         super().__init__(host)
         self.notices: list[str] = []
         self._keys: set[str] = set()
-        self.may_download = False
+        self._models, self.may_download = models, False
 
-        def resident(key: str, label: str, build: Callable[[], Network]) -> Network:
-            # Under a key of its own, so that a file is really read, and the user's networks stay.
-            self._keys.add(f"doctor-{key}")
-            return host.resident(f"doctor-{key}", label, build)
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        # Under a key of its own, so that a file is really read, and the user's networks stay.
+        self._keys.add(f"doctor-{key}")
+        return self._host.resident(f"doctor-{key}", label, build)
 
-        def notify(text: str) -> None:
-            self.notices.append(text)
+    def notify(self, text: str) -> None:
+        self.notices.append(text)
 
-        self.resident, self.notify = resident, notify
-        if models is not None:
+    def model_folder(self, kind: ModelKind) -> Path:
+        return self._models / kind if self._models else self._host.model_folder(kind)
 
-            def model_folder(kind: ModelKind) -> Path:
-                return models / kind
-
-            def find_model(kind: ModelKind, name: str) -> Path | None:
-                return models / kind / name if (models / kind / name).exists() else None
-
-            self.model_folder, self.find_model = model_folder, find_model
+    def find_model(self, kind: ModelKind, name: str) -> Path | None:
+        if not self._models:
+            return self._host.find_model(kind, name)
+        return path if (path := self._models / kind / name).exists() else None
 
     @functools.cached_property
     def cache(self) -> MutableMapping[Any, Any]:

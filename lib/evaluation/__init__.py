@@ -1,1 +1,1 @@
-"""Judging a voice by what it makes of other people's speech."""
+"""Scoring a voice on its conversions of other people's speech."""

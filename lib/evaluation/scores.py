@@ -26,7 +26,7 @@ from .sources import source_clips
 
 _TARGET_CLIPS = 24
 _WORST_CENTS = 200
-_PAUSE_SHARE = 0.1
+_PAUSE_FRACTION = 0.1
 _INAUDIBLE_PAUSE_DB = -40
 
 
@@ -74,11 +74,10 @@ class Scorer:
             self._encoder = SpeakerEncoder(host)
             own = [clip for clip in dataset.clips(held_out=False) if clip.speaker == speaker]
             longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]
-            vectors = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
-            self._target = functional.normalize(vectors.mean(0), dim=0)
-        self._sources = [
-            self._analyse(analysis_audio(clip)) for clip in tracked(host, "Analysing the sources", self._clips)
-        ]
+            embeddings = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
+            self._target = functional.normalize(embeddings.mean(0), dim=0)
+        clips = tracked(host, "Analysing the sources", self._clips)
+        self._sources = [self._analyse(analysis_audio(clip)) for clip in clips]
         if not any(source.transcript.words and source.f0.any() for source in self._sources):
             raise MenuraError("No speech was heard in the sources. Give clips of other people talking.")
 
@@ -115,5 +114,5 @@ def pitch_error(wanted: Tensor, found: Tensor) -> float:
 
 def pause_noise(source_power: np.ndarray, power: np.ndarray, speech_level: float) -> float:
     frames = min(len(source_power), len(power))
-    pauses = np.argsort(source_power[:frames], kind="stable")[: int(_PAUSE_SHARE * frames)]
+    pauses = np.argsort(source_power[:frames], kind="stable")[: int(_PAUSE_FRACTION * frames)]
     return float(10 * np.log10((power[pauses].mean() + 1e-20) / (speech_level**2 + 1e-20) + 1e-10))

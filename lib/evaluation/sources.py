@@ -11,10 +11,10 @@ from ..core.paths import files_under
 from ..dataset.transcripts import is_transcripts
 
 _BUILT_IN = Path(__file__).with_name("speech")
-# Whisper hears 30 s at a time.
+# Whisper takes 30 s at a time.
 _LONGEST_SECONDS = 25
 _SHORTEST_SECONDS = 1
-_MOST_CLIPS = 200
+_MAX_CLIPS = 200
 _LONGEST_FILE_SECONDS = 600
 
 
@@ -25,16 +25,16 @@ def read_sources(place: str | Path | None) -> list[Sound]:
     if not (location := Path(place)).exists():
         raise MenuraError(f"There is no folder or file {location} of other speakers' clips. Check the path.")
     paths = list(files_under(location, lambda path: is_transcripts(path.name))) if location.is_dir() else [location]
-    if not 1 <= len(paths) <= _MOST_CLIPS:
-        raise MenuraError(f"{location} holds {len(paths)} files. Give 1 to {_MOST_CLIPS} clips of other speakers.")
-    sounds, seconds = [], _MOST_CLIPS * _LONGEST_SECONDS
+    if not 1 <= len(paths) <= _MAX_CLIPS:
+        raise MenuraError(f"{location} holds {len(paths)} files. Give 1 to {_MAX_CLIPS} clips of other speakers.")
+    sounds, seconds = [], _MAX_CLIPS * _LONGEST_SECONDS
     for path in paths:
         sound = beginning(read_blocks(path), min(seconds, _LONGEST_FILE_SECONDS) + 1)
         seconds -= sound.length // sound.rate
         if sound.length > _LONGEST_FILE_SECONDS * sound.rate or seconds < 0:
             raise MenuraError(
                 f"With {path.name}, the sources are too long. Give clips of up to {_LONGEST_FILE_SECONDS // 60} "
-                f"minutes, and {_MOST_CLIPS * _LONGEST_SECONDS // 60} in all."
+                f"minutes, and {_MAX_CLIPS * _LONGEST_SECONDS // 60} in all."
             )
         if sound.damage:
             raise MenuraError(sound.damage[0])

@@ -1,1 +1,1 @@
-"""What networks are told about a sound: its content, pitch and energy."""
+"""Feature extraction: content, pitch, energy, speaker embeddings and phones."""

@@ -73,13 +73,13 @@ class WaveformEncoder(nn.Module):
 
     def each_of(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """What `forward` gives each of several [samples]. Only the transformer takes them together, since the
-        norms before it would hear the padding."""
-        body, rows = self.body, []
+        norms before it would include the padding."""
+        body, features = self.body, []
         for audio in clips:
-            heard = nn.functional.layer_norm(audio, audio.shape, eps=1e-7) if self.standardises else audio
-            rows.append(body.feature_extractor(heard[None])[0].T)
-        lengths = [len(one) for one in rows]
-        projected = body.feature_projection(nn.utils.rnn.pad_sequence(rows, batch_first=True))
+            waveform = nn.functional.layer_norm(audio, audio.shape, eps=1e-7) if self.standardises else audio
+            features.append(body.feature_extractor(waveform[None])[0].T)
+        lengths = [len(one) for one in features]
+        projected = body.feature_projection(nn.utils.rnn.pad_sequence(features, batch_first=True))
         hidden = projected[0] if isinstance(projected, tuple) else projected
         valid = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(hidden.device)
         result = self.final_proj(body.encoder(hidden, attention_mask=valid)[0])
@@ -87,7 +87,7 @@ class WaveformEncoder(nn.Module):
 
 
 class WhisperEncoder(nn.Module):
-    """Whisper's encoder. It always hears 30 s, so short clips cost as much as long ones."""
+    """Whisper's encoder. It always pads to 30 s, so short clips cost as much as long ones."""
 
     def __init__(self, files: EncoderFiles, stream: ContentStream) -> None:
         super().__init__()
@@ -136,15 +136,15 @@ class ContentEncoder:
     def each_of(self, clips: Sequence[Samples]) -> list[Tensor]:
         """Short clips of like length are far quicker together, and each one's result is as it would be alone."""
         network = self._host.resident(self.cache_name, f"the encoder {self._stream.encoder}", self._build)
-        given = [torch.tensor(audio, device=self._host.device) for audio in clips]
+        waveforms = [torch.tensor(audio, device=self._host.device) for audio in clips]
         with torch.no_grad():
-            if isinstance(network, WaveformEncoder) and given[1:]:
-                found = network.each_of(given)
+            if isinstance(network, WaveformEncoder) and waveforms[1:]:
+                found = network.each_of(waveforms)
             else:
-                found = [network(audio[None])[0] for audio in given]
-        # The convolutions are unpadded, so the last row may be missing.
-        rows = (torch.arange(len(audio) // (CONTENT_STRIDE * ANALYSIS_HOP)) for audio in clips)
-        return [one.float().cpu()[wanted.clamp_max(len(one) - 1)] for one, wanted in zip(found, rows, strict=True)]
+                found = [network(audio[None])[0] for audio in waveforms]
+        # The convolutions are unpadded, so the last frame may be missing.
+        indices = (torch.arange(len(audio) // (CONTENT_STRIDE * ANALYSIS_HOP)) for audio in clips)
+        return [one.float().cpu()[wanted.clamp_max(len(one) - 1)] for one, wanted in zip(found, indices, strict=True)]
 
     def _build(self) -> nn.Module:
         files, stream = self._files, self._stream

@@ -29,7 +29,7 @@ _CONVERTED_SHA256 = (
     "d8dd400e054ddf4e6be75dab5a2549db748cc99e756a097c496c099f65a4854e",
 )
 _HUB_ALIASES = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-small"}
-# Any other Hub id may have come in a stranger's voice or workflow, so it is downloaded only when the owner asks.
+# Any other Hub id may have come in an untrusted voice or workflow, so it is downloaded only when the owner asks.
 _KNOWN_ON_HUB = (*_HUB_ALIASES.values(), "openai/whisper-base", "openai/whisper-tiny")
 _HUB_SHA256 = {"facebook/wav2vec2-base-960h": "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"}
 _APPLIO_EMBEDDERS = {
@@ -107,19 +107,16 @@ def locate_encoder(host: Host, name: str) -> EncoderFiles:
     if name == _DDPN_JAPANESE:
         return EncoderFiles(obtain(host, _DDPN_JAPANESE_FILE), {})
     if name in _APPLIO_EMBEDDERS:
-        folder_path = f"Resources/embedders/{_APPLIO_EMBEDDERS[name]}"
+        local, remote = f"applio--{name}", f"Resources/embedders/{_APPLIO_EMBEDDERS[name]}"
         config, weights = (
-            obtain(
-                host,
-                HubFile("encoders", f"applio--{name}/{file}", "IAHispano/Applio", f"{folder_path}/{file}"),
-            )
+            obtain(host, HubFile("encoders", f"{local}/{file}", "IAHispano/Applio", f"{remote}/{file}"))
             for file in ("config.json", "pytorch_model.bin")
         )
         return EncoderFiles(weights, _read_config(config))
     if name in _KNOWN_ON_HUB:
         return _from_hub(host, name)
     if is_hub_id(name):
-        return _already_here(host, name)
+        return _without_download(host, name)
     if name == UNNAMED_ENCODER:
         cause = "This voice was trained with an encoder of its author's own, which it does not name"
     else:
@@ -131,7 +128,7 @@ def locate_encoder(host: Host, name: str) -> EncoderFiles:
 
 
 def default_stream(host: Host, name: str) -> ContentStream:
-    """RVC WebUI takes HuBERT's last layer. wav2vec 2.0's last ones hold letters rather than sounds."""
+    """RVC WebUI takes HuBERT's last layer. wav2vec 2.0's last ones encode letters rather than phonetics."""
     files = locate_encoder(host, name)
     layer = files.layers if files.kind in ("hubert", "whisper") else max(files.layers // 2, 1)
     name = unquoted(name)
@@ -147,8 +144,8 @@ def fetch_encoder(host: Host, name: str | None) -> None:
         _from_hub(host, name)
 
 
-def _already_here(host: Host, repo: str) -> EncoderFiles:
-    offline = Quiet(host)
+def _without_download(host: Host, repo: str) -> EncoderFiles:
+    offline: Any = Quiet(host)
     offline.may_download = False
     try:
         return _from_hub(offline, repo)

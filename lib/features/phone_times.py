@@ -1,6 +1,6 @@
-"""Phones' durations from rough times: CTC says when a word is heard, but not where its sounds begin and end.
+"""Forced alignment of phones: CTC gives rough word times, but not where each phone begins and ends.
 
-Each phone is three Gaussians over cepstra, fitted to the speaker. Fitting them and aligning again take turns.
+Each phone is a three-state Gaussian HMM over MFCCs, fitted to the speaker by Viterbi training.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from .streams import ANALYSIS_HOP, ANALYSIS_RATE
 STATES = 3
 _CEPSTRA = 13
 _ROUNDS = 5
-# A state's statistics start from this many frames of everyone's, which steadies those of rare phones.
+# A state's statistics have a prior of this many frames of the global ones, which steadies rare phones.
 _PRIOR_FRAMES = 5
 _STRAY_FRAMES = 3
 
@@ -40,7 +40,7 @@ class RoughTimes:
 
 
 class Cepstra:
-    """Mono 16 kHz audio to cepstra and their slopes, [frames, 26]."""
+    """Mono 16 kHz audio to MFCCs and their deltas, [frames, 26]."""
 
     def __init__(self) -> None:
         self._log_mel = LogMel(MelConfig(ANALYSIS_RATE, 400, ANALYSIS_HOP, 40))
@@ -48,8 +48,32 @@ class Cepstra:
     def __call__(self, audio: Samples) -> np.ndarray:
         mel = self._log_mel(torch.from_numpy(audio)[None])[0].T.numpy()
         cepstra = require("scipy.fft").dct(mel, norm="ortho")[:, :_CEPSTRA]
-        slopes = require("scipy.ndimage").correlate1d(cepstra, np.arange(-2, 3) / 10, axis=0, mode="nearest")
-        return np.hstack([cepstra, slopes])
+        deltas = require("scipy.ndimage").correlate1d(cepstra, np.arange(-2, 3) / 10, axis=0, mode="nearest")
+        return np.hstack([cepstra, deltas])
+
+
+def best_path(scores: np.ndarray, optional: np.ndarray) -> np.ndarray | None:
+    """The Viterbi path through the states of `scores` [frames, states] in order: each frame's state.
+
+    Only the `optional` states, of which no two may be neighbours, can be left out. None if the frames are too few.
+    """
+    frames, states = scores.shape
+    skip_cost = np.where(np.roll(optional, 1), 0, -np.inf)
+    totals = np.full(states + 2, -np.inf)
+    totals[2 : 3 + optional[0]] = scores[0, : 1 + optional[0]]
+    backpointers, candidates = np.zeros(scores.shape, np.int8), np.empty((3, states))
+    for frame in range(1, frames):
+        candidates[0], candidates[1], candidates[2] = totals[2:], totals[1:-1], totals[:-2] + skip_cost
+        backpointers[frame] = candidates.argmax(0)
+        totals[2:] = candidates.max(0) + scores[frame]
+    state = states - 1 - int(optional[-1] and totals[-2] > totals[-1])
+    if not np.isfinite(totals[state + 2]):
+        return None
+    path = np.empty(frames, np.int64)
+    for frame in reversed(range(frames)):
+        path[frame] = state
+        state -= int(backpointers[frame, state])
+    return path
 
 
 def _fitted(clips: Sequence[RoughTimes], paths: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -76,39 +100,13 @@ def _realigned(clip: RoughTimes, mean: np.ndarray, variance: np.ndarray) -> np.n
 
 def phone_durations(clips: Sequence[RoughTimes], advance: Advance) -> list[list[int]]:
     """For clips of one speaker, each with at least three frames for a phone. A clip's add up to its frames."""
-    paths = [
-        np.interp(np.arange(len(clip.cepstra)), clip.edges, STATES * np.arange(len(clip.edges)))
-        .astype(int)
-        .clip(max=len(clip.states) - 1)
-        for clip in clips
-    ]
+    paths = []
+    for clip in clips:
+        uniform = np.interp(np.arange(len(clip.cepstra)), clip.edges, STATES * np.arange(len(clip.edges)))
+        paths.append(uniform.astype(int).clip(max=len(clip.states) - 1))
     for done in range(_ROUNDS):
         mean, variance = _fitted(clips, paths)
         for number, clip in enumerate(clips):
             advance((done + number / len(clips)) / _ROUNDS)
             paths[number] = _realigned(clip, mean, variance)
     return [np.bincount(path // STATES).tolist() for path in paths]
-
-
-def best_path(scores: np.ndarray, optional: np.ndarray) -> np.ndarray | None:
-    """Viterbi's way through the states of `scores` [frames, states] in order: each frame's state.
-
-    Only the `optional` states, of which no two may be neighbours, can be left out. None if the frames are too few.
-    """
-    frames, states = scores.shape
-    leap = np.where(np.roll(optional, 1), 0, -np.inf)
-    totals = np.full(states + 2, -np.inf)
-    totals[2 : 3 + optional[0]] = scores[0, : 1 + optional[0]]
-    moves, ways = np.zeros(scores.shape, np.int8), np.empty((3, states))
-    for frame in range(1, frames):
-        ways[0], ways[1], ways[2] = totals[2:], totals[1:-1], totals[:-2] + leap
-        moves[frame] = ways.argmax(0)
-        totals[2:] = ways.max(0) + scores[frame]
-    state = states - 1 - int(optional[-1] and totals[-2] > totals[-1])
-    if not np.isfinite(totals[state + 2]):
-        return None
-    path = np.empty(frames, np.int64)
-    for frame in reversed(range(frames)):
-        path[frame] = state
-        state -= int(moves[frame, state])
-    return path

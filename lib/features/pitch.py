@@ -1,4 +1,9 @@
-"""Pitch trackers. RMVPE and FCPE both score 360 pitches in each frame, and share one way of reading the scores."""
+"""Pitch trackers, from mono 16 kHz audio to Hz [samples // 160].
+
+RMVPE and FCPE give a salience over 360 pitch bins, and share its decoding. pYIN and SwiftF0 come from other libraries
+and run on the CPU. The trackers were not trained above about 1,040 Hz, and halve or miss such notes, so
+`with_high_notes` takes those from the spectrum.
+"""
 
 import importlib.util
 import re
@@ -70,6 +75,17 @@ FCPE_FILE = PackagedFile(
 )
 _FCPE_MEL = MelConfig(ANALYSIS_RATE, 1024, ANALYSIS_HOP, 128, power_floor=1e-9)
 
+_SWIFT_THRESHOLD = 0.5
+
+# For with_high_notes.
+_FFT = 512
+_BIN_HZ = ANALYSIS_RATE / _FFT
+_LOWEST, _HIGHEST, _RUMBLE = (round(hertz / _BIN_HZ) for hertz in (900, 2200, 120))
+# A lower note with a strong second harmonic still has far more than this fraction of its power under that harmonic.
+_MAX_POWER_BELOW = 0.003
+_MIN_HARMONIC_POWER = 0.9
+_SHORTEST_FRAMES = 7
+
 
 def decode_salience(salience: Tensor, cents: Tensor, threshold: float) -> Tensor:
     """[…, 360] to Hz […]: 10 · 2^(c / 1200), with c the weighted mean of the bins within 4 of the peak.
@@ -114,15 +130,6 @@ def _build_fcpe(path: Path, pinned: bool) -> SalienceTracker:
     return SalienceTracker(_FCPE_MEL, network, network.cents, THRESHOLDS["fcpe"])
 
 
-_FFT = 512
-_BIN_HZ = ANALYSIS_RATE / _FFT
-_LOWEST, _HIGHEST, _RUMBLE = (round(hertz / _BIN_HZ) for hertz in (900, 2200, 120))
-# A lower note with a strong second harmonic still has far more than this under that harmonic.
-_MOST_BELOW = 0.003
-_LEAST_IN_HARMONICS = 0.9
-_SHORTEST_FRAMES = 7
-
-
 def with_high_notes(f0: Tensor, audio: Samples) -> Tensor:
     """`f0` [frames], but the first partial's frequency where the sound is one high note with nothing under it."""
     if len(audio) < _FFT:
@@ -130,19 +137,16 @@ def with_high_notes(f0: Tensor, audio: Samples) -> Tensor:
     power = magnitudes(torch.from_numpy(audio)[None], _FFT, ANALYSIS_HOP, 1e-12)[0].T[: len(f0)].square().numpy()
     power[:, :_RUMBLE] = 1e-12
     total, bins = power.sum(1), np.arange(power.shape[1])
-    start = (power.cumsum(1) > _MOST_BELOW * total[:, None]).argmax(1)
+    start = (power.cumsum(1) > _MAX_POWER_BELOW * total[:, None]).argmax(1)
     near = (bins >= start[:, None]) & (bins <= 1.15 * start[:, None] + 2)
     peak = (power * near).argmax(1).clip(_LOWEST - 1, _HIGHEST + 1)
     before, at, after = (np.log(power[np.arange(len(power)), peak + step]) for step in (-1, 0, 1))
-    place = peak + (0.5 * (after - before) / np.maximum(2 * at - before - after, 1e-6)).clip(-0.5, 0.5)
-    multiple = np.rint(bins / place[:, None]).clip(1)
-    on_harmonic = np.abs(bins - multiple * place[:, None]) <= 2 + 0.5 * multiple
-    is_high = (peak >= _LOWEST) & (peak <= _HIGHEST) & ((power * on_harmonic).sum(1) > _LEAST_IN_HARMONICS * total)
+    peak_bin = peak + (0.5 * (after - before) / np.maximum(2 * at - before - after, 1e-6)).clip(-0.5, 0.5)
+    multiple = np.rint(bins / peak_bin[:, None]).clip(1)
+    on_harmonic = np.abs(bins - multiple * peak_bin[:, None]) <= 2 + 0.5 * multiple
+    is_high = (peak >= _LOWEST) & (peak <= _HIGHEST) & ((power * on_harmonic).sum(1) > _MIN_HARMONIC_POWER * total)
     is_held = require("scipy.ndimage").binary_opening(is_high, np.ones(_SHORTEST_FRAMES, bool))
-    return torch.where(torch.from_numpy(is_held), torch.from_numpy(place * _BIN_HZ).float(), f0)
-
-
-_SWIFT_VOICED_FROM = 0.5
+    return torch.where(torch.from_numpy(is_held), torch.from_numpy(peak_bin * _BIN_HZ).float(), f0)
 
 
 def pyin(audio: Samples) -> np.ndarray:
@@ -152,7 +156,7 @@ def pyin(audio: Samples) -> np.ndarray:
     return f0[: len(audio) // ANALYSIS_HOP]
 
 
-def check_swift_f0() -> None:
+def _check_swift_f0() -> None:
     if importlib.util.find_spec("swift_f0") is None:
         raise MenuraError(
             "The pitch tracker swiftf0 is not installed. Choose another, or run: python -m pip install swift-f0. "
@@ -166,7 +170,7 @@ def swift_f0(audio: Samples) -> np.ndarray:
     octaves, confidence = (
         np.interp(times, found.timestamps, values) for values in (np.log2(found.pitch_hz), found.confidence)
     )
-    return 2**octaves * (confidence > _SWIFT_VOICED_FROM)
+    return 2**octaves * (confidence > _SWIFT_THRESHOLD)
 
 
 # A new tracker is a line in one of these two.
@@ -184,7 +188,7 @@ class PitchTracker:
     def __init__(self, host: Host, name: str) -> None:
         self._host, self._name = host, name
         if name == "swiftf0":
-            check_swift_f0()
+            _check_swift_f0()
         if name in _OTHERS:
             self.cache_name = name
             return
@@ -199,12 +203,11 @@ class PitchTracker:
 
     def in_tiles(self, frames: range, read: Callable[[int, int], Samples]) -> np.ndarray:
         """The pitch of any number of `frames`. `read` gives the audio from one frame to another."""
-        # Made beforehand: small results that were kept among the tiles' large buffers would fragment the heap.
+        # Preallocated: small results that were kept among the tiles' large buffers would fragment the heap.
         f0 = np.zeros(len(frames), np.float32)
+        pieces = tiles(frames, TILE_FRAMES, FRAME_RATE // 2) if frames else []
         with inferring():
-            for tile in tracked(
-                self._host, "Tracking pitch", tiles(frames, TILE_FRAMES, FRAME_RATE // 2) if frames else []
-            ):
+            for tile in tracked(self._host, "Tracking pitch", pieces):
                 kept, start = self(read(tile.start, tile.stop))[tile.kept()], tile.keep_start - frames.start
                 f0[start : start + len(kept)] = kept.numpy()
         return f0
@@ -218,8 +221,7 @@ class PitchTracker:
 
     def _decoded(self, audio: Samples) -> Tensor:
         host = self._host
-        label = f"the pitch tracker {self._name}"
-        tracker = host.resident(self.cache_name, label, self._build)
+        tracker = host.resident(self.cache_name, f"the pitch tracker {self._name}", self._build)
         # FCPE's pitch hardly moves in reduced precision. For RMVPE that has not been measured.
         with torch.no_grad(), nullcontext() if self._name == "fcpe" else full_precision(host.device):
             return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

@@ -1,4 +1,4 @@
-"""Mending and tuning a pitch track. The work is in semitones, one voiced stretch at a time."""
+"""Octave repair, smoothing and tuning of a pitch track, in semitones and one voiced segment at a time."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -20,11 +20,11 @@ SCALES = {
     "minor pentatonic": (0, 3, 5, 7, 10),
     "blues": (0, 3, 5, 6, 7, 10),
 }
-_LONGEST_SLIP_FRAMES = 20
+_MAX_OCTAVE_ERROR_FRAMES = 20
 # Longer than a cycle of vibrato, so that a note's centre is tuned and its vibrato stays.
 _NOTE_FRAMES = 21
 _SHORT_NOTE, _LONG_NOTE = (9, 13, 0.7), (17, _NOTE_FRAMES, 0.5)
-_SUNG_SHARE, _CLEARLY_SUNG_SHARE = 0.74, 0.8
+_SUNG_FRACTION, _CLEARLY_SUNG_FRACTION = 0.74, 0.8
 _SHORTEST_SONG_FRAMES = 3 * FRAME_RATE - 10
 
 
@@ -37,7 +37,7 @@ class PitchEdits(Settings):
     scale: str = setting("chromatic", "The notes to tune to. 'chromatic' has all twelve.", choices=tuple(SCALES))
 
 
-def _stretches(f0: np.ndarray) -> list[slice]:
+def _voiced_segments(f0: np.ndarray) -> list[slice]:
     ndimage = require("scipy.ndimage")
     return [span for (span,) in ndimage.find_objects(ndimage.label(f0 > 0)[0])]
 
@@ -47,18 +47,18 @@ def _semitones(hz: np.ndarray) -> np.ndarray:
     return 69 + 12 * np.log2(hz / 440)
 
 
-def _without_slips(notes: np.ndarray) -> np.ndarray:
-    """No voice moves an octave in 10 ms. Between such jumps, a short part follows the longest, and a long one stays."""
+def _without_octave_errors(notes: np.ndarray) -> np.ndarray:
+    """No voice moves an octave in 10 ms. A short part between such jumps takes the nearest long part's octave."""
     steps = np.diff(notes)
     octaves = np.rint(steps / 12) * (np.abs(steps - 12 * np.rint(steps / 12)) < 3)
     edges = [0, *(np.flatnonzero(octaves) + 1), len(notes)]
-    levels, mended = np.concatenate([[0], octaves.cumsum()]), notes.copy()
+    levels, repaired = np.concatenate([[0], octaves.cumsum()]), notes.copy()
     parts = [range(*pair) for pair in pairwise(edges)]
-    anchors = [part for part in parts if len(part) > _LONGEST_SLIP_FRAMES] or [max(parts, key=len)]
+    anchors = [part for part in parts if len(part) > _MAX_OCTAVE_ERROR_FRAMES] or [max(parts, key=len)]
     for part in parts:
         nearest = min(anchors, key=lambda anchor: max(anchor.start - part.stop, part.start - anchor.stop))
-        mended[part.start : part.stop] -= 12 * (levels[part.start] - levels[nearest.start])
-    return mended
+        repaired[part.start : part.stop] -= 12 * (levels[part.start] - levels[nearest.start])
+    return repaired
 
 
 def _tuned(notes: np.ndarray, edits: PitchEdits) -> np.ndarray:
@@ -72,9 +72,9 @@ def _tuned(notes: np.ndarray, edits: PitchEdits) -> np.ndarray:
 def edit_pitch(track: PitchTrack, edits: PitchEdits) -> PitchTrack:
     """Unvoiced frames stay so."""
     f0 = track.f0.copy()
-    for span in _stretches(f0):
+    for span in _voiced_segments(f0):
         notes = _semitones(f0[span].astype(np.float64))
-        notes = _without_slips(notes) if edits.repair_octaves else notes
+        notes = _without_octave_errors(notes) if edits.repair_octaves else notes
         if edits.smooth:
             notes = require("scipy.ndimage").gaussian_filter1d(notes, edits.smooth * FRAME_RATE / 3000, mode="nearest")
         f0[span] = 440 * 2 ** (((_tuned(notes, edits) if edits.tune else notes) - 69) / 12)
@@ -91,13 +91,13 @@ def _held(notes: np.ndarray, smoothed: int, frames: int, semitones: float) -> np
 
 
 def steady_share(f0: np.ndarray) -> float:
-    """The share of the voiced frames that lie in held notes: short plain ones, or longer ones with vibrato."""
-    stretches = (_semitones(f0[span]) for span in _stretches(f0))
-    steady = sum(np.count_nonzero(_held(notes, *_SHORT_NOTE) | _held(notes, *_LONG_NOTE)) for notes in stretches)
+    """The fraction of the voiced frames that lie in held notes: short plain ones, or longer ones with vibrato."""
+    segments = (_semitones(f0[span]) for span in _voiced_segments(f0))
+    steady = sum(np.count_nonzero(_held(notes, *_SHORT_NOTE) | _held(notes, *_LONG_NOTE)) for notes in segments)
     return int(steady) / max(int(np.count_nonzero(f0)), 1)
 
 
 def is_singing(f0: np.ndarray, among_speech: bool = False) -> bool:
     """An actor may say a line on a level pitch, so one that lies `among_speech` of theirs needs more proof."""
     is_long = len(f0) >= _SHORTEST_SONG_FRAMES and 2 * np.count_nonzero(f0) >= _SHORTEST_SONG_FRAMES
-    return bool(is_long and steady_share(f0) >= (_CLEARLY_SUNG_SHARE if among_speech else _SUNG_SHARE))
+    return bool(is_long and steady_share(f0) >= (_CLEARLY_SUNG_FRACTION if among_speech else _SUNG_FRACTION))

@@ -1,4 +1,7 @@
-"""A pitch track as a value that users can look at, edit, save and give to a conversion."""
+"""A pitch track that users can plot, edit, save and give to a conversion.
+
+It is read from Menura's own files, CREPE's, Praat's, and bare pairs of numbers.
+"""
 
 import re
 from dataclasses import dataclass
@@ -15,6 +18,13 @@ LOWEST_HZ, HIGHEST_HZ = 20, 4_000
 _PLOTTED_POINTS = 1_500
 # Rows further apart than this, or than the table's own usual step allows, have silence between them.
 _BRIDGED_SECONDS = 0.05
+
+_NAMES = {
+    **dict.fromkeys(("time", "time_s", "time (s)", "timestamp", "t"), "seconds"),
+    **dict.fromkeys(("frequency", "f0", "f0_hz", "f0 (hz)", "pitch", "pitch_hz", "frequency (hz)", "freq"), "hz"),
+    "periodicity": "confidence",
+}
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -35,78 +45,57 @@ class PitchTrack:
 
     def encode(self) -> bytes:
         rows = ([f"{(frame + 0.5) / FRAME_RATE:.3f}", f"{hz:.2f}"] for frame, hz in enumerate(self.f0))
-        return encode_table(
-            chain([["seconds", "hz", *["tuned"] * self.tuned]], (row + ["1"] * self.tuned for row in rows))
-        )
+        header = ["seconds", "hz", *["tuned"] * self.tuned]
+        return encode_table(chain([header], (row + ["1"] * self.tuned for row in rows)))
 
     @classmethod
     def decode(cls, data: bytes, label: str) -> "PitchTrack":
         """Seconds and Hz at any spacing. Zero, a negative value or an empty cell is unvoiced."""
-        points, table = [], pitch_rows(data, label)
-        for row in (rows := table.rows):
+        rows, end = _read_rows(data, label)
+        points: list[tuple[float, float]] = []
+        for row in rows:
             try:
-                points.append((read_number(row.cells["seconds"]), pitch_of(row)))
-                if (
-                    row.extra
-                    or not 0 <= points[-1][0] <= 3600 * MAX_HOURS
-                    or (points[1:] and points[-1][0] <= points[-2][0])
-                ):
+                time, pitch = read_number(row.cells["seconds"]), _pitch_of(row)
+                if row.extra or not 0 <= time <= 3600 * MAX_HOURS or (points and time <= points[-1][0]):
                     raise ValueError("it has too many cells, or its time does not follow the one before")
-                if points[-1][1] and not LOWEST_HZ <= points[-1][1] <= HIGHEST_HZ:
+                if pitch and not LOWEST_HZ <= pitch <= HIGHEST_HZ:
                     raise ValueError(f"its pitch is outside {LOWEST_HZ} to {HIGHEST_HZ} Hz")
             except ValueError as error:
                 raise MenuraError(f"Row {row.number} of {label} cannot be read: {error}. Correct it.") from error
+            points.append((time, pitch))
         if len(points) < 2 or not any(row.cells["hz"] for row in rows):
             raise MenuraError(f"{label} holds no pitch track. Give rows of seconds and hz.")
         seconds, hz = np.array(points).T
-        times = (np.arange(int(max(seconds[-1], min(table.end, 3600 * MAX_HOURS)) * FRAME_RATE) + 1) + 0.5) / FRAME_RATE
+        times = (np.arange(int(max(seconds[-1], min(end, 3600 * MAX_HOURS)) * FRAME_RATE) + 1) + 0.5) / FRAME_RATE
         nearest = np.rint(np.interp(times, seconds, np.arange(len(seconds)))).astype(int)
         is_near = np.abs(seconds[nearest] - times) <= max(_BRIDGED_SECONDS, np.median(np.diff(seconds)))
         between = np.interp(times, seconds[hz > 0], hz[hz > 0]) if hz.any() else np.zeros(len(times))
         return cls((between * (is_near & (hz[nearest] > 0))).astype(np.float32), rows[0].cells.get("tuned") == "1")
 
 
-_NAMES = {
-    **dict.fromkeys(("time", "time_s", "time (s)", "timestamp", "t"), "seconds"),
-    **dict.fromkeys(("frequency", "f0", "f0_hz", "f0 (hz)", "pitch", "pitch_hz", "frequency (hz)", "freq"), "hz"),
-    "periodicity": "confidence",
-}
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-
-
-@dataclass(frozen=True)
-class PitchRows:
-    """Each has `seconds` and `hz`. `end` is the sound's length where the file gives it."""
-
-    rows: list[Row]
-    end: float = 0.0
-
-
-def pitch_rows(data: bytes, label: str) -> PitchRows:
+def _read_rows(data: bytes, label: str) -> tuple[list[Row], float]:
+    """Rows with `seconds` and `hz`, and the sound's length, or 0 if the file does not give it."""
     text = decode_text(data, label).lstrip()
     if "ooTextFile" in text[:40]:
         return _pitch_tier(text, label)
     first = next(iter(text.splitlines()), "")
     # In '0,01 220' the comma is a decimal one, and in '0.01, 220' it is the delimiter.
-    if (
-        not re.search(r"[;\t|]|,\s|\s,", first)
-        and re.fullmatch(r"\S+( +\S+)+ *", first)
-        and not re.search(r"[a-z)],", first)
-    ):
+    has_delimiter = re.search(r"[;\t|]|,\s|\s,|[a-z)],", first)
+    if not has_delimiter and re.fullmatch(r"\S+( +\S+)+ *", first):
         text = re.sub(r"(?<=\S) +(?=\S)", "\t", text)
         first = text.splitlines()[0]
     if not re.match(r"[\d.]", text):
-        return PitchRows(read_table(text.encode(), label, ("seconds", "hz"), _NAMES))
+        return read_table(text.encode(), label, ("seconds", "hz"), _NAMES), 0.0
     delimiter = next((mark for mark in ";\t|," if mark in first), None)
     if delimiter is None:
         raise MenuraError(f"{label} has one number in a row, and no times. Give rows of seconds and hz.")
     rows = read_table(f"seconds{delimiter}hz\n{text}".encode(), label, ("seconds", "hz"))
     if rows[0].extra:
         raise MenuraError(f"{label} has more than two columns and no header. Name them, as seconds, hz and confidence.")
-    return PitchRows([Row(row.number - 1, row.cells, row.extra) for row in rows])
+    return [Row(row.number - 1, row.cells, row.extra) for row in rows], 0.0
 
 
-def _pitch_tier(text: str, label: str) -> PitchRows:
+def _pitch_tier(text: str, label: str) -> tuple[list[Row], float]:
     """Praat's text, short text and spreadsheet forms all hold the start, the end, a count and then the points."""
     kind, _, body = text.partition('"PitchTier"')
     if not body or len(kind) > 80:
@@ -117,10 +106,10 @@ def _pitch_tier(text: str, label: str) -> PitchRows:
     if len(numbers) < 3 or len(numbers) != 3 + 2 * float(numbers[2]):
         raise MenuraError(f"{label} does not hold as many points as it says. Save it again.")
     points = enumerate(zip(numbers[3::2], numbers[4::2], strict=True), 1)
-    return PitchRows([Row(number, {"seconds": time, "hz": hz}, []) for number, (time, hz) in points], float(numbers[1]))
+    return [Row(number, {"seconds": time, "hz": hz}, []) for number, (time, hz) in points], float(numbers[1])
 
 
-def pitch_of(row: Row) -> float:
+def _pitch_of(row: Row) -> float:
     """0 if unvoiced. CREPE gives every frame a pitch, and a low confidence where there is none."""
     cell, confidence = row.cells["hz"], row.cells.get("confidence")
     if cell.lower() in ("", "nan", "--undefined--", "undefined", "?") or (confidence and read_number(confidence) < 0.5):

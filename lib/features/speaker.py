@@ -1,4 +1,4 @@
-"""Who is speaking, as a unit vector: Resemblyzer's encoder."""
+"""Speaker embeddings, from Resemblyzer's encoder."""
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,7 @@ SPEAKER_FILE = PackagedFile(
 )
 _MEL = MelConfig(ANALYSIS_RATE, 400, ANALYSIS_HOP, 40, centred=True, power_floor=0)
 _WINDOW_FRAMES = 160
-# The level that the encoder was trained at. It hears power, not its logarithm.
+# The level that the encoder was trained at. Its input is mel power, not log-mel.
 _RMS = 0.04
 
 

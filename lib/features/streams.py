@@ -1,4 +1,5 @@
-"""The input streams that a voice can ask for, and the simple ones among them."""
+"""The input features that a voice can ask for, and those that need no network: energy with its noise gate,
+interpolated pitch and standardised content."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,7 +15,7 @@ from ..core.settings import Config
 
 ANALYSIS_RATE = 16_000
 ANALYSIS_HOP = ANALYSIS_RATE // FRAME_RATE
-# Content encoders give one row for every two frames.
+# Content encoders give one vector for every two frames.
 CONTENT_STRIDE = 2
 MAX_STREAMS = 8
 # What an Extractor is given at once, besides context.
@@ -22,6 +23,16 @@ TILE_FRAMES = 20 * FRAME_RATE
 
 _ENERGY_FLOOR = 1e-3
 _SPEECH_ENERGY = -3.0
+
+# The noise gate.
+_SEARCHED_FRAMES = 10 * FRAME_RATE
+_PAUSE_FRAMES, _GAP_FRAMES, _GATE_FRAMES = 25, 3, 7
+# Noise never stops, so its mean is at most this many times the power of the quietest gap.
+_MAX_OVER_GAP = 4
+_MAX_NOISE = (SPEECH_RMS / 4) ** 2
+# In dB over the noise: where the gate starts to open, and where it is open.
+_CLOSED_DB, _OPEN_DB = 4, 9
+_DEPTH_DB = 45
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class ContentStream(Config):
 
 @dataclass(frozen=True)
 class Inputs(Config):
-    """What a voice must be told about a sound.
+    """The features that a voice is conditioned on.
 
     content       the streams, joined along their width
     tracker       the pitch tracker, or None for a voice that takes no pitch
@@ -95,29 +106,19 @@ def fill_unvoiced(f0: Tensor, otherwise: float) -> Tensor:
 
 
 def speech_rows(content: Tensor, energy: Tensor) -> Tensor:
-    """The rows of `content` that are not pauses, whose share differs too much between recordings."""
+    """The vectors of `content` outside pauses, whose fraction differs too much between recordings."""
     return content[energy[::CONTENT_STRIDE][: len(content)] > _SPEECH_ENERGY].float()
 
 
-def moments(rows: Tensor) -> Tensor:
+def moments(vectors: Tensor) -> Tensor:
     """Sums of x and x² for each channel, [2, width]. They add up across clips."""
-    return torch.stack([rows.sum(0), rows.square().sum(0)])
+    return torch.stack([vectors.sum(0), vectors.square().sum(0)])
 
 
 def standardise(content: Tensor, mean_moments: Tensor) -> Tensor:
     """(x − mean) / σ along the last axis, from the means of x and x²."""
     mean, mean_square = mean_moments
     return (content.float() - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-6).rsqrt()
-
-
-_SEARCHED_FRAMES = 10 * FRAME_RATE
-_PAUSE_FRAMES, _GAP_FRAMES, _GATE_FRAMES = 25, 3, 7
-# Noise never stops, so its mean is at most this many times the power of the quietest gap.
-_MOST_OVER_GAP = 4
-_MOST_NOISE = (SPEECH_RMS / 4) ** 2
-# In dB over the noise: where the gate starts to open, and where it is open.
-_CLOSED_DB, _OPEN_DB = 4, 9
-_DEPTH_DB = 45
 
 
 def _moving_mean(power: np.ndarray, frames: int) -> np.ndarray:
@@ -133,7 +134,7 @@ def local_noise_floor(power: np.ndarray) -> np.ndarray:
         sounding = lowest(power, frames) > SILENT_PEAK**2
         return lowest(np.where(sounding, _moving_mean(power, frames), np.inf), _SEARCHED_FRAMES)
 
-    return np.minimum(quietest(_PAUSE_FRAMES), _MOST_OVER_GAP * quietest(_GAP_FRAMES)).clip(max=_MOST_NOISE)
+    return np.minimum(quietest(_PAUSE_FRAMES), _MAX_OVER_GAP * quietest(_GAP_FRAMES)).clip(max=_MAX_NOISE)
 
 
 def noise_gate(power: np.ndarray, voiced: np.ndarray, floor: np.ndarray | float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What was said, as Whisper hears it."""
+"""Transcription with Whisper, and word errors."""
 
 import re
 from collections.abc import Sequence
@@ -39,9 +39,9 @@ def words_of(text: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(re.sub("['’]", "", text.casefold())))
 
 
-def word_errors(said: Sequence[str], heard: Sequence[str]) -> int:
-    """The fewest words to add, drop or replace."""
-    return require("rapidfuzz.distance.Levenshtein").distance(said, heard)
+def word_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
+    """The edit distance in words."""
+    return require("rapidfuzz.distance.Levenshtein").distance(reference, hypothesis)
 
 
 class Transcriber:
@@ -57,15 +57,11 @@ class Transcriber:
         model = self._host.resident("transcriber", f"the transcriber {_REPO}", lambda: _load(self._folder))
         mel = self._front_end(audio, sampling_rate=ANALYSIS_RATE, return_tensors="pt").input_features
         with torch.no_grad():
-            heard = model.get_encoder()(mel.to(self._host.device))
+            encoded = model.get_encoder()(mel.to(self._host.device))
             if language is None:
-                language = self._tokenizer.id_to_token(int(model.detect_language(encoder_outputs=heard)[0]))
-            tokens = model.generate(
-                encoder_outputs=heard,
-                language=language,
-                task="transcribe",
-                max_length=16 + _TOKENS_PER_SECOND * len(audio) // ANALYSIS_RATE,
-            )
+                language = self._tokenizer.id_to_token(int(model.detect_language(encoder_outputs=encoded)[0]))
+            limit = 16 + _TOKENS_PER_SECOND * len(audio) // ANALYSIS_RATE
+            tokens = model.generate(encoder_outputs=encoded, language=language, task="transcribe", max_length=limit)
         return Transcript(self._tokenizer.decode(tokens[0].tolist(), skip_special_tokens=True).strip(), language)
 
 

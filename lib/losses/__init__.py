@@ -1,1 +1,1 @@
-"""Training losses, one file per family."""
+"""Loss terms, and the balancer that weights them."""

@@ -9,33 +9,33 @@ from ..core.devices import full_precision
 from ..nn.discriminators import FeatureMaps
 
 # The gradient of a mean score is too small for fp16. A power of two changes no other format's result.
-_AGAINST_UNDERFLOW = 64
+_PENALTY_SCALE = 64
 
 
 def _total(parts: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(parts)).sum()
 
 
-def _distance_from(target: float, outputs: Sequence[FeatureMaps]) -> Tensor:
+def _mse_to(target: float, outputs: Sequence[FeatureMaps]) -> Tensor:
     return _total((maps[-1].float() - target).square().mean() for maps in outputs)
 
 
 def discriminator_loss(real: Sequence[FeatureMaps], generated: Sequence[FeatureMaps]) -> Tensor:
     """Σ mean((1 − D(y))²) + mean(D(ŷ)²)."""
-    return _distance_from(1, real) + _distance_from(0, generated)
+    return _mse_to(1, real) + _mse_to(0, generated)
 
 
 def adversarial_loss(generated: Sequence[FeatureMaps]) -> Tensor:
     """Σ mean((1 − D(ŷ))²)."""
-    return _distance_from(1, generated)
+    return _mse_to(1, generated)
 
 
 def feature_matching_loss(real: Sequence[FeatureMaps], generated: Sequence[FeatureMaps]) -> Tensor:
     """Σ over discriminators and layers of mean |f(y) − f(ŷ)|, with no gradient through f(y)."""
     return _total(
-        (wanted.detach() - found).abs().mean(dtype=torch.float32)
+        (real_map.detach() - generated_map).abs().mean(dtype=torch.float32)
         for pair in zip(real, generated, strict=True)
-        for wanted, found in zip(*pair, strict=True)
+        for real_map, generated_map in zip(*pair, strict=True)
     )
 
 
@@ -46,8 +46,8 @@ def gradient_penalty(
 
     The audio is [batch, samples], and `mix` is uniform in 0…1, [batch].
     """
-    between = torch.lerp(generated.detach(), real, mix[:, None]).requires_grad_()
-    scores = _total(maps[-1].float().flatten(1).mean(1).sum() for maps in discriminator(between))
+    interpolated = torch.lerp(generated.detach(), real, mix[:, None]).requires_grad_()
+    scores = _total(maps[-1].float().flatten(1).mean(1).sum() for maps in discriminator(interpolated))
     with full_precision(real.device):
-        (gradient,) = torch.autograd.grad(scores * _AGAINST_UNDERFLOW, between, create_graph=True)
-    return (gradient.norm(dim=1) / _AGAINST_UNDERFLOW - 1).square().mean()
+        (gradient,) = torch.autograd.grad(scores * _PENALTY_SCALE, interpolated, create_graph=True)
+    return (gradient.norm(dim=1) / _PENALTY_SCALE - 1).square().mean()

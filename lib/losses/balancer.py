@@ -33,12 +33,12 @@ def ramp(start: float, end: float, step: int) -> float:
 
 
 def scheduled_decay(step: int) -> float:
-    """β: fast to follow at first, and nearly frozen in the end."""
+    """β: low at first, so that the weights adapt quickly, and near 1 in the end."""
     return ramp(0.5, 0.999, step)
 
 
 def pareto_shares(values: Tensor, count: Tensor | int) -> Tensor:
-    """Shares of `values`, after the fewest largest ones that hold 80% of the sum are multiplied by `count`."""
+    """Fractions of `values`, after the fewest largest ones that hold 80% of the sum are multiplied by `count`."""
     ordered, order = values.sort(descending=True, stable=True)
     leading = ordered.cumsum(0) - ordered < 0.8 * ordered.sum()
     boosted = torch.zeros_like(values).scatter(0, order, torch.where(leading, ordered * count, ordered))
@@ -47,8 +47,8 @@ def pareto_shares(values: Tensor, count: Tensor | int) -> Tensor:
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """The examples at hand are `fraction` of the step's. `pooled` averages statistics [n] over the processes
-    that hold others, and `loss_scale` keeps fp16 gradients from underflowing."""
+    """This micro-batch's examples are `fraction` of the step's. `pooled` averages statistics [n] over all
+    ranks, and `loss_scale` keeps fp16 gradients from underflowing."""
 
     fraction: float = 1.0
     pooled: Callable[[Tensor], Tensor] = torch.clone
@@ -69,7 +69,7 @@ def _item_norms(value: Tensor | None, audio: Tensor, micro_batch: MicroBatch) ->
     return gradient.float().flatten(1).norm(dim=1) * micro_batch.fraction / micro_batch.loss_scale
 
 
-def _either(condition: Tensor, state: Mapping[str, Tensor], otherwise: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _select(condition: Tensor, state: Mapping[str, Tensor], otherwise: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: torch.where(condition, state[name], otherwise[name]) for name in _STATE}
 
 
@@ -81,25 +81,26 @@ class Balancer:
         self._weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
         self._state = {name: torch.zeros_like(self._weights) for name in _STATE} | {"applied": self._weights}
         self._weighted = {name for name, weight in weights.items() if weight}
-        self._settled = self._state
+        self._committed = self._state
         self._measured: list[str] = []
 
     def weigh(
         self, terms: Mapping[str, Tensor], audio: Tensor | None, step: int, micro_batch: MicroBatch = _WHOLE
     ) -> Tensor:
-        """Move the weights, and give Σ E·L.
+        """Update the weights, and return Σ E·L.
 
         Without the generated `audio` [batch, samples], as for a discriminator, norm and share use slope.
         """
         values = micro_batch.pooled(self._values(terms).detach())
         mode = self._settings.balancer
         state = dict(self._state)
-        if mode in ("norm", "share") and audio is None:
-            mode = "slope"
-        elif mode in ("norm", "share") and audio is not None and self._is_time_to_measure(terms, step):
-            state |= self._with_norms(self._norms(terms, audio, micro_batch))
-        state |= self._advanced(state, values, mode, step)
-        self._state = _either(torch.stack([values, *state.values()]).isfinite().all(), state, self._state)
+        if mode in ("norm", "share"):
+            if audio is None:
+                mode = "slope"
+            elif self._is_time_to_measure(terms, step):
+                state |= self._with_norms(self._norms(terms, audio, micro_batch))
+        state |= self._updated(state, values, mode, step)
+        self._state = _select(torch.stack([values, *state.values()]).isfinite().all(), state, self._state)
         return self.total(terms)
 
     def total(self, terms: Mapping[str, Tensor]) -> Tensor:
@@ -107,8 +108,8 @@ class Balancer:
         return (self._state["applied"] * self._values(terms)).sum()
 
     def settle(self, counts: Tensor) -> None:
-        """End a step. Unless it `counts`, the balancer goes back to where the one before left it."""
-        self._settled = self._state = _either(counts, self._state, self._settled)
+        """End a step. If `counts` is false, as for a skipped step, the state is rolled back to the previous step's."""
+        self._committed = self._state = _select(counts, self._state, self._committed)
 
     def measure_again(self) -> None:
         self._measured = []
@@ -139,42 +140,42 @@ class Balancer:
             "norm_counts": torch.where(reached, _NORM_DECAY * counts + 1, counts),
         }
 
-    def _advanced(self, state: dict[str, Tensor], values: Tensor, mode: str, step: int) -> dict[str, Tensor]:
+    def _updated(self, state: dict[str, Tensor], values: Tensor, mode: str, step: int) -> dict[str, Tensor]:
         weights, settings = self._weights, self._settings
-        live, known = (weights != 0) & (values != 0), state["has_history"] > 0
-        remembered = torch.where(known, torch.lerp(values, state["history"], settings.loss_decay), values)
-        history = torch.where(live, remembered, state["history"])
+        active, known = (weights != 0) & (values != 0), state["has_history"] > 0
+        average = torch.where(known, torch.lerp(values, state["history"], settings.loss_decay), values)
+        history = torch.where(active, average, state["history"])
         if mode == "fixed":
             applied = weights
         elif mode == "share":
-            applied = self._shares(state, live)
+            applied = self._share_weights(state, active)
         else:
             if mode == "slope":
                 change = ((values - state["history"]) / (state["history"] + _EPSILON)).abs()
-                scores, pool = weights * torch.where(known, change, 0).clamp_min(_EPSILON), live
+                scores, pool = weights * torch.where(known, change, 0).clamp_min(_EPSILON), active
             else:
                 scores = weights * state["norms"]
-                pool = live & (scores > _EPSILON)
+                pool = active & (scores > _EPSILON)
             decay = scheduled_decay(step) if settings.weights_decay is None else settings.weights_decay
             applied = torch.lerp(self._targets(scores, pool, history), state["applied"], decay)
-        applied = torch.where(live, applied, state["applied"])
-        return {"applied": applied, "history": history, "has_history": (known | live).float()}
+        applied = torch.where(active, applied, state["applied"])
+        return {"applied": applied, "history": history, "has_history": (known | active).float()}
 
     def _targets(self, scores: Tensor, pool: Tensor, history: Tensor) -> Tensor:
         count = pool.sum()
         scores = torch.where(pool, scores, 0)
-        shares = scores / scores.sum().clamp_min(1e-30)
+        fractions = scores / scores.sum().clamp_min(1e-30)
         if self._settings.pareto:
-            shares = (shares + pareto_shares(history.abs() * pool, count)) / 2
+            fractions = (fractions + pareto_shares(history.abs() * pool, count)) / 2
         budget = (self._weights * pool).sum() - count
-        return torch.where(pool & (count >= 2) & (budget >= 0), 1 + budget * shares, self._weights)
+        return torch.where(pool & (count >= 2) & (budget >= 0), 1 + budget * fractions, self._weights)
 
-    def _shares(self, state: dict[str, Tensor], live: Tensor) -> Tensor:
+    def _share_weights(self, state: dict[str, Tensor], active: Tensor) -> Tensor:
         """Terms that do not reach the audio keep their own weight."""
-        pool = live & (state["norm_counts"] > 0)
+        pool = active & (state["norm_counts"] > 0)
         mean_norms = state["norm_sums"] / state["norm_counts"].clamp_min(1)
-        shares = self._weights / (self._weights * pool).sum().clamp_min(1e-30)
-        return torch.where(pool, self._settings.share_strength * shares / (1e-12 + mean_norms), self._weights)
+        fractions = self._weights / (self._weights * pool).sum().clamp_min(1e-30)
+        return torch.where(pool, self._settings.share_strength * fractions / (1e-12 + mean_norms), self._weights)
 
     def applied_weights(self) -> dict[str, float]:
         return dict(zip(self._names, self._state["applied"].tolist(), strict=True))
@@ -187,4 +188,4 @@ class Balancer:
     def restore(self, state: Mapping[str, Any]) -> None:
         self._measured = list(state["measured"])
         self._state = {key: self._weights.new_tensor([state[key][name] for name in self._names]) for key in _STATE}
-        self._settled = self._state
+        self._committed = self._state

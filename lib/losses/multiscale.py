@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,8 +34,8 @@ def moved_edges(edges: Sequence[Edges], losses: Sequence[float], pace: float, li
     moved = []
     for index, ((low, high), loss) in enumerate(zip(edges, losses, strict=True)):
         is_high = index >= first_high
-        usual = statistics.median(losses[first_high:] if is_high else losses[:first_high])
-        excess = (loss - usual) / (usual + _EPSILON)
+        median = statistics.median(losses[first_high:] if is_high else losses[:first_high])
+        excess = (loss - median) / (median + _EPSILON)
         step = pace * min(abs(excess), 1)
         if is_high:
             high = min(high * (1 + step), highest)
@@ -69,22 +68,21 @@ class MultiScaleMel(nn.Module):
             raise MenuraError(f"There is no distance {distance!r}. Choose one of: {', '.join(_DISTANCES)}.")
         self._rate, self._distance = rate, _DISTANCES[distance]
         self._log_weight, self._magnitude_weight = log_weight, magnitude_weight
-        shared: dict[str, Any] = {"centred": centred, "power_floor": NO_POWER_FLOOR}
-        windows = [2 ** int(math.log2(16 * count)) for count in MEL_COUNTS]
-        self._configs = [
-            MelConfig(rate, window, min(rate // 100, window // 2), count, LOWEST_HZ, rate // 2, **shared)
-            for count, window in zip(MEL_COUNTS, windows, strict=True)
-        ]
+        self._configs = []
+        for bands in MEL_COUNTS:
+            window = 2 ** int(math.log2(16 * bands))
+            config = MelConfig(rate, window, min(rate // 100, window // 2), bands, LOWEST_HZ, rate // 2)
+            self._configs.append(replace(config, centred=centred, power_floor=NO_POWER_FLOOR))
         self.scales = nn.ModuleList(map(LogMel, self._configs))
         self._latest: Tensor | None = None
 
     def per_scale(self, real: Tensor, generated: Tensor) -> Tensor:
         losses = []
         for scale in self.scales:
-            wanted, found = scale(real), scale(generated)
-            losses.append(self._log_weight * self._distance(found, wanted))
+            target_mel, mel = scale(real), scale(generated)
+            losses.append(self._log_weight * self._distance(mel, target_mel))
             if self._magnitude_weight:
-                losses[-1] = losses[-1] + self._magnitude_weight * self._distance(found.exp(), wanted.exp())
+                losses[-1] = losses[-1] + self._magnitude_weight * self._distance(mel.exp(), target_mel.exp())
         return torch.stack(losses)
 
     def forward(self, real: Tensor, generated: Tensor) -> Tensor:
@@ -105,9 +103,9 @@ class MultiScaleMel(nn.Module):
             if config != self._configs[index] and not config.has_empty_filters():
                 self._configs[index], self.scales[index] = config, LogMel(config).to(device)
 
-    def adapt(self, pace: float, shared: Callable[[Tensor], Tensor] = torch.clone) -> None:
-        """Move the bands by the latest losses, as `shared` pools them. This reads them back from the device."""
-        losses = [] if self._latest is None else shared(self._latest).tolist()
+    def adapt(self, pace: float, all_reduce: Callable[[Tensor], Tensor] = torch.clone) -> None:
+        """Move the bands by the latest losses, averaged over the ranks. This reads them back from the device."""
+        losses = [] if self._latest is None else all_reduce(self._latest).tolist()
         if losses and all(map(math.isfinite, losses)):
             limits, gap = (LOWEST_HZ, self._rate // 2), int(self._rate * pace) + 1
             self.set_edges(moved_edges(self.edges, losses, pace, limits, gap))

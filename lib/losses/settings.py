@@ -1,11 +1,13 @@
 """What a user can choose about the losses and their balance."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..core.settings import Settings, automatic, optional, setting
 
 TERMS = ("mel", "kl", "adversarial", "features", "multiscale_mel", "tsi", "tefs", "hpss", "penalty")
+_advanced = partial(setting, advanced=True)
 
 
 def _weight(help: str) -> Any:
@@ -32,34 +34,27 @@ class LossSettings(Settings):
         step=0.05,
         advanced=True,
     )
-    multiscale_distance: str = setting(
-        "l1", "How multiscale_mel measures a difference.", choices=("l1", "l2", "smooth-l1"), advanced=True
+    multiscale_distance: str = _advanced(
+        "l1", "How multiscale_mel measures a difference.", choices=("l1", "l2", "smooth-l1")
     )
-    multiscale_log: float = setting(
-        1.0, "Weight, within multiscale_mel, of the logarithms.", limits=(0, 100), step=0.1, advanced=True
+    multiscale_log: float = _advanced(
+        1.0, "Weight, within multiscale_mel, of the logarithms.", limits=(0, 100), step=0.1
     )
-    multiscale_magnitude: float = setting(
+    multiscale_magnitude: float = _advanced(
         0.0,
         "Weight, within multiscale_mel, of plain magnitudes beside their logarithms. More favours loud sounds.",
         limits=(0, 100),
         step=0.1,
-        advanced=True,
     )
-    multiscale_adaptation: float = setting(
+    multiscale_adaptation: float = _advanced(
         0.0,
         "How fast each resolution of multiscale_mel moves its band of frequencies. 0 keeps them whole.",
         limits=(0, 0.05),
         step=0.001,
-        advanced=True,
     )
-    multiscale_centred: bool = setting(
-        False, "Whether multiscale_mel's first frame is centred on the first sample.", advanced=True
-    )
-    hpss_scale: str = setting(
-        "log",
-        "What hpss compares: 'log' stresses quiet detail, 'linear' loud.",
-        choices=("log", "linear"),
-        advanced=True,
+    multiscale_centred: bool = _advanced(False, "Whether multiscale_mel's first frame is centred on the first sample.")
+    hpss_scale: str = _advanced(
+        "log", "What hpss compares: 'log' stresses quiet detail, 'linear' loud.", choices=("log", "linear")
     )
 
     @property
@@ -72,8 +67,8 @@ class BalancerSettings(Settings):
     balancer: str = setting(
         "fixed",
         "How the weights move. 'fixed' keeps them. 'slope' favours losses that are changing, at no cost. 'norm' "
-        "favours those that pull hardest. 'share' makes each pull in proportion to its weight, whatever its "
-        "scale. The last two take a little more time.",
+        "favours those with the largest gradients. 'share' makes each gradient proportional to its weight, whatever "
+        "the loss's scale. The last two take a little more time.",
         choices=("fixed", "slope", "norm", "share"),
     )
     pareto: bool = setting(False, "For slope and norm: also favour the losses with the largest values.")
@@ -84,22 +79,15 @@ class BalancerSettings(Settings):
         step=0.001,
         advanced=True,
     )
-    loss_decay: float = setting(
-        0.8, "For slope and Pareto: how long past losses are remembered.", limits=(0, 1), step=0.01, advanced=True
+    loss_decay: float = _advanced(
+        0.8, "For slope and Pareto: the decay of each loss's moving average.", limits=(0, 1), step=0.01
     )
-    measure_every: int = setting(
-        8, "For norm and share: steps between measurements of each loss's pull.", limits=(1, 1000), advanced=True
+    measure_every: int = _advanced(
+        8, "For norm and share: steps between measurements of the gradient norms.", limits=(1, 1000)
     )
-    gradient_norm: str = setting(
-        "item",
-        "For norm and share: a loss's pull is the mean of its pull on each example, or that on the whole batch.",
-        choices=("item", "batch"),
-        advanced=True,
+    gradient_norm: str = _advanced(
+        "item", "For norm and share: the mean of each example's norm, or the whole batch's.", choices=("item", "batch")
     )
-    share_strength: float = setting(
-        1.0,
-        "For share: the pull of all the losses on the audio together, against that of kl.",
-        limits=(0.001, 1000),
-        step=0.1,
-        advanced=True,
+    share_strength: float = _advanced(
+        1.0, "For share: the total gradient norm of the audio losses, against kl.", limits=(0.001, 1000), step=0.1
     )

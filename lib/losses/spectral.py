@@ -1,4 +1,7 @@
-"""Reconstruction losses on the spectrum and the envelope. Those on a shape leave out items whose target is silent."""
+"""Reconstruction losses: the mel distance, and the optional TSI, TEFS and harmonic/percussive (HPSS) terms.
+
+TSI and TEFS compare shapes, whatever the level. A silent target has no shape, so such items are left out.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +14,10 @@ from ..audio.spectra import NO_POWER_FLOOR, LogMel, MelConfig
 from ..core.devices import full_precision
 from .multiscale import MultiScaleMel
 from .settings import LossSettings
+
+_EPSILON = 1e-9
+_SILENT_PEAK = 1e-4
+_HPSS_KERNELS = (3, 7, 13, 19, 29)
 
 
 class MelDistance(nn.Module):
@@ -25,20 +32,16 @@ class MelDistance(nn.Module):
         the loss weights each bin by the root of its larger mel."""
         distances = []
         for mel in self.resolutions:
-            wanted, found = mel(real), mel(generated)
-            errors = (wanted - found).abs()
+            real_mel, generated_mel = mel(real), mel(generated)
+            errors = (real_mel - generated_mel).abs()
             if emphasis:
-                weights = (torch.maximum(wanted, found.detach()) / 2).exp()
+                weights = (torch.maximum(real_mel, generated_mel.detach()) / 2).exp()
                 errors = errors * (1 - emphasis + emphasis * weights / weights.mean((1, 2), keepdim=True))
             distances.append(errors.mean())
         return torch.stack(distances).mean()
 
 
-_EPSILON = 1e-9
-_SILENT_PEAK = 1e-4
-
-
-def unit_range(values: Tensor) -> Tensor:
+def _min_max_scaled(values: Tensor) -> Tensor:
     """(v − min) / (max − min) within each item of the batch, flattened to [batch, values]."""
     flat = values.flatten(1)
     low, high = flat.amin(1, keepdim=True), flat.amax(1, keepdim=True)
@@ -67,8 +70,8 @@ def tsi_loss(real: Tensor, real_mel: Tensor, generated_mel: Tensor) -> Tensor:
     return _mean_of_audible(2 - over_time - over_bands, real)
 
 
-def _envelope_and_turn(audio: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the analytic signal z: |z|, and the cosine of the angle that z turns by in each sample."""
+def _envelope_and_phase(audio: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the analytic signal z: |z|, and the cosine of its phase advance in each sample."""
     length = audio.shape[1]
     bins = torch.arange(length // 2 + 1, device=audio.device)
     one_sided = torch.fft.rfft(audio.float()) * (1 + ((bins > 0) & (2 * bins < length)))
@@ -78,32 +81,29 @@ def _envelope_and_turn(audio: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def tefs_loss(real: Tensor, generated: Tensor) -> Tensor:
-    """Temporal envelope and fine structure: L1 of the envelopes, each scaled to 0…1, plus L1 of the turns."""
-    (real_envelope, real_turn), (envelope, turn) = map(_envelope_and_turn, (real, generated))
-    per_item = (unit_range(real_envelope) - unit_range(envelope)).abs().mean(1) + (real_turn - turn).abs().mean(1)
-    return _mean_of_audible(per_item, real)
-
-
-_KERNELS = (3, 7, 13, 19, 29)
+    """Temporal envelope and fine structure: L1 of the envelopes, each scaled to 0…1, plus L1 of the phase cosines."""
+    (real_envelope, real_phase), (envelope, phase) = map(_envelope_and_phase, (real, generated))
+    envelope_error = (_min_max_scaled(real_envelope) - _min_max_scaled(envelope)).abs().mean(1)
+    return _mean_of_audible(envelope_error + (real_phase - phase).abs().mean(1), real)
 
 
 def _running_median(values: Tensor, size: int) -> Tensor:
     """Along the last axis, mirrored at the ends. The gradient goes to the element that is the median."""
     length = values.shape[-1]
-    places = torch.arange(-(size // 2), length + size // 2, device=values.device) % (2 * length)
-    mirrored = values[..., torch.minimum(places, 2 * length - 1 - places)]
+    positions = torch.arange(-(size // 2), length + size // 2, device=values.device) % (2 * length)
+    mirrored = values[..., torch.minimum(positions, 2 * length - 1 - positions)]
     # Finding the median outside the graph spares the backward pass a tensor `size` times as large.
     offsets = mirrored.detach().unfold(-1, size, 1).median(-1).indices
     return mirrored.gather(-1, offsets + torch.arange(length, device=values.device))
 
 
-def _parts(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+def _hpss(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     """S·h²/(h² + p²) and the rest of S, with h the median over time and p that over bands, for each kernel."""
-    sustained = torch.stack([_running_median(spectrum, size) for size in _KERNELS], dim=1).square()
-    sudden = torch.stack([_running_median(spectrum.mT, size).mT for size in _KERNELS], dim=1).square()
+    over_time = torch.stack([_running_median(spectrum, size) for size in _HPSS_KERNELS], dim=1).square()
+    over_bands = torch.stack([_running_median(spectrum.mT, size).mT for size in _HPSS_KERNELS], dim=1).square()
     # Where both medians are 0, this makes the split even.
-    harmonic = spectrum[:, None] * (sustained + 1e-18) / (sustained + sudden + 2e-18)
-    return unit_range(harmonic), unit_range(spectrum[:, None] - harmonic)
+    harmonic = spectrum[:, None] * (over_time + 1e-18) / (over_time + over_bands + 2e-18)
+    return _min_max_scaled(harmonic), _min_max_scaled(spectrum[:, None] - harmonic)
 
 
 def hpss_loss(real_mel: Tensor, generated_mel: Tensor, linear: bool = False) -> Tensor:
@@ -111,14 +111,13 @@ def hpss_loss(real_mel: Tensor, generated_mel: Tensor, linear: bool = False) -> 
 
     Both arguments are log-mels, [batch, bands, frames].
     """
-    (real_harmonic, real_percussive), (harmonic, percussive) = (
-        _parts(mel.exp() if linear else mel.abs()) for mel in (real_mel, generated_mel)
-    )
+    real_harmonic, real_percussive = _hpss(real_mel.exp() if linear else real_mel.abs())
+    harmonic, percussive = _hpss(generated_mel.exp() if linear else generated_mel.abs())
     return (real_harmonic - harmonic).abs().mean() + (real_percussive - percussive).abs().mean()
 
 
 class SpectralExtras(nn.Module):
-    """Computes only the terms that have a weight. `mel` is the spectrum that TSI and HPSS look at."""
+    """The optional terms, for any recipe with a waveform; only those with a weight. TSI and HPSS use `mel`."""
 
     def __init__(self, mel: MelConfig, settings: LossSettings) -> None:
         super().__init__()
@@ -126,12 +125,9 @@ class SpectralExtras(nn.Module):
         self.log_mel = LogMel(replace(mel, power_floor=NO_POWER_FLOOR))
         self.multiscale = None
         if settings.multiscale_mel > 0:
+            weights = settings.multiscale_magnitude, settings.multiscale_log
             self.multiscale = MultiScaleMel(
-                mel.rate,
-                settings.multiscale_distance,
-                settings.multiscale_magnitude,
-                settings.multiscale_log,
-                settings.multiscale_centred,
+                mel.rate, settings.multiscale_distance, *weights, settings.multiscale_centred
             )
 
     def forward(self, real: Tensor, generated: Tensor) -> dict[str, Tensor]:
