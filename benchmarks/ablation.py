@@ -1,4 +1,4 @@
-"""What the critics, the balancer's modes and the extra losses do to a small quick voice.
+"""What the discriminators, the balancer's modes and the extra losses do to a small quick voice.
 
 usage: python benchmarks/ablation.py DATASET SOURCES FOLDER
 
@@ -6,7 +6,7 @@ Trains one warm start on the mel loss, fine-tunes it in every arm for the same n
 SOURCES (other speakers) with each, and prints a Markdown table. It runs on one thread, in fp32. Finished
 work stays in FOLDER, and several copies may run at once; the last to finish times the steps and prints.
 
-Needs: pip install speechmos onnxruntime pandas
+Similarity and word errors are those of `menura score`. Needs what score.py does, for DNSMOS.
 """
 
 import argparse
@@ -16,9 +16,8 @@ import time
 from pathlib import Path
 
 import filelock
-import numpy as np
+import score
 import torch
-from speechmos import dnsmos
 
 import menura
 from menura.core.files import read_json, write_json
@@ -38,7 +37,7 @@ ADVERSARIAL = {"adversarial": 1, "features": 2, "critics_from": 0}
 MODES = ("fixed", "slope", "norm", "share")
 # Each arm's settings and number of seeds.
 ARMS: dict[str, tuple[dict, int]] = {
-    "no critics": ({}, 3),
+    "no discriminators": ({}, 3),
     **{mode: (ADVERSARIAL | {"balancer": mode}, 3) for mode in MODES},
     **{f"{mode}, Pareto": (ADVERSARIAL | {"balancer": mode, "pareto": True}, 1) for mode in ("slope", "norm")},
     **{f"fixed + {term} 10": (ADVERSARIAL | {term: 10}, 1) for term in ("multiscale_mel", "tsi", "tefs", "hpss")},
@@ -57,27 +56,25 @@ def run_folder(folder: Path, arm: str, seed: int) -> Path:
 
 def measure(scorer: Scorer, voice: Path) -> dict[str, float]:
     scores = scorer(menura.load_voice(voice))
-    heard = [analysis_audio(score.sound) for score in scores]
-    levelled = [np.clip(audio * 0.05 / audio.std(), -1, 1) for audio in heard]
     return {
-        "similarity": statistics.mean(score.likeness for score in scores),
-        "wer": sum(score.word_errors for score in scores) / sum(score.words for score in scores),
-        "dnsmos": statistics.mean(float(dnsmos.run(audio, 16_000)["ovrl_mos"]) for audio in levelled),
+        "similarity": statistics.mean(clip.likeness for clip in scores),
+        "wer": sum(clip.word_errors for clip in scores) / sum(clip.words for clip in scores),
+        "dnsmos": score.dnsmos(analysis_audio(clip.sound) for clip in scores),
         "held_out_mel": json.loads(voice.with_name("metrics.jsonl").read_text().splitlines()[-1])["val/loss"],
     }
 
 
 def step_costs(host: TerminalHost, dataset: menura.Dataset, folder: Path) -> dict[str, float]:
     """Seconds for TIMED_STEPS steps of each arm, taken in turn so that a change in the machine's pace hits all."""
-    steppers = {}
+    runners = {}
     for arm in ARMS:
         recipe = build_recipe(host, dataset, Run.open(run_folder(folder, arm, 0)).plan)
         recipe.load_data(dry_run=True)
-        steppers[arm] = StepRunner(recipe)
-        steppers[arm].take(0, 0.5)
+        runners[arm] = StepRunner(recipe)
+        runners[arm].run(0, 0.5)
     seconds = dict.fromkeys(ARMS, 0.0)
     for number in range(1, TIMED_STEPS + 1):
-        for arm, runner in steppers.items():
+        for arm, runner in runners.items():
             started = time.perf_counter()
             runner.run(number, 0.5)
             seconds[arm] += time.perf_counter() - started

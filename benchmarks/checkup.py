@@ -3,7 +3,9 @@
 usage: python benchmarks/checkup.py FOLDER PATTERN [--stranger PATTERN] [--trials N]
 
 With --stranger, each trial draws 60 of the files under FOLDER that match PATTERN, and plants one fault of
-each kind among them. Without it, all the matching files are prepared as they are.
+each kind among them: a file clipped by 12 dB and saved as Ogg, one with noise 8 dB under it, a silent one, an MP3
+copy at another rate and level, one by the stranger, and a broken one.
+Without it, all the matching files are prepared as they are.
 """
 
 import argparse

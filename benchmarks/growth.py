@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ STORED = ROOT / "tests/released/1.0"
 RATE, LINE_RATE, LINE_SECONDS = 44_100, 16_000, 0.4
 VOICE, FLOW, VOCODER = (STORED / f"runs/{name}.safetensors" for name in ("quick/voice", "flow/voice", "vocoder/model"))
 PREVIEW = "import pathlib, menura.dataset.sources as s; s.listen_to(pathlib.Path('in'), 'a.wav', 60)"
-JOBS = {
+JOBS: dict[str, list[str | Path]] = {
     "prepare": ["-m", "menura", "prepare", "in", "dataset"],
     "batch": ["-m", "menura", "convert", VOICE, "in", "out"],
     "convert": ["-m", "menura", "convert", VOICE, "in/a.wav", "b.wav"],
@@ -80,6 +81,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=2_000)
     parser.add_argument("--job", choices=JOBS, action="append")
     given = parser.parse_args()
+    write: Callable[[Path, int], None]
     if given.what == "length":
         write, size, jobs, figure, most = write_long, given.minutes, list(JOBS), "peak_mib", 1.25
     else:

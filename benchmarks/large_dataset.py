@@ -3,10 +3,10 @@
 usage: python benchmarks/large_dataset.py DATASET
 
 The larger dataset is ten copies of each clip and of its features, under new names. Steps on the two take turns.
+The files have just been written, so the system's own cache probably serves them.
 """
 
 import json
-import shutil
 import statistics
 import sys
 import tempfile
@@ -14,33 +14,45 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import soundfile
+
 import menura
+from menura.core.files import write_bytes
 from menura.core.local_host import LocalHost
+from menura.dataset.store import Clip, clip_path, store_clip
 from menura.training.planning import make_plan
 from menura.training.recipe import build_recipe
 from menura.training.settings import Request
 from menura.training.step_runner import StepRunner
+from menura.training.voice_recipe import VoiceRecipe
 
 COPIES, STEPS = 10, 60
 
 
-def ready(dataset: menura.Dataset):
+def ready(dataset: menura.Dataset) -> VoiceRecipe:
     host = LocalHost("cpu")
     recipe = build_recipe(host, dataset, make_plan(host, dataset, Request.of({"recipe": "quick"})))
+    assert isinstance(recipe, VoiceRecipe)
     recipe.load_data(dry_run=False)
     return recipe
 
 
 def enlarged(dataset: menura.Dataset, folder: Path) -> menura.Dataset:
-    for pattern in ("clips/*.wav", "features/content-*/*", "features/fcpe-*/*"):
-        for file in dataset.folder.glob(pattern):
-            place = folder / file.parent.relative_to(dataset.folder)
-            place.mkdir(parents=True, exist_ok=True)
-            for copy in range(COPIES):
-                shutil.copy(file, place / f"{copy}{file.name}")
+    extractors = [place for pattern in ("content-*", "fcpe-*") for place in dataset.folder.glob(f"features/{pattern}")]
+
+    def copied(clip: Clip, number: int) -> Clip:
+        """A clip is named after its bytes, so each copy has a last sample of its own."""
+        samples, rate = soundfile.read(clip_path(dataset.folder, clip), dtype="float32")
+        samples[-1] = number / 1000
+        copy = store_clip(folder, samples, rate, clip.start, clip.held_out)
+        for place in extractors:
+            if (features := place / f"{clip.id}.safetensors").is_file():
+                write_bytes(folder / "features" / place.name / f"{copy.id}.safetensors", features.read_bytes())
+        return copy
+
     recordings = [
-        replace(recording, clips=tuple(replace(clip, id=f"{copy}{clip.id}") for clip in recording.clips))
-        for copy in range(COPIES)
+        replace(recording, clips=tuple(copied(clip, number) for clip in recording.clips))
+        for number in range(COPIES)
         for recording in dataset.recordings
     ]
     return menura.Dataset.of(folder, recordings)
@@ -49,9 +61,10 @@ def enlarged(dataset: menura.Dataset, folder: Path) -> menura.Dataset:
 def main(path: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         recipes = [ready(dataset := menura.Dataset.open(Path(path))), ready(enlarged(dataset, Path(folder)))]
-        steppers, seconds = list(map(StepRunner, recipes)), ([], [])
+        runners = list(map(StepRunner, recipes))
+        seconds: list[list[float]] = [[], []]
         for number in range(STEPS):
-            for runner, spent in zip(steppers, seconds, strict=True):
+            for runner, spent in zip(runners, seconds, strict=True):
                 started = time.perf_counter()
                 runner.run(number, 0.5)
                 spent.append(time.perf_counter() - started)
@@ -61,4 +74,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main(sys.argv[1]) if len(sys.argv) == 2 and sys.argv[1] != "--help" else sys.exit(__doc__)

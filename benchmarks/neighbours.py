@@ -1,11 +1,11 @@
 """How good the recipes vocoder, flow and tts are, on a dataset's held-out recordings.
 
-usage: python benchmarks/neighbours.py vocoder DATASET MODEL OUT
+usage: python benchmarks/neighbours.py vocoder DATASET MODEL TARGET OUT
        python benchmarks/neighbours.py repair DATASET VOICE
        python benchmarks/neighbours.py tts DATASET MODEL
 
-vocoder  The mel error of resynthesis, beside that of the average spectrum at each frame's true loudness. Writes
-         OUT/sources and OUT/converted, for a judge of words and likeness.
+vocoder  The mel error of resynthesis, beside that of the average spectrum at each frame's true loudness, and the
+         scores of score.py against the recordings in TARGET. Writes the audio to OUT/sources and OUT/converted.
 repair   The mel error in gaps of 100 ms, of the repaired audio and of a straight line through the mel spectrogram.
 tts      Whisper base's word error rate on the 30 longest prompts not trained on, and on 20 everyday sentences.
 """
@@ -13,9 +13,11 @@ tts      Whisper base's word error rate on the 30 longest prompts not trained on
 import json
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import score
 import torch
 
 import menura
@@ -27,9 +29,7 @@ from menura.audio.write import write_sound
 from menura.core.local_host import LocalHost
 from menura.dataset.alignment import align
 from menura.features.phones import phones_of
-from menura.features.words import Transcriber, word_errors, words_of
-from menura.jobs.generate import repair, resynthesize
-from menura.pipeline.settings import RepairSettings
+from menura.features.words import Transcriber, words_of
 
 HOST = LocalHost("cpu")
 EVERYDAY = """Could you pass me the salt, please?
@@ -67,28 +67,28 @@ def passages(dataset: menura.Dataset, rate: int) -> list[np.ndarray]:
     return joined
 
 
-def vocoder(dataset: menura.Dataset, path: str, out: str) -> dict:
-    model = menura.load_model(path)
+def vocoder(dataset: menura.Dataset, path: str, target: str, out: str) -> dict:
+    model, scorer = menura.load_model(path), score.Scorer(score.sounds_in(Path(target)).values())
     spectrum, rate = LogMel(model.network.config.mel), model.network.config.mel.rate
-    heard = torch.cat([log_mel(spectrum, dataset.read(clip, rate)) for clip in dataset.clips(False)[::5]])
-    shape, errors, baseline = (heard - heard.mean(1, keepdim=True)).mean(0), [], []
+    training = torch.cat([log_mel(spectrum, dataset.read(clip, rate)) for clip in dataset.clips(False)[::5]])
+    shape, errors, baseline = (training - training.mean(1, keepdim=True)).mean(0), [], []
+    sounds: dict[str, list[np.ndarray]] = {"sources": [], "converted": []}
     for number, samples in enumerate(passages(dataset, rate)):
-        sound = Sound(samples[None], rate)
-        result = resynthesize(HOST, model, sound)
-        wanted = log_mel(spectrum, sound.samples[0])
-        errors.append((log_mel(spectrum, result.samples[0]) - wanted).abs())
+        result, wanted = menura.resynthesize(model, samples, rate, device="cpu")[0], log_mel(spectrum, samples)
+        errors.append((log_mel(spectrum, result) - wanted).abs())
         baseline.append((shape + wanted.mean(1, keepdim=True) - wanted).abs())
-        write_sound(Path(out, "sources", f"{number}.wav"), sound)
-        write_sound(Path(out, "converted", f"{number}.wav"), result)
+        for kind, audio in zip(sounds, (samples, result), strict=True):
+            write_sound(Path(out, kind, f"{number}.wav"), Sound(audio[None], rate))
+            sounds[kind].append(resample(audio, rate, score.RATE))
     return {
-        "passages": len(errors),
+        **scorer(*sounds.values()),
         "mel_error": float(torch.cat(errors).mean()),
         "average_spectrum": float(torch.cat(baseline).mean()),
     }
 
 
 def gaps(dataset: menura.Dataset, path: str) -> dict:
-    """One gap every 0.7 s, where there is speech. The line runs between the nearest frames that do not hear the gap."""
+    """One gap every 0.7 s, where there is speech. The line runs between the nearest frames clear of the gap."""
     voice = menura.load_voice(path)
     spectrum, rate, errors = LogMel(voice.network.log_mel.config), voice.sample_rate, []
     for clip in dataset.clips(held_out=True):
@@ -99,8 +99,8 @@ def gaps(dataset: menura.Dataset, path: str) -> dict:
         ]
         if not starts:
             continue
-        spans = [(first / 100, first / 100 + 0.1) for first in starts]
-        mended = repair(HOST, voice, Sound(samples[None], rate), spans, RepairSettings()).samples[0]
+        spans = ", ".join(f"{first / 100}-{(first + 10) / 100}" for first in starts)
+        mended = menura.repair(voice, samples, rate, spans, device="cpu")[0]
         wanted, found = log_mel(spectrum, samples), log_mel(spectrum, mended)
         for first in starts:
             line = torch.lerp(wanted[first - 3], wanted[first + 12], torch.linspace(0, 1, 16)[3:13, None])
@@ -129,7 +129,7 @@ def spelled(text: str) -> list[str]:
 
 
 def tts(dataset: menura.Dataset, path: str) -> dict:
-    model, hear = menura.load_model(path), Transcriber(HOST)
+    model, transcribe = menura.load_model(path), Transcriber(HOST)
     trained = align(HOST, dataset).keys() & {clip.id for clip in dataset.clips(held_out=False)}
     held_out = [item for item in dataset.recordings if item.text and not trained & {clip.id for clip in item.clips}]
     held_out = sorted(held_out, key=lambda item: -item.seconds)[:30]
@@ -137,10 +137,11 @@ def tts(dataset: menura.Dataset, path: str) -> dict:
 
     def scored(texts: list[str], sounds: list[np.ndarray]) -> dict:
         pairs = [
-            (spelled(text), spelled(hear(sound, "<|en|>").text)) for text, sound in zip(texts, sounds, strict=True)
+            (spelled(text), spelled(transcribe(sound, "<|en|>").text))
+            for text, sound in zip(texts, sounds, strict=True)
         ]
-        words = sum(len(said) for said, _ in pairs)
-        return {"texts": len(texts), "words": words, "wer": sum(word_errors(*pair) for pair in pairs) / words}
+        words = sum(len(reference) for reference, _ in pairs)
+        return {"texts": len(texts), "words": words, "wer": score.word_error_rate(pairs)}
 
     def spoken(texts: list[str]) -> dict:
         return scored(texts, [resample(*menura.speak(model, text), 16_000) for text in texts])
@@ -150,7 +151,7 @@ def tts(dataset: menura.Dataset, path: str) -> dict:
 
 
 if __name__ == "__main__":
-    measures = {"vocoder": vocoder, "repair": gaps, "tts": tts}
-    if len(sys.argv) < 4 or sys.argv[1] not in measures:
+    measures: dict[str, Callable[..., dict]] = {"vocoder": vocoder, "repair": gaps, "tts": tts}
+    if len(sys.argv) != (6 if "vocoder" in sys.argv[1:2] else 4) or sys.argv[1] not in measures:
         sys.exit(__doc__)
     print(json.dumps(measures[sys.argv[1]](menura.Dataset.open(Path(sys.argv[2])), *sys.argv[3:])))

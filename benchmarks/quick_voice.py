@@ -1,10 +1,11 @@
-"""What speaker similarity and word error rate do not show of a quick voice.
+"""A voice's scores, and what speaker similarity and word error rate do not show of it.
 
-usage: python benchmarks/quick_voice.py VOICE DATASET SOURCES OUT
+usage: python benchmarks/quick_voice.py VOICE TARGET DATASET SOURCES OUT
 
-Prints JSON, and writes to OUT what needs a judge or an eye: `whole/` has the converted SOURCES, `short/` the same
-converted in clips of 0.5 s and rejoined, and `held.png` two held notes, steady and with vibrato.
+DATASET is the prepared TARGET. Prints JSON: the scores of score.py, whose packages it needs, and those below. Writes
+the converted SOURCES to OUT/whole and OUT/short, and to OUT/held.png two held notes, steady and with vibrato.
 
+short       the similarity of the sources when converted in clips of 0.5 s and rejoined
 pause_db    the loudest of the sources' added pauses against their speech, in white and in pink noise 20 dB under it
 breath_db   a breath 8 dB over that noise, against the speech: as it went in, and as it came out
 s_flatness  the median spectral flatness from 3 to 7 kHz of frames like /s/: the recordings', and the results'
@@ -15,14 +16,15 @@ top_db      the power from 8.2 to 11 kHz against that below: the recordings', an
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import score
 from scipy import signal
 
 import menura
 from menura.audio.filters import resample
 from menura.audio.level import speech_rms
-from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.audio.spectra import spectrogram_png
 from menura.audio.write import write_sound
@@ -41,7 +43,7 @@ def noise(length: int, level: float, slope: float = 0, band: tuple[int, int] = (
     return (drawn * level / drawn.std()).astype(np.float32)
 
 
-def pauses(voice: menura.Voice, sources: list[np.ndarray]) -> dict[str, object]:
+def pauses(voice: menura.Voice, sources: list[np.ndarray]) -> dict[str, Any]:
     """Each source is followed by 2 s of pause, a breath of 0.4 s, and 0.6 s of pause."""
     found = []
     for number, source in enumerate(sources):
@@ -80,32 +82,35 @@ def held_notes(voice: menura.Voice) -> np.ndarray:
     phase = 2 * np.pi * np.cumsum(f0) / RATE
     buzz = sum(np.sin(k * phase) / k for k in range(1, int(7000 / f0.max())))
     sung = sum(signal.lfilter(*signal.iirpeak(hertz, 8, RATE), buzz) for hertz in (750, 1200, 2700))
-    return menura.convert(voice, 0.1 * sung / sung.std(), RATE, output_rate="input", auto_shift="off")[0]
+    return menura.convert(voice, 0.1 * sung / np.std(sung), RATE, output_rate="input", auto_shift="off")[0]
 
 
-def main(voice_path: Path, dataset_folder: Path, source_folder: Path, out: Path) -> None:
+def main(voice_path: Path, target: Path, dataset_folder: Path, source_folder: Path, out: Path) -> None:
     voice, dataset = menura.load_voice(voice_path), menura.Dataset.open(dataset_folder)
-    sources, wide = [], []
-    for path in sorted(source_folder.iterdir()):
-        sound = read_sound(path)
-        sources.append(source := resample(sound.mono(), sound.rate, RATE))
+    scorer, named = score.Scorer(score.sounds_in(target).values()), score.sounds_in(source_folder)
+    sources, wide = list(named.values()), []
+    results: dict[str, list[np.ndarray]] = {"whole": [], "short": []}
+    for name, source in named.items():
         whole, rate = menura.convert(voice, source, RATE)
         wide.append(resample(whole, rate, WIDE_RATE))
         clips = np.array_split(source, round(2 * len(source) / RATE))
         short = np.concatenate([menura.convert(voice, clip, RATE)[0] for clip in clips])
         for kind, samples in (("whole", whole), ("short", short)):
-            write_sound(out / kind / f"{path.stem}.wav", Sound(samples[None], rate))
+            write_sound(out / kind / f"{name}.wav", Sound(samples[None], rate))
+            results[kind].append(resample(samples, rate, RATE))
     own = [dataset.read(clip, WIDE_RATE) for clip in dataset.clips(held_out=False)[:200]]
     held = held_notes(voice)
     (out / "held.png").write_bytes(spectrogram_png(Sound(held[None], RATE)))
-    figures = {
+    figures: dict[str, Any] = {
+        "short": scorer.similarity(results["short"]),
         "s_flatness": [s_flatness([resample(one, WIDE_RATE, RATE) for one in sounds]) for sounds in (own, wide)],
         "flutter_db": np.std([decibels(part, 1) for part in held[RATE // 2 : 5 * RATE // 2].reshape(40, -1)]),
         "top_db": [top_db(own), top_db(wide)],
     }
     figures |= pauses(voice, sources[::3])
-    print(json.dumps({name: np.round(np.float64(value), 3).tolist() for name, value in figures.items()}))
+    rounded = {name: np.round(np.float64(value), 3).tolist() for name, value in figures.items()}
+    print(json.dumps(scorer(sources, results["whole"]) | rounded))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:])) if len(sys.argv) == 5 else sys.exit(__doc__)
+    main(*map(Path, sys.argv[1:])) if len(sys.argv) == 6 else sys.exit(__doc__)

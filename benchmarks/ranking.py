@@ -4,7 +4,8 @@ usage: python benchmarks/ranking.py DATASET OTHER_SPEAKERS_DATASET FOLDER [--see
 
 For each seed, trains a quick voice on each dataset. Then it fills one run with the good final checkpoint,
 an early one, an untrained one and the good one under growing noise, and ranks that run as a user would,
-on the built-in sources. The other speaker's voice is scored against the same target.
+on the built-in sources. The other speaker's voice is scored against the same target. The noise is a fraction of
+each tensor's standard deviation.
 """
 
 import argparse
@@ -26,7 +27,6 @@ from menura.training.settings import Request
 from menura.training.train import train
 
 STEPS, EARLY = 400, 20
-# Of each tensor's own standard deviation.
 NOISES = (0.3, 0.6, 1.2)
 COLUMNS = {"overall": ".3f", "likeness": ".3f", "words_kept": ".0%", "pitch_error": ".0f", "pause_noise": ".0f"}
 
@@ -65,7 +65,7 @@ def main() -> None:
             {"recipe": "quick", "preset": "small", "sample_rate": "16000", "steps": STEPS, "seed": seed}
         )
         good = train(host, dataset, given.folder / f"good-{seed}", settings)
-        early = train(host, dataset, given.folder / f"early-{seed}", replace(settings, steps=EARLY))
+        early = train(host, dataset, given.folder / f"early-{seed}", settings | {"steps": EARLY})
         wrong = train(host, other, given.folder / f"wrong-{seed}", settings)
         folder = given.folder / f"planted-{seed}"
         cases = plant(host, dataset, Run.open(good.parent), Run.open(early.parent), folder)

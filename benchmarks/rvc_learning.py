@@ -35,7 +35,7 @@ WINDOW_FRAMES = 200
 def measure(dataset: menura.Dataset, run: Run) -> dict[str, object]:
     recipe = RvcRecipe(LocalHost("cpu"), dataset, run.plan)
     recipe.load_data(dry_run=False)
-    synthesizer = menura.load_voice(run.folder / recipe.result_name).network
+    synthesizer = menura.load_voice(run.result).network
     spectrum = SPECTRA[recipe.rate]
     log_mel = LogMel(spectrum)
     upper_edges = librosa.mel_frequencies(spectrum.bands + 2, fmax=recipe.rate / 2)[2:]

@@ -2,7 +2,7 @@
 
 usage: python benchmarks/singing.py SINGING LABELS MUSIC [--trackers NAME...] [--voice VOICE]
 
-LABELS is a CSV of seconds and Hz. Each tracker hears the singing clean, and over MUSIC of the same loudness.
+LABELS is a CSV of seconds and Hz. Each tracker gets the singing clean, and over MUSIC of the same loudness.
 With a VOICE, the singing is converted with default settings and mixed over the music, and the new vocal (the
 mix less the music) is tracked by pYIN, which no conversion uses.
 """
@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import score
 
 import menura
 from menura.audio.read import read_sound
@@ -29,10 +30,10 @@ def accuracy(found: np.ndarray, labels: np.ndarray) -> dict:
     """A labelled frame that is found unvoiced counts as wrong."""
     frames = min(len(found), len(labels))
     found, labels = found[:frames], labels[:frames]
-    voiced, heard = labels > 0, found > 0
+    voiced = labels > 0
     cents = 1200 * np.log2(np.maximum(found[voiced], 1) / labels[voiced])
-    f1 = 2 * (voiced & heard).sum() / (voiced.sum() + heard.sum())
-    return {"within_50_cents": round(float((np.abs(cents) <= 50).mean()), 3), "voicing_f1": round(float(f1), 3)}
+    f1 = score.voicing_f1(found > 0, voiced)
+    return {"within_50_cents": round(float((np.abs(cents) <= 50).mean()), 3), "voicing_f1": round(f1, 3)}
 
 
 def main() -> None:

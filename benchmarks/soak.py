@@ -26,7 +26,7 @@ from support.prompts import OPTIONS, PREPARE, TRAIN, conversion, main_job, node,
 from support.sounds import SAMPLE_SOURCE, copy_sample, write
 
 ROUND = 10
-ROWS_PER_SECOND = 50
+CONTENT_RATE = 50
 SOURCE = read_sound(SAMPLE_SOURCE)
 
 
@@ -37,7 +37,7 @@ def training(name: str, steps: int) -> dict:
 
 def one_round(comfy: ComfyServer, number: int) -> None:
     succeed(comfy, training(f"voice-{number}", 2))
-    asked = []
+    asked: list[object] = []
 
     def cancel(text: str) -> None:
         if text.startswith("Training") and not asked:
@@ -48,8 +48,8 @@ def one_round(comfy: ComfyServer, number: int) -> None:
     succeed(comfy, {"1": node("LoadAudio", audio="speech.ogg"), "2": node("PreviewAudio", audio=["1", 0])})
     comfy.client.post("/free", {"unload_models": True, "free_memory": True})
     for turn in range(ROUND - 3):
-        # One content row more each time, so that nothing is remembered and every kernel meets a new shape.
-        length = SOURCE.rate + ((ROUND - 3) * number + turn) * SOURCE.rate // ROWS_PER_SECOND
+        # One content frame more each time, so that no cache helps and every kernel meets a new shape.
+        length = SOURCE.rate + ((ROUND - 3) * number + turn) * SOURCE.rate // CONTENT_RATE
         write(comfy.base / "input/speech.ogg", SOURCE.samples[:, :length], SOURCE.rate)
         succeed(comfy, conversion(f"runs/voice-{max(number - turn % 3, 0)}/voice.safetensors", shift=turn))
 
@@ -79,4 +79,5 @@ def main(prompts: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    count = "".join(sys.argv[1:]) or "200"
+    main(int(count)) if count.isdigit() else sys.exit(__doc__)

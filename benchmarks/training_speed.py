@@ -6,6 +6,10 @@ RVC v2 at 40 kHz with all nine discriminators, on batches of four 3 s windows of
 tests' synthetic base. The peer gets the same weights and batch, and runs in fp32, or on a GPU in fp16. Each program has
 a process of its own and takes a step to warm up; then they take turns. Prints each one's best round as JSON.
 Run it on a quiet machine.
+
+The step is about 1,400 GFLOP, and the peer spends no time in the kernel, so a large gain in fp32 would need fewer
+multiplications. Discriminators with their channels last, as matrix products, or with Toom-Cook's fewer products each
+gained less than the noise of the timing.
 """
 
 import argparse
@@ -16,6 +20,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 from unittest import mock
 
 import peer_loaders
@@ -28,6 +33,7 @@ from menura.doctor.rehearsal import Stage
 from menura.families.rvc.recipe import RvcRecipe
 from menura.nn.attention import pitch_bins
 from menura.training.planning import make_plan
+from menura.training.recipe import build_recipe
 from menura.training.settings import Request
 from menura.training.step_runner import StepRunner
 from support import published
@@ -42,10 +48,11 @@ def lay_out(folder: Path) -> None:
 
 def ready_recipe(given: argparse.Namespace, precision: str) -> RvcRecipe:
     host, dataset = LocalHost(given.device, given.folder / "models"), menura.Dataset.open(given.folder / "dataset")
-    settings = Request.of(
+    request = Request.of(
         {"recipe": "rvc", "base": "f0G40k.pth", "pitch": "fcpe", "batch_size": given.batch, "precision": precision}
     )
-    recipe = RvcRecipe(host, dataset, make_plan(host, dataset, settings))
+    recipe = build_recipe(host, dataset, make_plan(host, dataset, request))
+    assert isinstance(recipe, RvcRecipe)
     recipe.load_base()
     recipe.load_data(dry_run=True)
     return recipe
@@ -71,7 +78,7 @@ def webui(given: argparse.Namespace) -> Callable[[], object]:
     chosen = SimpleNamespace(gpus="0", version="v2", if_f0=1, if_cache_data_in_gpu=False, save_every_epoch=9)
     vars(chosen).update({name: SimpleNamespace(**part) for name, part in config.items()}, total_epoch=9)
     with mock.patch("train.utils.get_hparams", lambda: chosen):
-        loop = importlib.import_module("train.train")
+        loop: Any = importlib.import_module("train.train")
     half = loop.training_is_half = peer_loaders.is_half_on(given.device)
     generator = loop.RVC_Model_f0(1025, recipe.segment_frames, **config["model"], is_half=half, sr="40k")
     networks = (generator.to(given.device), loop.MultiPeriodDiscriminator(False).to(given.device))
@@ -80,7 +87,7 @@ def webui(given: argparse.Namespace) -> Callable[[], object]:
     optimizers = [torch.optim.AdamW(network.parameters(), 1e-4, (0.8, 0.99), 1e-9) for network in networks]
     scaler = torch.amp.GradScaler(enabled=half)
     # Any rank but 0 leaves out the peer's logging and saving.
-    rest = (1, chosen, networks, optimizers, None, scaler, (loader, None), None, None, [])
+    rest: tuple = (1, chosen, networks, optimizers, None, scaler, (loader, None), None, None, [])
     return lambda: loop.train_and_evaluate(torch.device(given.device), *rest)
 
 

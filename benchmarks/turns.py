@@ -28,16 +28,18 @@ def serve(warmed_up: Callable[[], Callable[[], object]]) -> None:
 
 
 def _answer(worker: subprocess.Popen) -> str:
+    assert worker.stdout
     return worker.stdout.readline() or sys.exit("A program failed; its error is above.")
 
 
 def best_rounds(programs: Sequence[str], rounds: int, *arguments: str) -> dict[str, dict[str, float]]:
     """Runs this very command again with `--serve PROGRAM` for each program."""
     with ExitStack() as running:
-        workers, pipes = {}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        workers = {}
         for program in programs:
             command = [sys.executable, *sys.argv, "--serve", program, *arguments]
-            workers[program] = running.enter_context(subprocess.Popen(command, **pipes))
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            workers[program] = running.enter_context(process)
             _answer(workers[program])
         results: dict[str, list[dict]] = {program: [] for program in programs}
         for _ in range(rounds):

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import score
 
 from menura.audio.read import read_sound
 from menura.audio.sound import FRAME_RATE
@@ -27,7 +28,7 @@ def main(audio: Path, labels: Path) -> None:
         with mock.patch.dict(THRESHOLDS, fcpe=threshold):
             found = PitchTracker(host, "fcpe")(samples).numpy() > 0
         wanted = np.interp((np.arange(len(found)) + 0.5) / FRAME_RATE, seconds, hertz > 0) > 0.5
-        scores[threshold] = round(float(2 * (found & wanted).sum() / (found.sum() + wanted.sum())), 3)
+        scores[threshold] = round(score.voicing_f1(found, wanted), 3)
     print(json.dumps(scores))
 
 
