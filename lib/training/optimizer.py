@@ -144,7 +144,7 @@ class NetworkOptimizer:
         return {
             "balancer": self._balancer.state(),
             "scaler": self._scaler.state_dict(),
-            "skipped_in_a_row": int(self.skipped_in_a_row),
+            "streak": int(self.skipped_in_a_row),
         }
 
     def restore(self, tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
@@ -158,5 +158,5 @@ class NetworkOptimizer:
             average.copy_(tensors[f"averages/{self._name}.{key}"])
         self._balancer.restore(state["balancer"])
         self._scaler.load_state_dict(state["scaler"])
-        self.skipped_in_a_row = torch.full_like(self.skipped_in_a_row, state["skipped_in_a_row"])
+        self.skipped_in_a_row = torch.full_like(self.skipped_in_a_row, state["streak"])
         self._unlogged.clear()
