@@ -20,14 +20,14 @@ class TerminalHost(LocalHost):
     _last_shown = 0.0
     _line_length = 0
 
-    def report(self, text: str, share: float) -> None:
+    def report(self, text: str, progress: float) -> None:
         interactive = sys.stderr.isatty()
         now = time.monotonic()
         self._last_shown = self._last_shown or now
         if self.is_muted or now - self._last_shown < (_REDRAW_SECONDS if interactive else _LOG_SECONDS):
             return
         self._last_shown = now
-        line = f"{share:4.0%} {text}"
+        line = f"{progress:4.0%} {text}"
         if interactive:
             line = line[: shutil.get_terminal_size().columns - 1]
             print(f"\r{line:{self._line_length}}", end="", file=sys.stderr, flush=True)

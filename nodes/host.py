@@ -136,7 +136,7 @@ class ComfyHost:
         self.notices: list[str] = []
         self._node_id = node_id
         self._bar = ProgressBar(_BAR_STEPS, node_id)
-        self._share = 0.0
+        self._progress = 0.0
         self._text_shown_at = self._watched_at = 0.0
 
     @property
@@ -151,14 +151,14 @@ class ComfyHost:
             return "bf16"
         return "fp16" if management.should_use_fp16(self.device) and has_tensor_cores(self.device) else "fp32"
 
-    def report(self, text: str, share: float) -> None:
-        if share < self._share:
+    def report(self, text: str, progress: float) -> None:
+        if progress < self._progress:
             # A bar only ever reports progress beyond its last, so a new stage needs a new one.
             self._bar = ProgressBar(_BAR_STEPS, self._node_id)
-        self._share = share
+        self._progress = progress
         with _as_cancelled():
-            self._bar.update_absolute(int(share * _BAR_STEPS))
-        if share == 0 or time.monotonic() - self._text_shown_at >= _TEXT_SECONDS:
+            self._bar.update_absolute(int(progress * _BAR_STEPS))
+        if progress == 0 or time.monotonic() - self._text_shown_at >= _TEXT_SECONDS:
             self.show_text(text)
 
     def notify(self, text: str) -> None:

@@ -1,16 +1,19 @@
-"""The convolutions at the front of HuBERT base and wav2vec 2.0 base, arranged for a CPU."""
+"""The convolutions of HuBERT and wav2vec 2.0, arranged for a CPU."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .onednn import inference_dtype
+from .onednn import has_onednn, inference_dtype, packed_convolution
 
-# Each layer's input is then just short of a length that FewShapes pads to.
-_ROWS_AT_ONCE = 47
+# The last chunk is padded to a multiple of the step, so that oneDNN meets few shapes.
+_ROWS_AT_ONCE, _ROW_STEP = 24, 4
+_FFT = 256
 
 
 class ChunkedFrontEnd(nn.Module):
@@ -23,33 +26,38 @@ class ChunkedFrontEnd(nn.Module):
 
     def __init__(self, plain: Any) -> None:
         super().__init__()
-        self.plain = plain
+        self.plain, self._packed = plain, dict[torch.dtype, list[Callable[[Tensor], Tensor]]]()
 
     def forward(self, audio: Tensor) -> Tensor:
-        if audio.device.type != "cpu":
+        if not (has_onednn(audio) and (dtype := inference_dtype())):
             return self.plain(audio)
-        return torch.stack([self._encode(item) for item in audio]).mT
+        return torch.stack([self._encode(item, dtype) for item in audio]).mT
 
-    def _encode(self, audio: Tensor) -> Tensor:
-        first, *others = self.plain.conv_layers
-        windows = audio.unfold(0, first.conv.kernel_size[0], first.conv.stride[0])
-        weight, bias = _folded(first.conv, first.layer_norm, windows)
-        # Autocast would convert them again for every chunk.
-        form: dict[str, Any] = {"dtype": inference_dtype() or torch.float32, "memory_format": torch.channels_last}
-        kernels = [layer.conv.weight[:, :, None].to(**form) for layer in others]
-        strides = [layer.conv.stride[0] for layer in others]
+    def _encode(self, audio: Tensor, dtype: torch.dtype) -> Tensor:
+        first, *others = (layer.conv for layer in self.plain.conv_layers)
+        windows, strides = audio.unfold(0, first.kernel_size[0], first.stride[0]), [layer.stride[0] for layer in others]
         # A row looks at `field` windows, and the next one starts `hop` windows later.
         hop = math.prod(strides)
-        field = 1 + sum((kernel.shape[3] - 1) * math.prod(strides[:index]) for index, kernel in enumerate(kernels))
-        rows, chunks = (len(windows) - field) // hop + 1, []
-        windows = functional.pad(windows, (0, 0, 0, (rows - 1) * hop + field - len(windows)))
-        for start in range(0, rows * hop, _ROWS_AT_ONCE * hop):
-            hidden = functional.linear(windows[start : start + (_ROWS_AT_ONCE - 1) * hop + field], weight, bias)
-            image = first.activation(hidden)[None, None].permute(0, 3, 1, 2)
-            for layer, kernel, stride in zip(others, kernels, strides, strict=True):
-                image = layer.activation(functional.conv2d(image, kernel, layer.conv.bias, (1, stride)))
-            chunks.append(image[0, :, 0].T)
-        return torch.cat(chunks)
+        field = 1 + sum((layer.kernel_size[0] - 1) * math.prod(strides[:index]) for index, layer in enumerate(others))
+
+        def packed(weight: Tensor, bias: Tensor | None, stride: int) -> Callable[[Tensor], Tensor]:
+            bias = None if bias is None else bias.to(dtype)
+            return packed_convolution(weight.to(dtype), bias, _ROWS_AT_ONCE * hop, stride=stride, gelu=True)
+
+        if dtype not in self._packed:
+            self._packed[dtype] = [packed(layer.weight, layer.bias, layer.stride[0]) for layer in others]
+        weight, bias = _folded(first, self.plain.conv_layers[0].layer_norm, windows)
+        layers, rows = [packed(weight[..., None], bias, 1), *self._packed[dtype]], (len(windows) - field) // hop + 1
+        windows = functional.pad(windows, (0, 0, 0, (rows + -rows % _ROW_STEP - 1) * hop + field - len(windows))).to(
+            dtype
+        )
+        chunks = (
+            windows[start : start + (_ROWS_AT_ONCE - 1) * hop + field]
+            for start in range(0, rows * hop, _ROWS_AT_ONCE * hop)
+        )
+        return torch.cat([functools.reduce(lambda hidden, layer: layer(hidden), layers, chunk) for chunk in chunks])[
+            :rows
+        ]
 
 
 def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,3 +66,37 @@ def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tens
     variance = (weight @ precise.T.cov(correction=0) * weight).sum(1)
     weight = weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]
     return weight.float(), (norm.bias - weight @ precise.mean(0)).float()
+
+
+class FourierConvolution(nn.Module):
+    """The positional convolution, whose 128 taps cost far less as a product of spectra (overlap-save)."""
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__()
+        self.plain = plain
+
+    @functools.cached_property
+    def _spectrum(self) -> Tensor:
+        """[groups, bins, in, out]."""
+        spectrum = torch.fft.rfft(self.plain.weight, _FFT).conj_physical()
+        return spectrum.unflatten(0, (self.plain.groups, -1)).transpose(1, 3).contiguous()
+
+    def forward(self, signal: Tensor) -> Tensor:
+        """[batch, channels, time]."""
+        if signal.device.type != "cpu":
+            return self.plain(signal)
+        (taps,), (padding,), groups = self.plain.kernel_size, self.plain.padding, self.plain.groups
+        length, hop = signal.shape[2] + 2 * padding - taps + 1, _FFT - taps + 1
+        blocks = functional.pad(signal.float(), (padding, padding + -length % hop)).unfold(2, _FFT, hop)
+        # [batch, channels, blocks, bins] to [groups, bins, batch, blocks, in], and back.
+        given = torch.fft.rfft(blocks).unflatten(1, (groups, -1)).permute(1, 4, 0, 3, 2).contiguous()
+        spectra = (given.flatten(2, 3) @ self._spectrum).view_as(given).permute(2, 0, 4, 3, 1)
+        return torch.fft.irfft(spectra)[..., :hop].flatten(3).flatten(1, 2)[..., :length] + self.plain.bias[:, None]
+
+
+def accelerate_encoder(body: Any) -> None:
+    """For one of Transformers' models, whose weights will not change."""
+    if (body.config.feat_extract_norm, body.config.feat_extract_activation) == ("group", "gelu"):
+        body.feature_extractor = ChunkedFrontEnd(body.feature_extractor)
+    if body.config.num_conv_pos_embeddings <= _FFT // 2:
+        body.encoder.pos_conv_embed.conv = FourierConvolution(body.encoder.pos_conv_embed.conv)

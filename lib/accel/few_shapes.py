@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..core.devices import autocast
 
-_MOST_ROWS, _ROW_STEP = 512, 64
+_MOST_ROWS, _ROW_STEPS = 512, (16, 32)
+_ELEMENTS = 2**16
 
 Operation = Callable[..., Tensor]
 
@@ -29,7 +30,7 @@ def _padded(tensor: Tensor, extra: int) -> Tensor:
 def _by_rows(product: Operation, signal: Tensor, *rest: Any) -> Tensor:
     parts = []
     for rows in signal.reshape(-1, signal.shape[-1]).split(_MOST_ROWS):
-        extra = -len(rows) % _ROW_STEP
+        extra = -len(rows) % _ROW_STEPS[len(rows) > _MOST_ROWS // 2]
         parts.append(product(functional.pad(rows, (0, 0, 0, extra)) if extra else rows, *rest)[: len(rows)])
     return (torch.cat(parts) if parts[1:] else parts[0]).view(*signal.shape[:-1], parts[0].shape[1])
 
@@ -38,8 +39,10 @@ def _by_elements(function: Operation, signal: Tensor, **options: Any) -> Tensor:
     # PyTorch itself computes what is not contiguous.
     if not signal.is_contiguous():
         return function(signal, **options)
-    count = signal.numel()
-    return function(_padded(signal.flatten(), _usual_length(count) - count), **options)[:count].view(signal.shape)
+    result = signal.new_empty(signal.numel() + -signal.numel() % _ELEMENTS)
+    for part, out in zip(signal.flatten().split(_ELEMENTS), result.split(_ELEMENTS), strict=True):
+        function(_padded(part, _ELEMENTS - len(part)), **options, out=out)
+    return result[: signal.numel()].view(signal.shape)
 
 
 def _last(size: int | Sequence[int]) -> int:

@@ -94,15 +94,23 @@ def use_fast_layers(network: nn.Module) -> None:
 
 
 def packed_convolution(
-    weight: Tensor, bias: Tensor | None, rows: int, padding: int = 0, dilation: int = 1, groups: int = 1
+    weight: Tensor,
+    bias: Tensor | None,
+    rows: int,
+    padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+    stride: int = 1,
+    gelu: bool = False,
 ) -> Callable[[Tensor], Tensor]:
     """A convolution of [time, channels] whose weight [out, in, taps] is rearranged once, for about `rows` rows."""
-    geometry = ([0, padding], [1, 1], [1, dilation], groups)
+    geometry = ([0, padding], [1, stride], [1, dilation], groups)
+    activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
     kernel = weight[:, :, None].contiguous()
     packed = torch.ops.mkldnn._reorder_convolution_weight(kernel, *geometry, [1, weight.shape[1] * groups, 1, rows])
 
     def convolve(signal: Tensor) -> Tensor:
         image = signal[None, None].permute(0, 3, 1, 2)
-        return torch.ops.mkldnn._convolution_pointwise(image, packed, bias, *geometry, "none", [], "")[0, :, 0].T
+        return torch.ops.mkldnn._convolution_pointwise(image, packed, bias, *geometry, *activation)[0, :, 0].T
 
     return convolve

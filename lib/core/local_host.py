@@ -78,7 +78,10 @@ class LocalHost:
             self._residents.move_to_end(key)
             while len(self._residents) > MAX_RESIDENTS:
                 self._residents.popitem(last=False)
-            return cast(Network, self._residents[key].to(self.device))
+            network = self._residents[key]
+            # Moving visits every layer, which counts on a short line.
+            is_placed = next(network.parameters(), torch.empty(0, device="meta")).device == self.device
+            return cast(Network, network if is_placed else network.to(self.device))
 
     def release(self, key: str) -> None:
         self._residents.pop(key, None)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..accel.encoder import ChunkedFrontEnd
+from ..accel.encoder import accelerate_encoder
 from ..accel.onednn import use_fast_layers
 from ..audio.sound import Samples
 from ..core.devices import fastest_precision
@@ -153,8 +153,8 @@ class ContentEncoder:
         with opening(files.weights, *files.pins) as pinned:
             weights = _used_weights(files, stream, pinned)
             network = restored(lambda: kind(files, stream), weights, fault, [(r"^body\.", "")], pinned)
-        if isinstance(network, WaveformEncoder) and network.body.config.feat_extract_norm == "group":
-            network.body.feature_extractor = ChunkedFrontEnd(network.body.feature_extractor)
+        if isinstance(network, WaveformEncoder):
+            accelerate_encoder(network.body)
         use_fast_layers(network)
         if files.published:
             mention_if_unpinned(self._host, files.published, files.weights)

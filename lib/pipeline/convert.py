@@ -107,7 +107,9 @@ def convert_analysed(analysis: Analysis, form: FileFormat, pitch: PitchTrack | N
 
     if not pieces:
         shift, remark = 0.0, f"{analysis.label} is silent, and so is the result."
-    limited, channels = within_full_scale(blocks, rate), form.nearest_channels(stream.channels)
+    # The limiter passes over them several times.
+    replay = blocks if analysis.scratch.folder else list(blocks()).__iter__
+    limited, channels = within_full_scale(replay, rate), form.nearest_channels(stream.channels)
     return Conversion(limited, rate, channels, length, track, shift, remark, not pieces, pipeline.pitch_range)
 
 
