@@ -57,7 +57,7 @@ def run_folder(folder: Path, arm: str, seed: int) -> Path:
 def measure(scorer: Scorer, voice: Path) -> dict[str, float]:
     scores = scorer(menura.load_voice(voice))
     return {
-        "similarity": statistics.mean(clip.likeness for clip in scores),
+        "similarity": statistics.mean(clip.likeness for clip in scores if clip.likeness is not None),
         "wer": sum(clip.word_errors for clip in scores) / sum(clip.words for clip in scores),
         "dnsmos": score.dnsmos(analysis_audio(clip.sound) for clip in scores),
         "held_out_mel": json.loads(voice.with_name("metrics.jsonl").read_text().splitlines()[-1])["val/loss"],

@@ -36,10 +36,10 @@ def checked(recordings: Path, scratch: str) -> list[dict]:
 def plant(folder: Path, good: list[Path], stranger: Path, seed: int) -> dict[str, str]:
     """The planted files' names, and the fault that each should be reported with."""
     clipped, noisy, silent, copied = (read_sound(path) for path in (*good[-3:], good[0]))
-    hiss = np.random.default_rng(seed).standard_normal(noisy.samples.shape).astype(np.float32)
+    hiss = np.random.default_rng(seed).normal(0, noisy.samples.std() * 10 ** (-8 / 20), noisy.samples.shape)
     sounds = {
         "clipping.ogg": Sound(np.clip(4 * clipped.samples / peak(clipped.samples), -1, 1), clipped.rate),
-        "noise.wav": Sound((noisy.samples + hiss * noisy.samples.std() * 10 ** (-8 / 20)) / 2, noisy.rate),
+        "noise.wav": Sound((noisy.samples + hiss.astype(np.float32)) / np.float32(2), noisy.rate),
         "silence.wav": Sound(0 * silent.samples, silent.rate),
         "duplicate.mp3": Sound(resample(copied.mono(), copied.rate, 44_100)[None] / 2, 44_100),
     }

@@ -15,6 +15,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import score
@@ -89,7 +90,7 @@ def vocoder(dataset: menura.Dataset, path: str, target: str, out: str) -> dict:
 
 def gaps(dataset: menura.Dataset, path: str) -> dict:
     """One gap every 0.7 s, where there is speech. The line runs between the nearest frames clear of the gap."""
-    voice = menura.load_voice(path)
+    voice: Any = menura.load_voice(path)
     spectrum, rate, errors = LogMel(voice.network.log_mel.config), voice.sample_rate, []
     for clip in dataset.clips(held_out=True):
         samples = dataset.read(clip, rate)
@@ -133,7 +134,7 @@ def tts(dataset: menura.Dataset, path: str) -> dict:
     trained = align(HOST, dataset).keys() & {clip.id for clip in dataset.clips(held_out=False)}
     held_out = [item for item in dataset.recordings if item.text and not trained & {clip.id for clip in item.clips}]
     held_out = sorted(held_out, key=lambda item: -item.seconds)[:30]
-    prompts = [re.sub(r"\[.*?]|<.*?>", "", item.text) for item in held_out]
+    prompts = [re.sub(r"\[.*?]|<.*?>", "", item.text or "") for item in held_out]
 
     def scored(texts: list[str], sounds: list[np.ndarray]) -> dict:
         pairs = [

@@ -77,6 +77,7 @@ def top_db(sounds: list[np.ndarray]) -> float:
 
 def held_notes(voice: menura.Voice) -> np.ndarray:
     """An /a/ at the voice's median pitch, for 3 s each."""
+    assert voice.info.pitch_range
     time = np.arange(6 * RATE) / RATE
     f0 = voice.info.pitch_range.median * 2 ** (0.04 * np.sin(2 * np.pi * 5.5 * time) * (time > 3))
     phase = 2 * np.pi * np.cumsum(f0) / RATE

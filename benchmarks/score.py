@@ -13,10 +13,11 @@ pitch_error        Mean cents between the two in those frames, once the median s
 dnsmos             DNSMOS P.835's predicted overall quality, from 1 to 5
 
 Each is a mean over the files, but `wer` is over all words. A file that keeps under 0.2 s of its source's pitch is
-counted in `lost_pitch`; it has a correlation of 0 and no pitch error. All audio is mono at 16 kHz and at one level.
+counted in `lost_pitch`; it has a correlation of 0 and no pitch error. All audio is mono at 16 kHz.
 The scores flatter a voice if these models or sources helped to train it or to pick its checkpoint.
 
-Needs: python -m pip install speechmos swift-f0 pandas
+Needs: python -m pip install speechmos swift-f0 webrtcvad-wheels
+       python -m pip install --no-deps resemblyzer
 """
 
 import argparse
@@ -27,7 +28,6 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import torch
 
 from menura.audio.filters import resample
 from menura.audio.read import SOUND_SUFFIXES, read_sound
@@ -35,11 +35,12 @@ from menura.audio.sound import FRAME_RATE, Samples
 from menura.core.errors import MenuraError, require
 from menura.core.local_host import LocalHost
 from menura.core.paths import files_under
-from menura.features.pitch import check_swift_f0, swift_f0
-from menura.features.speaker import SpeakerEncoder
+from menura.features.pitch import swift_f0
 from menura.features.words import Transcriber, word_errors
 
 RATE, RMS = 16_000, 0.05
+# Resemblyzer takes power, not its logarithm, so its scores move with the level.
+SPEAKER_RMS = 0.04
 REFERENCES, REFERENCE_SECONDS = 24, 10
 WHISPER_SECONDS = 30
 MIN_VOICED_FRAMES = FRAME_RATE // 5
@@ -59,13 +60,13 @@ def sounds_in(folder: Path) -> dict[Path, Samples]:
     return found
 
 
-def at_one_level(audio: Samples) -> Samples:
-    return (audio * np.float32(RMS / max(audio.std(), 1e-9))).clip(-1, 1)
+def at_level(audio: Samples, rms: float = RMS) -> Samples:
+    return (audio * np.float32(rms / max(audio.std(), 1e-9))).clip(-1, 1)
 
 
 def dnsmos(sounds: Iterable[Samples]) -> float:
     model = require("speechmos.dnsmos", "speechmos")
-    return fmean(model.run(at_one_level(audio), RATE)["ovrl_mos"] for audio in sounds)
+    return fmean(model.run(at_level(audio), RATE)["ovrl_mos"] for audio in sounds)
 
 
 def word_error_rate(pairs: Sequence[tuple[Sequence[str], Sequence[str]]]) -> float:
@@ -101,19 +102,20 @@ class Scorer:
     """Scores mono 16 kHz audio against `target`, the speaker's own recordings."""
 
     def __init__(self, target: Iterable[Samples], language: str = "en") -> None:
-        check_swift_f0()
-        require("speechmos.dnsmos", "speechmos")
-        host, self._language = LocalHost("cpu"), f"<|{language}|>"
-        self._embed, self._transcribe = SpeakerEncoder(host), Transcriber(host)
+        self._encoder = require("resemblyzer").VoiceEncoder("cpu", verbose=False)
+        self._transcribe, self._language = Transcriber(LocalHost("cpu")), f"<|{language}|>"
         longest = sorted(target, key=len, reverse=True)[:REFERENCES]
-        total = torch.stack([self._embed(audio[: REFERENCE_SECONDS * RATE]) for audio in longest]).sum(0)
-        self._centroid = total / total.norm()
+        total = np.sum([self._embed(audio[: REFERENCE_SECONDS * RATE]) for audio in longest], axis=0)
+        self._centroid = total / np.linalg.norm(total)
+
+    def _embed(self, audio: Samples) -> np.ndarray:
+        return self._encoder.embed_utterance(at_level(audio, SPEAKER_RMS))
 
     def similarity(self, sounds: Iterable[Samples]) -> float:
         return fmean(float(self._embed(audio) @ self._centroid) for audio in sounds)
 
     def words(self, audio: Samples) -> tuple[str, ...]:
-        return self._transcribe(at_one_level(audio), self._language).words
+        return self._transcribe(at_level(audio), self._language).words
 
     def __call__(self, sources: Sequence[Samples], results: Sequence[Samples]) -> dict[str, float | None]:
         if max(map(len, sources)) > WHISPER_SECONDS * RATE:

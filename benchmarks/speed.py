@@ -16,6 +16,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -73,7 +74,7 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
 def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
     """Both load HuBERT as Transformers' own model, so they are handed one."""
     with mock.patch("menura.features.content.use_fast_layers"):
-        hubert = ContentEncoder(LocalHost("cpu", folder), CONTENTVEC_V2)._build().body.to(device)
+        hubert: Any = ContentEncoder(LocalHost("cpu", folder), CONTENTVEC_V2)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
     peer_loaders.enter(checkout)
     peer_loaders.CONFIG.device = device
