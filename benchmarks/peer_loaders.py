@@ -6,15 +6,22 @@ Exports all twelve kinds of RVC voice (with the tests' synthetic weights) and ea
 export with the loader in CHECKOUT, a copy of that program that you supply. Prints one JSON object per
 voice: the keys that the loader missed or did not expect, the relative error of its audio against ours
 with noise off, and whether faiss reads the index back from its file. Exits with 1 if any is wrong.
+
+For Applio it also builds a full-size RefineGAN and MRF HiFi-GAN voice at each rate with Applio's own code, on
+synthetic weights, and has Applio save it and its G and D files. `from_applio` has the relative errors of what Menura
+makes of those files: with noise off, with every draw at 1, in a training pass, and the worst discriminator layer.
 """
 
 import importlib.util
 import itertools
 import json
+import math
 import os
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,7 +32,10 @@ import torch
 
 import menura
 from menura.core.devices import fastest_precision
+from menura.core.local_host import LocalHost
+from menura.families.rvc.pretrained import Pretrained
 from menura.nn.attention import pitch_bins
+from menura.nn.synthesizer import Frames
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.reference import relative_error, rvc_voice
@@ -33,7 +43,7 @@ from support.reference import relative_error, rvc_voice
 FRAMES = 50
 TOLERANCE = 1e-4
 # The peers import these at the top of their loaders' files, but loading a voice uses none of them.
-UNUSED_PACKAGES = ("ffmpeg", "noisereduce", "parselmouth", "pedalboard", "torchcrepe", "wget")
+UNUSED_PACKAGES = ("ffmpeg", "matplotlib", "noisereduce", "parselmouth", "pedalboard", "torchcrepe", "wget")
 # What both choose for themselves in fp32.
 CONFIG = SimpleNamespace(device="cpu", is_half=False, x_pad=1, x_query=6, x_center=38, x_max=41)
 # What RVC WebUI changes in fp16.
@@ -58,15 +68,107 @@ def open_in_applio(path: Path) -> torch.nn.Module:
     return loader.net_g
 
 
-def voices(scratch: Path, given: list[Path]) -> Iterator[tuple[str, menura.Voice]]:
+def synthetic(name: str, shape: tuple[int, ...], mean: float, spread: float, dtype: str) -> torch.Tensor:
+    """As the tests draw their weights."""
+    normal = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+    return torch.from_numpy((mean + spread * normal).astype(dtype))
+
+
+def spread_of(name: str, shape: torch.Size) -> tuple[float, float]:
+    """A mean and σ at which every part of the network shapes the result."""
+    if name.endswith(("original0", "gamma")):
+        return (0.3 if "dec.conv_post" in name else 0.8), 0.05
+    if "m_source" in name and name.endswith("weight"):
+        return 5 / shape.numel() ** 0.5, 0.5
+    return 0.0, 0.1 if len(shape) == 1 else math.prod(shape[1:]) ** -0.5
+
+
+def with_synthetic_weights(network: torch.nn.Module) -> Any:
+    state = network.state_dict().items()
+    network.load_state_dict(
+        {key: synthetic(key, old.shape, *spread_of(key, old.shape), "float16") for key, old in state}
+    )
+    return network.eval()
+
+
+@contextmanager
+def every_draw_at(value: float, phase: float = 0.0) -> Iterator[None]:
+    """Applio's Gaussian draws, and the uniform ones that start its overtones."""
+    with (
+        mock.patch("torch.randn_like", lambda like: torch.full_like(like, value)),
+        mock.patch("torch.rand", lambda *shape, **_: torch.full(shape, phase)),
+    ):
+        yield
+
+
+def sample_frames(width: int, count: int = FRAMES) -> Frames:
+    content, f0 = synthetic("content", (1, count, width), 0, 1, "float32"), torch.linspace(110, 330, count)[None]
+    f0[:, 2 * count // 5 : count // 2] = 0
+    return Frames(content, f0, f0.sign(), 0 * f0, torch.tensor([0]), torch.zeros(1))
+
+
+def saved_by_applio(decoder: str, rate: int, folder: Path) -> tuple[Any, Any]:
+    """Its generator and discriminator, which it also writes as voice.pth, G_1.pth and D_1.pth."""
+    utilities = importlib.import_module("rvc.train.utils")
+    sizes = utilities.HParams(**json.loads(Path(f"rvc/configs/{rate}.json").read_text()))
+    generator = importlib.import_module("rvc.lib.algorithm.synthesizers").Synthesizer(
+        sizes.data.filter_length // 2 + 1, 32, **sizes.model, use_f0=True, sr=rate, vocoder=decoder
+    )
+    discriminator = importlib.import_module("rvc.lib.algorithm.discriminators").MultiPeriodDiscriminator(
+        version="v3" if decoder == "RefineGAN" else "v2"
+    )
+    for half, network in (("G", generator), ("D", discriminator)):
+        optimizer = torch.optim.AdamW(with_synthetic_weights(network).parameters())
+        utilities.save_checkpoint(network, optimizer, 1e-4, 1, folder / f"{half}_1.pth", optimizer)
+    (folder / "model_info.json").write_text('{"embedder_model": "contentvec"}')
+    extract = importlib.import_module("rvc.train.process.extract_model").extract_model
+    extract(generator.state_dict(), rate, "voice", str(folder / "voice.pth"), 1, 1, sizes, decoder)
+    return generator, discriminator
+
+
+@torch.no_grad()
+def read_from_applio(decoder: str, rate: int, folder: Path) -> tuple[menura.Voice, dict[str, float]]:
+    generator, discriminator = saved_by_applio(decoder, rate, folder)
+    voice, frames, errors = menura.load_voice(folder / "voice.pth"), sample_frames(768), {}
+    for name, value in (("noise_off", 0.0), ("noise_at_1", 1.0)):
+        with every_draw_at(value):
+            audio = generator.infer(
+                frames.content, torch.tensor([FRAMES]), pitch_bins(frames.f0), frames.f0, frames.speaker
+            )
+        ours = voice.network(frames, lambda like, value=value: torch.full_like(like, value))
+        errors[name] = relative_error(ours, audio[0][:, 0])
+    base = Pretrained.read(LocalHost("cpu", folder), str(folder / "G_1.pth"), None, rate)
+    spectrogram = synthetic("spectrogram", (1, generator.enc_q.pre.in_channels, FRAMES), 0, 1, "float32").abs()
+    lengths, generator.randomized = torch.tensor([FRAMES]), False
+    # Menura makes a phase of erf(x / √2) / 2 from a Gaussian x.
+    with every_draw_at(1.0, math.erf(0.5**0.5) / 2):
+        audio = generator(
+            frames.content, lengths, pitch_bins(frames.f0), frames.f0, spectrogram, lengths, frames.speaker
+        )[0]
+    mask, segment = torch.ones(1, 1, FRAMES), torch.arange(FRAMES)[None]
+    ours = base.generator.train()(frames, spectrogram, mask, segment, torch.ones_like).audio
+    errors["training"] = relative_error(ours, audio[:, 0])
+    members = zip(base.discriminator(audio[:, 0]), discriminator.discriminators, strict=True)
+    layers = (pair for maps, member in members for pair in zip(maps, member(audio)[1], strict=True))
+    return voice, errors | {"discriminator": max(itertools.starmap(relative_error, layers))}
+
+
+def applios_voices(scratch: Path) -> Iterator[tuple[str, menura.Voice, dict[str, float]]]:
+    for decoder, rate in itertools.product(("RefineGAN", "MRF HiFi-GAN"), (24_000, 32_000, 40_000, 48_000)):
+        voice, errors = read_from_applio(decoder, rate, scratch)
+        voice.index = torch.randn(400, voice.info.inputs.width)
+        yield f"{decoder} {rate}", voice, errors
+
+
+def voices(scratch: Path, given: list[Path]) -> Iterator[tuple[str, menura.Voice, dict[str, float]]]:
     for parts in itertools.product(("v1", "v2"), ("32k", "40k", "48k"), ("f0", "nof0")):
         name = "_".join(parts)
         torch.save(rvc_voice(f"synth_{name}"), scratch / "original.pth")
         voice = menura.load_voice(scratch / "original.pth", index="none")
         voice.index = torch.randn(400, voice.info.inputs.width)
-        yield name, voice
+        yield name, voice, {}
     for number, path in enumerate(given, 1):
-        yield f"given_{number}", menura.load_voice(path)
+        yield f"given_{number}", menura.load_voice(path), {}
 
 
 @torch.no_grad()
@@ -83,7 +185,7 @@ def compare(voice: menura.Voice, path: Path, open_in_peer: Callable[[Path], Any]
     features, f0 = ours.index[None, :FRAMES], torch.linspace(110, 330, FRAMES)[None]
     f0[:, 20:26] = 0
     pitch = {"pitch": pitch_bins(f0), "nsff0": f0} if ours.info.inputs.tracker else {}
-    with mock.patch("torch.randn_like", torch.zeros_like):
+    with every_draw_at(0.0):
         audio = theirs.infer(features, torch.tensor([FRAMES]), sid=torch.tensor([0]), **pitch)[0][:, 0]
     index = importlib.import_module("faiss").read_index(str(path.with_suffix(".index")))
     (report,) = reports
@@ -99,18 +201,21 @@ def enter(checkout: Path) -> None:
     for package in UNUSED_PACKAGES:
         if importlib.util.find_spec(package) is None:
             sys.modules[package] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
+    if isinstance(sys.modules.get("matplotlib"), mock.MagicMock):
+        sys.modules["matplotlib.pyplot"] = mock.MagicMock()
     sys.path.insert(0, str(checkout))
     os.chdir(checkout)
 
 
 def main(peer: str, checkout: Path, given: list[Path]) -> bool:
     enter(checkout)
-    all_right = True
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, voice in voices(Path(scratch), given):
+    all_right, output = True, sys.stdout
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        own = applios_voices(Path(scratch)) if peer == "applio" else ()
+        for name, voice, errors in itertools.chain(own, voices(Path(scratch), given)):
             found = compare(voice, Path(scratch, f"{name}.pth"), open_in_webui if peer == "webui" else open_in_applio)
-            print(json.dumps({"voice": name, **found}), flush=True)
-            all_right &= found["index_reads_back"] and found["relative_error"] <= TOLERANCE
+            print(json.dumps({"voice": name, **found, "from_applio": errors}), file=output, flush=True)
+            all_right &= found["index_reads_back"] and max([found["relative_error"], *errors.values()]) <= TOLERANCE
             all_right &= not (found["missing"] or found["unexpected"])
     return all_right
 

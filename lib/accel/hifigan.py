@@ -6,9 +6,8 @@ The result is the plain one to within rounding.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import product
-from typing import cast
 
 import numpy as np
 import torch
@@ -18,8 +17,8 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from ..core.devices import full_precision
 from ..core.tiling import tiles
-from ..nn.hifigan import SLOPE, Decoder, ResBlock, Stage
-from ..nn.unpadded_hifigan import UnpaddedHifiGan
+from ..nn.hifigan import SLOPE, HifiGan, Stage
+from ..nn.refinegan import RefineGan
 from .onednn import has_onednn, inference_dtype, packed_convolution, use_channels_last
 
 _BLOCK = 24
@@ -54,7 +53,7 @@ def _rows_between(signal: Tensor, start: int, stop: int) -> Tensor:
     return functional.pad(signal[max(start, 0) : stop], (0, 0, max(-start, 0), max(stop - len(signal), 0)))
 
 
-def _transformed(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
+def _transformed(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
     (taps,), (dilation,), channels = layer.kernel_size, layer.dilation, layer.in_channels
     into, of_kernel, back = _transforms(taps)
     hop, reach = _BLOCK - taps + 1, taps // 2
@@ -74,9 +73,9 @@ def _transformed(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) 
 
     def convolve(signal: Tensor) -> Tensor:
         leaky = torch.ops.aten.leaky_relu.out
-        leaky(signal[: rows - left].view(whole, dilation, channels), slope, out=strands[:whole])
+        leaky(signal[: rows - left].view(whole, dilation, channels), SLOPE, out=strands[:whole])
         if left:
-            leaky(signal[rows - left :], slope, out=strands[whole, :left])
+            leaky(signal[rows - left :], SLOPE, out=strands[whole, :left])
         products = multiply(torch.bmm(into, blocks).flatten(1))
         result = torch.bmm(back, products.view(count, -1, channels)).view(-1, channels)[: dilation * span]
         return result.view(dilation, span, channels).transpose(0, 1).flatten(0, 1)[:rows]
@@ -84,16 +83,14 @@ def _transformed(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) 
     return convolve
 
 
-def _direct(layer: nn.Conv1d, slope: float, rows: int, dtype: torch.dtype) -> Convolve:
+def _direct(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
     (taps,), (dilation,) = layer.kernel_size, layer.dilation
     assert layer.bias is not None
     convolve = packed_convolution(layer.weight.to(dtype), layer.bias.to(dtype), rows, taps // 2 * dilation, dilation)
-    return lambda signal: convolve(functional.leaky_relu(signal, slope))
+    return lambda signal: convolve(functional.leaky_relu(signal, SLOPE))
 
 
-def _upsampler(
-    layer: nn.ConvTranspose1d, slope: float, rows: int, dtype: torch.dtype
-) -> Callable[[Tensor, int], Tensor]:
+def _upsampler(layer: nn.ConvTranspose1d, rows: int, dtype: torch.dtype) -> Callable[[Tensor, int], Tensor]:
     """Gives `rows` rows of the layer's output from a start, as a plain convolution with a channel for each phase."""
     (size,), (rate,), crop = layer.kernel_size, layer.stride, int(layer.padding[0])
     taps, count = math.ceil(size / rate), rows // rate + 2
@@ -104,8 +101,8 @@ def _upsampler(
 
     def upsample(signal: Tensor, start: int) -> Tensor:
         first, skipped = divmod(start + crop, rate)
-        heard = functional.leaky_relu(_rows_between(signal, first - taps + 1, first + count).to(dtype), slope)
-        return convolve(heard.contiguous()).reshape(-1, layer.out_channels)[skipped : skipped + rows]
+        inputs = functional.leaky_relu(_rows_between(signal, first - taps + 1, first + count).to(dtype), SLOPE)
+        return convolve(inputs.contiguous()).reshape(-1, layer.out_channels)[skipped : skipped + rows]
 
     return upsample
 
@@ -117,55 +114,43 @@ def _from_source(layer: nn.Conv1d, source: Tensor, start: int, rows: int) -> Ten
     return functional.linear(windows, layer.weight[:, 0], layer.bias)
 
 
-def _run_stage(
-    signal: Tensor,
-    source: Tensor | None,
-    upsample: nn.ConvTranspose1d,
-    from_source: nn.Conv1d | None,
-    stacks: Sequence[Sequence[nn.Conv1d]],
-    slope: float,
-) -> Tensor:
-    """[batch, channels, time] is upsampled, joined by the source [batch, 1, samples], and given to each stack,
-    in which every pair of layers f, g does x ← x + g(leaky(f(leaky(x)))). The result is the stacks' mean."""
-    dtype, channels, length = inference_dtype(), upsample.out_channels, signal.shape[2] * upsample.stride[0]
-    assert dtype is not None
-    reach = max(sum(layer.kernel_size[0] // 2 * layer.dilation[0] for layer in stack) for stack in stacks)
-    chunks = tiles(range(length), max(_CHUNK_BYTES // dtype.itemsize // channels, _MIN_CHUNK), reach)
-    rows = chunks[0].stop
-
-    def prepared(layer: nn.Conv1d) -> Convolve:
-        taps = layer.kernel_size[0]
-        pays = rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
-        return (_transformed if pays else _direct)(layer, slope, rows, dtype)
-
-    with full_precision(signal.device):
-        upsampled, chains = _upsampler(upsample, slope, rows, dtype), [list(map(prepared, stack)) for stack in stacks]
-        result = torch.zeros(len(signal), length, channels, dtype=dtype)
-        for index, tile in product(range(len(signal)), chunks):
-            chunk = upsampled(signal[index].T, tile.start)
-            if from_source is not None and source is not None:
-                chunk += _from_source(from_source, source[index].T, tile.start, rows)
-            for chain in chains:
-                hidden = chunk
-                for first, second in zip(chain[::2], chain[1::2], strict=True):
-                    hidden = second(first(hidden)).add_(hidden)
-                result[index, tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(chains))
-    return result.mT
+def _prepared(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
+    """Gives layer(leaky(x)) for a chunk x."""
+    (taps,), channels = layer.kernel_size, layer.in_channels
+    pays = rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
+    return (_transformed if pays else _direct)(layer, rows, dtype)
 
 
 class _ChunkedStage(Stage):
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
-        stacks = [cast(ResBlock, stack).layers() for stack in self.stacks]
-        is_inference = has_onednn(signal) and not torch.is_grad_enabled() and inference_dtype() is not None
-        if is_inference and all(layer.kernel_size[0] % 2 for stack in stacks for layer in stack):
-            return _run_stage(signal, source, self.upsample, self.from_source, stacks, SLOPE)
-        return super().forward(signal, source)
+        dtype, is_centred = inference_dtype(), all(block.plain[0].kernel_size[0] % 2 for block in self.stacks)
+        if not (has_onednn(signal) and dtype and is_centred) or torch.is_grad_enabled():
+            return super().forward(signal, source)
+        channels, length = self.upsample.out_channels, signal.shape[2] * self.upsample.stride[0]
+        chunks = tiles(range(length), max(_CHUNK_BYTES // dtype.itemsize // channels, _MIN_CHUNK), self.block_reach)
+        rows, result = chunks[0].stop, torch.zeros(len(signal), length, channels, dtype=dtype)
+        with full_precision(signal.device):
+            upsampled = _upsampler(self.upsample, rows, dtype)
+            blocks = [
+                [[_prepared(layer, rows, dtype) for layer in branch] for branch in block.branches()]
+                for block in self.stacks
+            ]
+            for index, tile in product(range(len(signal)), chunks):
+                chunk = upsampled(signal[index].T, tile.start)
+                if self.from_source is not None and source is not None:
+                    chunk += _from_source(self.from_source, source[index].T, tile.start, rows)
+                for branches in blocks:
+                    hidden = chunk
+                    for dilated, plain in branches:
+                        hidden = plain(dilated(hidden)).add_(hidden)
+                    result[index, tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(blocks))
+        return result.mT
 
 
 def accelerate(network: nn.Module) -> None:
-    """Put every HiFi-GAN within `network` on the fast paths. Its weights and their names stay as they are."""
+    """Put every such decoder within `network` on the fast paths. Its weights and their names stay as they are."""
     for module in network.modules():
-        if type(module) is Stage:
+        if type(module) is Stage and module.padded:
             module.__class__ = _ChunkedStage
-        elif isinstance(module, Decoder | UnpaddedHifiGan):
+        elif isinstance(module, HifiGan | RefineGan):
             use_channels_last([*filter(is_parametrized, module.modules()), module.to_audio])

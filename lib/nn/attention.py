@@ -19,7 +19,7 @@ def pitch_bins(f0: Tensor) -> Tensor:
 class RelativeAttention(nn.Module):
     """Self-attention with a learned key and value for each offset within ±10 frames.
 
-    With a `horizon`, a frame hears none further off, so a long tile sounds like the short windows of training.
+    With a `horizon`, a frame attends to none further off, so a long tile sounds like the short windows of training.
     """
 
     def __init__(self, width: int, heads: int, horizon: int | None = None) -> None:
@@ -42,13 +42,13 @@ class RelativeAttention(nn.Module):
         inside = (columns >= 0) & (columns < frames)
         band = columns.clamp(0, frames - 1).expand(*queries.shape[:2], -1, -1)
         scores = (queries @ keys.mT).scatter_add(-1, band, (queries @ self.offset_keys.mT) * inside)
-        unheard = mask[:, None] == 0
+        masked = mask[:, None] == 0
         if self.horizon is not None:
             places = columns[:, _REACH]
-            unheard = unheard | ((places[:, None] - places).abs() > self.horizon)
-        weights = scores.masked_fill(unheard, -1e4).softmax(-1)
-        heard = weights @ values + (weights.gather(-1, band) * inside) @ self.offset_values
-        return self.output(heard.mT.flatten(1, 2))
+            masked = masked | ((places[:, None] - places).abs() > self.horizon)
+        weights = scores.masked_fill(masked, -1e4).softmax(-1)
+        attended = weights @ values + (weights.gather(-1, band) * inside) @ self.offset_values
+        return self.output(attended.mT.flatten(1, 2))
 
 
 class EncoderLayer(nn.Module):

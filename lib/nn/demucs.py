@@ -172,8 +172,8 @@ class Demucs(nn.Module):
         real, imaginary = (image * spread + centre).unflatten(1, (-1, 2)).flatten(0, 1).unbind(1)
         # With the top band and two frames at each end, all silent, as in training.
         spectrum = functional.pad(torch.complex(real, imaginary), (2, 2, 0, 1))
-        heard = torch.istft(spectrum, _FFT, _HOP, window=window, normalized=True)[:, margin : margin + length]
-        return (wave * wave_spread + wave_centre + heard.view_as(wave)).unflatten(1, (len(SOURCES), 2))
+        spectral = torch.istft(spectrum, _FFT, _HOP, window=window, normalized=True)[:, margin : margin + length]
+        return (wave * wave_spread + wave_centre + spectral.view_as(wave)).unflatten(1, (len(SOURCES), 2))
 
     def _unets(self, wave: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
         waves, images = [wave], [image]

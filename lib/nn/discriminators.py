@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
 from ..audio.spectra import scaled_log_magnitudes
+from .resolution_discriminator import RESOLUTIONS, ResolutionDiscriminator
 
 # Every layer's output for one discriminator; the last is its score.
 FeatureMaps = list[Tensor]
@@ -20,6 +21,7 @@ class DiscriminatorConfig:
     periods: Sequence[int] = (2, 3, 5, 7, 11, 17, 23, 37)
     period_channels: Sequence[int] = (32, 128, 512, 1024, 1024)
     scale_channels: Sequence[int] = (16, 64, 256, 1024, 1024, 1024)
+    resolution_channels: int = 0
 
 
 class _Discriminator(nn.Module):
@@ -33,6 +35,16 @@ class _Discriminator(nn.Module):
         for layer in self.layers:
             outputs.append(functional.leaky_relu(layer(outputs[-1]), 0.1))
         return [*outputs[1:], self.score(outputs[-1])]
+
+
+class _Ensemble(nn.Module):
+    def __init__(self, *members: nn.Module) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, audio: Tensor) -> list[FeatureMaps]:
+        """`audio` is [batch, samples]."""
+        return [member(audio) for member in self.members]
 
 
 class ScaleDiscriminator(_Discriminator):
@@ -66,15 +78,12 @@ class PeriodDiscriminator(_Discriminator):
         return self.feature_maps(whole_rows.unflatten(2, (-1, self.period)))
 
 
-class MultiPeriodDiscriminator(nn.Module):
+class MultiPeriodDiscriminator(_Ensemble):
     def __init__(self, config: DiscriminatorConfig) -> None:
-        super().__init__()
         periodic = [PeriodDiscriminator(period, config.period_channels) for period in config.periods]
-        self.members = nn.ModuleList([ScaleDiscriminator(config.scale_channels), *periodic])
-
-    def forward(self, audio: Tensor) -> list[FeatureMaps]:
-        """`audio` is [batch, samples]."""
-        return [member(audio) for member in self.members]
+        super().__init__(ScaleDiscriminator(config.scale_channels), *periodic)
+        if width := config.resolution_channels:
+            self.members.extend(ResolutionDiscriminator(*resolution, width) for resolution in RESOLUTIONS)
 
 
 class PooledScaleDiscriminator(_Discriminator):
@@ -96,17 +105,10 @@ class PooledScaleDiscriminator(_Discriminator):
         return self.feature_maps(signal)
 
 
-class HifiGanDiscriminator(nn.Module):
+class HifiGanDiscriminator(_Ensemble):
     def __init__(self, period_channels: Sequence[int], scale_width: int) -> None:
-        super().__init__()
         periodic = [PeriodDiscriminator(period, period_channels) for period in (2, 3, 5, 7, 11)]
-        self.members = nn.ModuleList(
-            [*periodic, *(PooledScaleDiscriminator(halvings, scale_width) for halvings in range(3))]
-        )
-
-    def forward(self, audio: Tensor) -> list[FeatureMaps]:
-        """`audio` is [batch, samples]."""
-        return [member(audio) for member in self.members]
+        super().__init__(*periodic, *(PooledScaleDiscriminator(halvings, scale_width) for halvings in range(3)))
 
 
 class SpectrogramDiscriminator(_Discriminator):
@@ -127,11 +129,6 @@ class SpectrogramDiscriminator(_Discriminator):
         return self.feature_maps(picture.contiguous(memory_format=torch.channels_last))
 
 
-class MultiResolutionDiscriminator(nn.Module):
+class MultiResolutionDiscriminator(_Ensemble):
     def __init__(self, ffts: Sequence[int], width: int) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(SpectrogramDiscriminator(fft, width) for fft in ffts)
-
-    def forward(self, audio: Tensor) -> list[FeatureMaps]:
-        """`audio` is [batch, samples]."""
-        return [member(audio) for member in self.members]
+        super().__init__(*(SpectrogramDiscriminator(fft, width) for fft in ffts))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..audio.sound import FRAME_RATE
+from .synthesizer import Noise
 
 _CYCLE = 2**40
 
@@ -18,6 +19,12 @@ def running_phase(f0: Tensor, rate: int, start: Tensor) -> Tensor:
     steps = (f0.float() * (_CYCLE / rate)).long()
     total = steps.cumsum(-1) + (start.float()[:, None] * _CYCLE).long()
     return ((total + _CYCLE // 2) % _CYCLE - _CYCLE // 2).float() / _CYCLE
+
+
+def noisy_sine(phase: Tensor, voiced: Tensor, noise: Noise) -> Tensor:
+    """0.1 sin(2π · phase) where voiced, plus noise whose σ is 0.003 there and 0.1/3 elsewhere."""
+    hiss = noise(phase)
+    return torch.where(voiced, 0.1 * torch.sin(2 * math.pi * phase) + 0.003 * hiss, 0.1 / 3 * hiss)
 
 
 def pulse_train(f0: Tensor, rate: int, start: Tensor) -> Tensor:

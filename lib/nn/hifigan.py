@@ -1,4 +1,5 @@
-"""The HiFi-GAN decoder, optionally driven by a sine at the pitch (a neural source filter)."""
+"""HiFi-GAN's generator. A VITS decodes with it, optionally driven by a sine at the pitch (a neural source filter).
+Without padding it decodes a mel spectrogram: every sample then comes from true context, so tiles join exactly."""
 
 import math
 from collections.abc import Sequence
@@ -12,31 +13,19 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from ..audio.sound import FRAME_RATE
 from ..core.settings import Config
-from .excitation import running_phase
+from .excitation import noisy_sine, running_phase
 from .synthesizer import Noise
 
 SLOPE = 0.1
 EDGE_KERNEL = 7
 DILATIONS = (1, 3, 5)
-
-
-@dataclass(frozen=True)
-class Upsampling:
-    rates: tuple[int, ...]
-    kernels: tuple[int, ...]
-
-    @property
-    def sample_rate(self) -> int:
-        return math.prod(self.rates) * FRAME_RATE
-
-
-# From 32 kHz, as RVC WebUI's version 2 has them.
+# By sample rate, the stages' rates and kernels. From 32 kHz, as RVC WebUI's version 2 has them.
 UPSAMPLING = {
-    16_000: Upsampling((5, 4, 4, 2), (11, 8, 8, 4)),
-    24_000: Upsampling((6, 5, 4, 2), (12, 11, 8, 4)),
-    32_000: Upsampling((10, 8, 2, 2), (20, 16, 4, 4)),
-    40_000: Upsampling((10, 10, 2, 2), (16, 16, 4, 4)),
-    48_000: Upsampling((12, 10, 2, 2), (24, 20, 4, 4)),
+    16_000: ((5, 4, 4, 2), (11, 8, 8, 4)),
+    24_000: ((6, 5, 4, 2), (12, 11, 8, 4)),
+    32_000: ((10, 8, 2, 2), (20, 16, 4, 4)),
+    40_000: ((10, 10, 2, 2), (16, 16, 4, 4)),
+    48_000: ((12, 10, 2, 2), (24, 20, 4, 4)),
 }
 
 
@@ -58,104 +47,149 @@ class DecoderConfig(Config):
 
     @classmethod
     def at_rate(cls, rate: int, channels: int, kernels: Sequence[int], dilations: Sequence[int] = DILATIONS) -> Self:
-        return cls(channels, UPSAMPLING[rate].rates, UPSAMPLING[rate].kernels, kernels, (dilations,) * len(kernels))
+        return cls(channels, *UPSAMPLING[rate], kernels, (dilations,) * len(kernels))
 
     @property
     def hop(self) -> int:
         return math.prod(self.upsample_rates)
 
     @property
-    def reach(self) -> int:
-        """How many frames away a latent can still be heard."""
-        shapes = zip(self.block_kernels, self.block_dilations, strict=True)
-        in_stacks = max(kernel // 2 * (sum(dilations) + len(dilations)) for kernel, dilations in shapes)
-        frames = EDGE_KERNEL // 2 * (1 + 1 / self.hop)
-        for index, kernel in enumerate(self.upsample_kernels):
-            frames += (kernel / 2 + in_stacks) / math.prod(self.upsample_rates[: index + 1])
-        return math.ceil(frames)
+    def sample_rate(self) -> int:
+        return self.hop * FRAME_RATE
 
 
-class SineSource(nn.Module):
-    """tanh(a · (0.1 sin φ where voiced + noise) + b); the noise's σ is 0.003 voiced, 0.1/3 unvoiced."""
-
-    def __init__(self, rate: int, hop: int) -> None:
-        super().__init__()
-        self.rate, self.hop = rate, hop
-        self.drive = nn.Linear(1, 1)
-        # A random gain near zero would leave a new decoder deaf to the pitch.
-        nn.init.constant_(self.drive.weight, 5.0)
-        nn.init.zeros_(self.drive.bias)
-
-    def forward(self, f0: Tensor, start: Tensor, noise: Noise) -> Tensor:
-        """Hz [batch, frames] to [batch, 1, frames · hop]."""
-        held = f0.float().repeat_interleave(self.hop, dim=1)
-        sine = torch.sin(2 * math.pi * running_phase(held, self.rate, start))
-        hiss = noise(sine)
-        source = torch.where(held > 0, 0.1 * sine + 0.003 * hiss, 0.1 / 3 * hiss)
-        return torch.tanh(source * self.drive.weight + self.drive.bias)[:, None]
+def _middle(signal: Tensor, length: int) -> Tensor:
+    return signal if length == signal.shape[2] else signal.narrow(2, (signal.shape[2] - length) // 2, length)
 
 
 class ResBlock(nn.Module):
-    def __init__(self, channels: int, kernel: int, dilations: Sequence[int]) -> None:
+    """A residual branch for each dilation: a dilated convolution and, in type 1, then a plain one."""
+
+    def __init__(
+        self, channels: int, kernel: int, dilations: Sequence[int], padded: bool, kind: int = 1, slope: float = SLOPE
+    ) -> None:
         super().__init__()
+        branches = [(dilation, 1) if kind == 1 else (dilation,) for dilation in dilations]
+        self.padded, self.slope, self.reach = padded, slope, kernel // 2 * sum(map(sum, branches))
+        shape = (channels, channels, kernel, 1, "same" if padded else 0)
 
-        def convolution(dilation: int) -> nn.Module:
-            return weight_norm(nn.Conv1d(channels, channels, kernel, dilation=dilation, padding="same"))
+        def layers(steps: Sequence[int]) -> nn.ModuleList:
+            return nn.ModuleList(weight_norm(nn.Conv1d(*shape, dilation=step)) for step in steps)
 
-        self.dilated = nn.ModuleList(map(convolution, dilations))
-        self.plain = nn.ModuleList(convolution(1) for _ in dilations)
+        # Stored models group the same layers in these two ways.
+        if padded:
+            self.dilated, self.plain = map(layers, zip(*branches, strict=True))
+        else:
+            self.paths = nn.ModuleList(map(layers, branches))
 
-    def layers(self) -> list[Any]:
-        return [layer for pair in zip(self.dilated, self.plain, strict=True) for layer in pair]
+    def branches(self) -> list[Any]:
+        return list(zip(self.dilated, self.plain, strict=True) if self.padded else self.paths)
 
-    def forward(self, signal: Tensor) -> Tensor:
-        for dilated, plain in zip(self.dilated, self.plain, strict=True):
-            signal = signal + plain(leaky_relu(dilated(leaky_relu(signal, SLOPE)), SLOPE))
+    def forward(self, signal: Tensor, length: int) -> Tensor:
+        """The middle `length` samples of the result."""
+        signal = signal if self.padded else _middle(signal, length + 2 * self.reach)
+        for branch in self.branches():
+            change = signal
+            for layer in branch:
+                change = layer(leaky_relu(change, self.slope))
+            signal = _middle(signal, change.shape[2]) + change
         return signal
 
 
 class Stage(nn.Module):
-    """Upsample while halving the channels, add the source, then average the residual stacks."""
+    """Upsample while halving the channels, add the source, then average the residual blocks."""
 
-    def __init__(self, config: DecoderConfig, index: int, pitched: bool) -> None:
+    stacks: Any
+
+    def __init__(self, config: DecoderConfig, index: int, pitched: bool, padded: bool, block_type: int = 1) -> None:
         super().__init__()
         channels = config.channels >> (index + 1)
         rate, kernel = config.upsample_rates[index], config.upsample_kernels[index]
-        self.upsample = weight_norm(nn.ConvTranspose1d(2 * channels, channels, kernel, rate, (kernel - rate) // 2))
+        # A transposed convolution's padding crops: for true context, every output that lacks one of its inputs.
+        crop = (kernel - rate) // 2 if padded else kernel - rate
+        self.upsample = weight_norm(nn.ConvTranspose1d(2 * channels, channels, kernel, rate, crop))
         stride = math.prod(config.upsample_rates[index + 1 :])
-        reach = 2 * stride if stride > 1 else 1
-        self.from_source = nn.Conv1d(1, channels, reach, stride, (reach - stride + 1) // 2) if pitched else None
+        taps = 2 * stride if stride > 1 else 1
+        self.from_source = nn.Conv1d(1, channels, taps, stride, (taps - stride + 1) // 2) if pitched else None
         shapes = zip(config.block_kernels, config.block_dilations, strict=True)
-        self.stacks = nn.ModuleList(ResBlock(channels, *shape) for shape in shapes)
+        blocks = [ResBlock(channels, *shape, padded, block_type) for shape in shapes]
+        self.stacks, self.padded, self.block_reach = nn.ModuleList(blocks), padded, max(one.reach for one in blocks)
+        self.reach = (kernel if padded else kernel - rate) / 2 + self.block_reach
 
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
         signal = self.upsample(leaky_relu(signal, SLOPE))
         if self.from_source is not None:
             signal = signal + self.from_source(source)
-        first, *others = (stack(signal) for stack in self.stacks)
+        length = signal.shape[2] - (0 if self.padded else 2 * self.block_reach)
+        first, *others = (block(signal, length) for block in self.stacks)
         return sum(others, first) / len(self.stacks)
 
 
-class Decoder(nn.Module):
-    def __init__(self, config: DecoderConfig, rate: int, latent: int, speaker_width: int, pitched: bool) -> None:
+def reach_in_frames(stages: nn.ModuleList, config: DecoderConfig) -> int:
+    """How far an input frame acts, through an edge convolution at each end and stages with a `reach` in samples."""
+    samples: Any = EDGE_KERNEL // 2
+    for stage, rate in zip(stages, config.upsample_rates, strict=True):
+        samples = samples * rate + stage.reach
+    return math.ceil((samples + EDGE_KERNEL // 2) / config.hop)
+
+
+class HifiGan(nn.Module):
+    stages: nn.ModuleList
+    to_audio: nn.Module
+
+    def upsampled(self, signal: Tensor, source: Tensor | None = None) -> Tensor:
+        for stage in self.stages:
+            signal = stage(signal, source)
+        return self.to_audio(leaky_relu(signal, 0.01)).float()
+
+
+class SineSource(nn.Module):
+    """tanh(a · noisy sine + b)."""
+
+    def __init__(self, rate: int) -> None:
+        super().__init__()
+        self.rate, self.drive = rate, nn.Linear(1, 1)
+        # With a random gain near zero, a new decoder would ignore the pitch.
+        nn.init.constant_(self.drive.weight, 5.0)
+        nn.init.zeros_(self.drive.bias)
+
+    def forward(self, f0: Tensor, start: Tensor, noise: Noise) -> Tensor:
+        """Hz [batch, frames] to [batch, 1, frames · hop]."""
+        held = f0.float().repeat_interleave(self.rate // FRAME_RATE, dim=1)
+        sine = noisy_sine(running_phase(held, self.rate, start), held > 0, noise)
+        return torch.tanh(sine * self.drive.weight + self.drive.bias)[:, None]
+
+
+class HifiGanDecoder(HifiGan):
+    def __init__(self, config: DecoderConfig, latent: int, speaker_width: int, pitched: bool) -> None:
         super().__init__()
         count = len(config.upsample_rates)
-        self._hop, self._reach = config.hop, config.reach
-        self.source = SineSource(rate, config.hop) if pitched else None
+        self.source: nn.Module | None = SineSource(config.sample_rate) if pitched else None
         self.entry = nn.Conv1d(latent, config.channels, EDGE_KERNEL, padding="same")
         self.from_speaker = nn.Conv1d(speaker_width, config.channels, 1)
-        self.stages = nn.ModuleList(Stage(config, index, pitched) for index in range(count))
+        self.stages = nn.ModuleList(Stage(config, index, pitched, padded=True) for index in range(count))
         self.to_audio = nn.Conv1d(config.channels >> count, 1, EDGE_KERNEL, padding="same", bias=False)
+        self._hop, self._reach = config.hop, reach_in_frames(self.stages, config)
 
     def forward(
         self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise, wanted: range | None = None
     ) -> Tensor:
-        """[batch, latent, frames] to [batch, frames · hop], or just the `wanted` frames of that, at their cost."""
         wanted, hop = wanted or range(latent.shape[2]), self._hop
         first, last = max(wanted.start - self._reach, 0), wanted.stop + self._reach
         source = None if self.source is None else self.source(f0, start, noise)[:, :, first * hop : last * hop]
-        signal = self.entry(latent[:, :, first:last]) + self.from_speaker(speaker)
-        for stage in self.stages:
-            signal = stage(signal, source)
-        audio = self.to_audio(leaky_relu(signal, 0.01)).float().tanh()[:, 0]
-        return audio[:, (wanted.start - first) * hop : (wanted.stop - first) * hop]
+        audio = self.upsampled(self.entry(latent[:, :, first:last]) + self.from_speaker(speaker), source).tanh()
+        return audio[:, 0, (wanted.start - first) * hop : (wanted.stop - first) * hop]
+
+
+class UnpaddedHifiGan(HifiGan):
+    def __init__(self, config: DecoderConfig, bands: int, block_type: int) -> None:
+        super().__init__()
+        count = len(config.upsample_rates)
+        stages = nn.ModuleList(Stage(config, index, False, False, block_type) for index in range(count))
+        self.entry, self.stages = weight_norm(nn.Conv1d(bands, config.channels, EDGE_KERNEL)), stages
+        self.to_audio = weight_norm(nn.Conv1d(config.channels >> count, 1, EDGE_KERNEL))
+        self._hop, self.margin = config.hop, reach_in_frames(stages, config)
+
+    def forward(self, mel: Tensor) -> Tensor:
+        """[batch, bands, margin + frames + margin] to [batch, frames · hop]."""
+        return _middle(self.upsampled(self.entry(mel)), (mel.shape[2] - 2 * self.margin) * self._hop)[:, 0].tanh()

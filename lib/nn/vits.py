@@ -6,7 +6,7 @@ Tensors are [batch, channels, frames]; masks [batch, 1, frames]; speakers [batch
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,14 @@ class CouplingFlow(nn.Module):
         return latent
 
 
+class Decoder(Protocol):
+    def __call__(
+        self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise, wanted: range | None = None
+    ) -> Tensor:
+        """The audio [batch, frames · hop], or just the `wanted` frames of that, at their cost. `f0` is 0 in unvoiced
+        frames, and `start` is Frames.phase. Every random draw comes from `noise`, with the batch as its first axis."""
+
+
 class VitsSynthesizer(Synthesizer):
     """Everything that conversion needs. `temperature` scales the prior's spread."""
 
@@ -100,16 +108,16 @@ class VitsSynthesizer(Synthesizer):
     temperature: ClassVar[float]
     speakers: nn.Embedding
     flow: CouplingFlow
+    decoder: Decoder
 
     @abstractmethod
     def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The prior's mean and ln σ, [batch, latent, frames]."""
 
-    @abstractmethod
     def decode(
         self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
     ) -> Tensor:
-        """[batch, latent, frames] and the speaker's vector [batch, speaker width, 1] to [batch, frames · hop]."""
+        return self.decoder(latent, speaker, frames.f0, frames.phase, noise, wanted)
 
     def forward(self, frames: Frames, noise: Noise, wanted: range | None = None) -> Tensor:
         """[batch, frames · hop], or the `wanted` frames of that: sample the prior, invert the flow, decode."""

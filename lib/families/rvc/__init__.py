@@ -4,11 +4,14 @@ from ...core.published import obtain
 from ...core.registry import Family, register
 from ...features.encoder_files import CONTENTVEC, locate_encoder
 from ...features.pitch import RMVPE_FILE
-from .model import RvcSynthesizer
+from .applio import MRF_HIFI_GAN, REFINE_GAN
+from .layout import HIFI_GAN
+from .model import DECODERS, RvcSynthesizer
 from .pretrained import base_checks
 from .pth import PthFormat
 from .recipe import RvcRecipe
 
+DECODERS.update({kind.name: kind for kind in (MRF_HIFI_GAN, REFINE_GAN, HIFI_GAN)})
 register(
     Family(
         "rvc",

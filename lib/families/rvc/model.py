@@ -1,18 +1,49 @@
 """RVC's form of VITS, whose prior takes content and pitch."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ...audio.sound import FRAME_RATE
 from ...core.settings import Config
+from ...core.weights import Renaming
 from ...nn.attention import PITCH_BINS, EncoderLayer, pitch_bins
-from ...nn.hifigan import Decoder, DecoderConfig
-from ...nn.synthesizer import Frames, Noise
-from ...nn.vits import CouplingFlow, VitsSynthesizer
+from ...nn.discriminators import DiscriminatorConfig
+from ...nn.hifigan import DecoderConfig
+from ...nn.synthesizer import Frames
+from ...nn.vits import CouplingFlow, Decoder, VitsSynthesizer
+
+Tensors = Mapping[str, Tensor]
+Fields = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class DecoderKind:
+    """
+    name           as in a file's 'vocoder' field
+    network        built from its config, the latent's width, the speaker's width, and whether it takes pitch
+    parts          what follows 'dec.' in its tensors' names; no other kind has the first
+    config         read from a file's tensors, fields and name
+    names          our names for its tensors to a file's
+    base_folder    where within the bases folder the pairs lie that such voices grow from
+    discriminator  what it is trained against at full size
+    """
+
+    name: str
+    network: Callable[[DecoderConfig, int, int, bool], Decoder]
+    parts: tuple[str, ...]
+    config: Callable[[Tensors, Fields, str], DecoderConfig]
+    names: Callable[[DecoderConfig], Renaming]
+    base_folder: str = ""
+    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
+
+
+DECODERS: dict[str, DecoderKind] = {}
+STANDARD_DECODER = "HiFi-GAN"
 
 
 @dataclass(frozen=True)
@@ -29,12 +60,15 @@ class RvcConfig(Config):
     kernel: int = 3
     speakers: int = 1
     speaker_width: int = 256
+    decoder_kind: str = STANDARD_DECODER
 
     def __post_init__(self) -> None:
         if not (1 <= self.layers <= 64 and 1 <= self.heads <= 64 and self.width % self.heads == 0):
             raise ValueError("the prior's size is out of range")
-        if self.decoder.hop * 100 != self.sample_rate or not 8_000 <= self.sample_rate <= 96_000:
+        if not 8_000 <= self.sample_rate == self.decoder.sample_rate <= 96_000:
             raise ValueError(f"a hop of {self.decoder.hop} does not fit {self.sample_rate} Hz")
+        if self.decoder_kind not in (DECODERS if self.pitched else [STANDARD_DECODER]):
+            raise ValueError(f"Menura has no {self.decoder_kind[:40]} decoder{' without pitch' * (not self.pitched)}")
 
     @property
     def version(self) -> str | None:
@@ -80,19 +114,16 @@ class RvcSynthesizer(VitsSynthesizer):
         self.speakers = nn.Embedding(config.speakers, config.speaker_width)
         self.prior = PriorEncoder(config)
         self.flow = CouplingFlow(config.latent, config.width, config.speaker_width)
-        self.decoder = Decoder(config.decoder, config.sample_rate, config.latent, config.speaker_width, config.pitched)
+        build = DECODERS[config.decoder_kind].network
+        self.decoder = build(config.decoder, config.latent, config.speaker_width, config.pitched)
 
     @property
     def title(self) -> str:
-        return f"RVC {self.config.version or ''}".strip()
+        kind = self.config.decoder_kind
+        return f"RVC {self.config.version or ''}".strip() + f" with {kind}" * (kind != STANDARD_DECODER)
 
     def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self.prior(frames.content, frames.f0, mask)
-
-    def decode(
-        self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
-    ) -> Tensor:
-        return self.decoder(latent, speaker, frames.f0, frames.phase, noise, wanted)
 
     def fits(self, has_content: bool, has_pitch: bool) -> bool:
         return has_content and has_pitch == self.config.pitched

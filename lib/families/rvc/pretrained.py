@@ -11,23 +11,18 @@ import torch
 from ...audio.sound import FRAME_RATE, Samples
 from ...core.errors import MenuraError
 from ...core.host import Host
-from ...core.published import HubFile, mention_if_unpinned, obtain, opening, webui_file
+from ...core.published import mention_if_unpinned, obtain, opening, webui_file
 from ...core.tensor_files import read_checkpoint
 from ...core.weights import restored
 from ...nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator
 from ...nn.synthesizer import Frames
 from ...nn.vits import VitsGenerator
-from .layout import (
-    DISCRIMINATOR_NAMES,
-    SPECTRA,
-    discriminator_config,
-    generator_config,
-    generator_names,
-    posterior_layers,
-)
-from .model import RvcConfig, RvcSynthesizer
+from . import layout
+from .layout import SPECTRA
+from .model import RvcSynthesizer
 from .pth import weights_of
 
+BASE_RATES = (32_000, 40_000, 48_000)
 _SHA256 = {
     "f0G32k.pth": "2332611297b8d88c7436de8f17ef5f07a2119353e962cd93cda5806d59a1133d",
     "f0D32k.pth": "bd7134e7793674c85474d5145d2d982e3c5d8124fc7bb6c20f710ed65808fa8a",
@@ -37,13 +32,15 @@ _SHA256 = {
     "f0D48k.pth": "2269b73c7a4cf34da09aea99274dabf99b2ddb8a42cbfb065fb3c0aa9a2fc748",
 }
 _SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
-_PUBLISHED: dict[str, HubFile] = {
-    name: webui_file("bases", f"pretrained_v2/{name}", sha256) for name, sha256 in _SHA256.items()
-}
+_PUBLISHED = {name: webui_file("bases", f"pretrained_v2/{name}", sha256) for name, sha256 in _SHA256.items()}
 
 
 def published_base(rate: int) -> str:
     return f"f0G{rate // 1000}k.pth"
+
+
+def is_available(host: Host, name: str) -> bool:
+    return name in _PUBLISHED or host.find_model("bases", name) is not None
 
 
 def _locate(host: Host, name: str) -> Path:
@@ -59,7 +56,7 @@ def discriminator_for(host: Host, generator: str) -> str:
     for letter in re.finditer("[Gg]", generator[start:]):
         place = start + letter.start()
         name = generator[:place] + ("D" if letter[0] == "G" else "d") + generator[place + 1 :]
-        if name in _PUBLISHED or host.find_model("bases", name):
+        if is_available(host, name):
             return name
     raise MenuraError(
         f"The base {generator!r} has no D file of a matching name beside it. "
@@ -72,52 +69,44 @@ class Pretrained:
     """Pretrained files carry no configuration, so rate, version and sizes are read from their shapes."""
 
     names: tuple[str, str]
-    generator_config: RvcConfig
-    posterior_layers: int
-    discriminator_config: DiscriminatorConfig
     generator: VitsGenerator
     discriminator: MultiPeriodDiscriminator
+    discriminator_config: DiscriminatorConfig
 
     @classmethod
-    def read(cls, host: Host, generator_name: str, discriminator_name: str | None) -> "Pretrained":
-        path = _locate(host, generator_name)
+    def read(cls, host: Host, name: str, discriminator_name: str | None, rate: int | None = None) -> "Pretrained":
+        """`rate` decides where the shapes leave a choice."""
+        path = _locate(host, name)
         with opening(path, *_pins("G")) as pinned:
-            generator, config, layers = _read_generator(path, pinned)
-        if discriminator_name is None:
-            discriminator_name = discriminator_for(host, generator_name)
-        path = _locate(host, discriminator_name)
+            generator = _read_generator(path, pinned, rate)
+        names = (name, discriminator_name or discriminator_for(host, name))
+        path = _locate(host, names[1])
         with opening(path, *_pins("D")) as pinned:
             weights = weights_of(read_checkpoint(path, pinned))
-            shape = discriminator_config(weights, path.name)
-            discriminator = restored(
-                lambda: MultiPeriodDiscriminator(shape), weights, _fault(path), DISCRIMINATOR_NAMES, pinned
-            )
-        return cls((generator_name, discriminator_name), config, layers, shape, generator, discriminator)
+            config = layout.discriminator_config(weights, path.name)
+            build = functools.partial(MultiPeriodDiscriminator, config)
+            discriminator = restored(build, weights, _fault(path), layout.DISCRIMINATOR_NAMES, pinned)
+        return cls(names, generator, discriminator, config)
 
     def mention_unpinned_files(self, host: Host) -> None:
-        for name in self.names:
-            if name in _PUBLISHED:
-                mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))
+        for name in filter(_PUBLISHED.__contains__, self.names):
+            mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))
 
 
 def _pins(half: str) -> list[str]:
     return [sha256 for name, sha256 in _SHA256.items() if half in name]
 
 
-def _read_generator(path: Path, pinned: bool) -> tuple[VitsGenerator, RvcConfig, int]:
-    """With its configuration, and its posterior's depth."""
+def _read_generator(path: Path, pinned: bool, rate: int | None) -> VitsGenerator:
     fields = read_checkpoint(path, pinned)
     weights = weights_of(fields)
-    config = generator_config(weights, fields, path.name)
-    if not (layers := posterior_layers(weights)):
+    config = layout.generator_config(weights, {"sr": rate} | fields, path.name)
+    if not (layers := layout.posterior_layers(weights)):
         raise MenuraError(f"{path.name} has no posterior encoder, so it is not a G file. Get it again.")
     if config.sample_rate not in SPECTRA:
-        raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 32, 40 or 48 kHz.")
-
-    def build() -> VitsGenerator:
-        return VitsGenerator(RvcSynthesizer(config), SPECTRA[config.sample_rate].bins, layers)
-
-    return restored(build, weights, _fault(path), generator_names(config), pinned), config, layers
+        raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 24, 32, 40 or 48 kHz.")
+    bins, names = SPECTRA[config.sample_rate].bins, layout.generator_names(config)
+    return restored(lambda: VitsGenerator(RvcSynthesizer(config), bins, layers), weights, _fault(path), names, pinned)
 
 
 def _fault(path: Path) -> str:
@@ -127,18 +116,18 @@ def _fault(path: Path) -> str:
 def base_checks(host: Host) -> dict[str, Callable[..., str]]:
     placed = (path.name for path in sorted(host.model_folder("bases").glob("*G*")) if path.suffix.lower() in _SUFFIXES)
     # A name such as D_TITAN-G.pth has both letters.
-    names = (name for name in (*map(published_base, SPECTRA), *placed) if not re.match(r"(f0)?D[_\d]", name))
+    names = (name for name in (*map(published_base, BASE_RATES), *placed) if not re.match(r"(f0)?D[_\d]", name))
     return {f"Base {name}": functools.partial(_check_base, name) for name in names}
 
 
 def _check_base(name: str, host: Host, speech: Samples) -> str:
     base, count = Pretrained.read(host, name, None), FRAME_RATE // 5
     base.mention_unpinned_files(host)
-    generator = host.resident(name, f"the base {name}", lambda: base.generator)
-    f0, content = torch.full((1, count), 150.0), torch.zeros(1, count, base.generator_config.content_width)
+    synthesizer = host.resident(name, f"the base {name}", lambda: base.generator).synthesizer
+    f0, content = torch.full((1, count), 150.0), torch.zeros(1, count, synthesizer.config.content_width)
     frames = Frames(content, f0, f0.sign(), torch.zeros_like(f0), torch.zeros(1, dtype=torch.long), torch.zeros(1))
-    audio = generator.synthesizer(frames.to(host.device), torch.zeros_like)
+    audio = synthesizer(frames.to(host.device), torch.zeros_like)
     discriminator = host.resident(base.names[1], f"the base {base.names[1]}", lambda: base.discriminator)
     if not all(values.isfinite().all() for values in (audio, *(maps[-1] for maps in discriminator(audio)))):
         raise MenuraError("It gives NaN or infinite values. Get it again, or update the GPU's driver and PyTorch.")
-    return f"runs at {base.generator_config.sample_rate} Hz with {base.names[1]}"
+    return f"runs at {synthesizer.config.sample_rate} Hz with {base.names[1]}"

@@ -21,7 +21,7 @@ from ...features.streams import ContentStream, Inputs
 from ...voices.storage import FORMAT
 from ...voices.voice import Voice, VoiceInfo
 from .layout import DDPN_CONFIG_LENGTH, SPECTRA, generator_config, generator_names, text_of
-from .model import RvcConfig, RvcSynthesizer
+from .model import STANDARD_DECODER, RvcConfig, RvcSynthesizer
 
 _MAX_LAYER = 64
 
@@ -138,7 +138,7 @@ def encode_rvc_voice(voice: Voice) -> bytes:
         "version": config.version,
         "sr": f"{config.sample_rate // 1000}k",
         "info": voice.info.note,
-        "vocoder": "HiFi-GAN",
+        "vocoder": config.decoder_kind,
         "embedder_model": voice.info.inputs.content[0].encoder,
         "speakers_id": len(voice.info.speakers),
         "model_name": voice.info.name,
@@ -165,6 +165,8 @@ class PthFormat:
                 f"This voice needs the encoder {stream.encoder}, layer {stream.layer}. With ContentVec's usual layer, "
                 "as in RVC WebUI, it will babble."
             )
+        if (kind := voice.network.config.decoder_kind) != STANDARD_DECODER:
+            host.notify(f"This voice has the {kind} decoder. Applio and Menura can run it, but RVC WebUI cannot.")
         return encode_rvc_voice(voice)
 
     def describe(self, voice: Voice) -> dict[str, Any]:

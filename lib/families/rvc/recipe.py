@@ -16,7 +16,7 @@ from ...dataset.store import Dataset
 from ...features.encoder_files import CONTENTVEC, default_stream
 from ...features.streams import ContentStream, Inputs
 from ...nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator
-from ...nn.hifigan import DecoderConfig
+from ...nn.hifigan import DILATIONS, DecoderConfig
 from ...nn.vits import VitsGenerator
 from ...training.budget import Budget
 from ...training.recipe import Plan
@@ -24,9 +24,9 @@ from ...training.settings import NO_BASE, Request, VoiceSettings, choose_rate
 from ...training.vits_recipe import LACKING_PARTS, SMALL_DISCRIMINATOR, VITS_LOSSES, VitsRecipe
 from ...voices.models import Model
 from ...voices.voice import Voice
-from .layout import SPECTRA, posterior_layers
-from .model import RvcConfig, RvcSynthesizer
-from .pretrained import Pretrained, published_base
+from .layout import SPECTRA, V2_UPSAMPLING, posterior_layers
+from .model import DECODERS, RvcConfig, RvcSynthesizer
+from .pretrained import BASE_RATES, Pretrained, is_available, published_base
 from .pth import standard_content, weights_of
 
 
@@ -43,7 +43,7 @@ _PRESETS = {
     "full": _Preset(window_frames=300, batch_size=8, learning_rate=1e-4, validation_windows=4),
 }
 # At full size, those that RVC's bases were trained with.
-_SEGMENT_FRAMES = {32_000: 40, 40_000: 32, 48_000: 36}
+_SEGMENT_FRAMES = {24_000: 36, 32_000: 40, 40_000: 32, 48_000: 36}
 _SMALL_SEGMENT_FRAMES = 24
 # From nothing, discriminators have little to teach until the spectrum is roughly right, and they cost most of a step.
 _DISCRIMINATORS_FROM = {"small": 0.8, "full": 0.1}
@@ -59,14 +59,17 @@ class RvcSettings(VoiceSettings):
 
 def _fresh_model(preset: str, rate: int, content_width: int) -> tuple[RvcConfig, int, DiscriminatorConfig]:
     """The generator, its posterior's depth and the discriminators. 'full' is RVC v2 as published."""
-    if preset == "full":
-        return RvcConfig(rate, content_width, DecoderConfig.at_rate(rate, 512, (3, 7, 11))), 16, DiscriminatorConfig()
-    sizes = {"latent": 48, "width": 96, "feed_forward": 192, "layers": 2, "speaker_width": 16}
-    return RvcConfig(rate, content_width, DecoderConfig.at_rate(rate, 128, (7,)), True, **sizes), 4, SMALL_DISCRIMINATOR
+    (rates, kernels), is_full = V2_UPSAMPLING[rate], preset == "full"
+    channels, blocks = (512, (3, 7, 11)) if is_full else (128, (7,))
+    decoder = DecoderConfig(channels, rates, kernels, blocks, (DILATIONS,) * len(blocks))
+    config = RvcConfig(rate, content_width, decoder)
+    if is_full:
+        return config, 16, DiscriminatorConfig()
+    return replace(config, latent=48, width=96, feed_forward=192, layers=2, speaker_width=16), 4, SMALL_DISCRIMINATOR
 
 
 def _stream_for_base(host: Host, base: Pretrained, encoder: str) -> ContentStream:
-    standard = standard_content(base.generator_config, base.names[0])
+    standard = standard_content(base.generator.synthesizer.config, base.names[0])
     stream = default_stream(host, encoder)
     if standard.projected:
         return replace(standard, encoder=stream.encoder)
@@ -98,18 +101,17 @@ class RvcRecipe(VitsRecipe):
         size, preset = request["preset"], _PRESETS[request["preset"]]
         request = request.prefer(encoder=CONTENTVEC, pitch="rmvpe", batch_size=preset.batch_size)
         if request["base"] in (None, NO_BASE):
-            rate = choose_rate(request, dataset, SPECTRA)
+            rate = choose_rate(request, dataset, SPECTRA if request["base"] and request["sample_rate"] else BASE_RATES)
             # Nobody has published a base of the small size.
             request = request.prefer(sample_rate=rate, base=published_base(rate) if size == "full" else NO_BASE)
         if request["base"] == NO_BASE:
-            stream, request = (
-                default_stream(host, request["encoder"]),
-                request.prefer(critics_from=_DISCRIMINATORS_FROM[size]),
-            )
+            stream = default_stream(host, request["encoder"])
+            request = request.prefer(critics_from=_DISCRIMINATORS_FROM[size])
             config, layers, discriminator = _fresh_model(size, request["sample_rate"], stream.width)
         else:
-            base = Pretrained.read(host, request["base"], request["base_discriminator"])
-            config, layers, discriminator = base.generator_config, base.posterior_layers, base.discriminator_config
+            base = Pretrained.read(host, request["base"], request["base_discriminator"], request["sample_rate"])
+            config, discriminator = base.generator.synthesizer.config, base.discriminator_config
+            layers = len(base.generator.posterior.stack.gates)
             request = request.prefer(sample_rate=config.sample_rate, base_discriminator=base.names[1])
             if (rate := request["sample_rate"]) != config.sample_rate:
                 raise MenuraError(f"The base runs at {config.sample_rate} Hz, not {rate}. Set 'sample_rate' to auto.")
@@ -121,9 +123,13 @@ class RvcRecipe(VitsRecipe):
 
     @classmethod
     def plan_of(cls, result: Voice, is_full_size: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A full voice gets the trained discriminators of RVC's own base."""
+        """The discriminators of a published base are trained, so they can teach from the first step."""
         settings, model = super().plan_of(result, is_full_size)
-        return settings | ({"critics_from": 0.0} if is_full_size else {}), model
+        if is_full_size:
+            kind = DECODERS[result.network.config.decoder_kind]
+            model["critics"] = asdict(kind.discriminator)
+            settings |= {"critics_from": 0.0} if not kind.base_folder and result.sample_rate in BASE_RATES else {}
+        return settings, model
 
     @classmethod
     def default_budget(cls, dataset: Dataset, settings: RvcSettings) -> Budget:
@@ -150,21 +156,27 @@ class RvcRecipe(VitsRecipe):
         self._discriminator.load_state_dict(base.discriminator.state_dict())
 
     def load_result(self, result: Model) -> None:
-        """A voice file lacks the posterior and the discriminators. RVC's voices grew from its base, which has both."""
+        """A voice file lacks the posterior and the discriminators. The base that it grew from has both.
+
+        A posterior suits only the decoder that it was trained with, so each kind of decoder has bases of its own."""
         super().load_result(result)
         config, sizes = self.synthesizer.config, ("latent", "width", "speaker_width")
-        if self.settings.preset == "full" and all(getattr(config, size) == getattr(RvcConfig, size) for size in sizes):
-            base = self._read_base(published_base(self.rate), None)
-            self.generator.posterior.load_state_dict(base.generator.posterior.state_dict())
-            self._discriminator.load_state_dict(base.discriminator.state_dict())
-            self.host.notify(
-                f"A voice has no posterior encoder or discriminators, so those are from RVC's {base.names[0]}."
-            )
-        else:
-            self.host.notify(LACKING_PARTS)
+        name = DECODERS[config.decoder_kind].base_folder + published_base(self.rate)
+        is_usual = self.settings.preset == "full" and all(vars(config)[key] == getattr(RvcConfig, key) for key in sizes)
+        if not (is_usual and is_available(self.host, name)):
+            cure = f" So has the base that it grew from: put it at {self.host.model_folder('bases') / name}."
+            self.host.notify(LACKING_PARTS + cure * is_usual)
+            return
+        base = self._read_base(name, None)
+        is_same_kind = base.generator.synthesizer.config.decoder_kind == config.decoder_kind
+        if not (is_same_kind and base.discriminator.state_dict().keys() == self._discriminator.state_dict().keys()):
+            raise MenuraError(f"The base {name} is not the usual one for {config.decoder_kind} voices. Rename it.")
+        self.generator.posterior.load_state_dict(base.generator.posterior.state_dict())
+        self._discriminator.load_state_dict(base.discriminator.state_dict())
+        self.host.notify(f"A voice has no posterior encoder or discriminators, so those are from the base {name}.")
 
     def _read_base(self, generator: str, discriminator: str | None) -> Pretrained:
-        base = Pretrained.read(self.host, generator, discriminator)
+        base = Pretrained.read(self.host, generator, discriminator, self.rate)
         base.mention_unpinned_files(self.host)
         return base
 

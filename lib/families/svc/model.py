@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...core.settings import Config
 from ...nn.attention import PITCH_BINS, EncoderLayer, pitch_bins
-from ...nn.hifigan import Decoder, DecoderConfig
+from ...nn.hifigan import DecoderConfig, HifiGanDecoder
 from ...nn.source_filter import SourceFilterConfig, SourceFilterSynthesizer
 from ...nn.synthesizer import Frames, Noise
 from ...nn.vits import CouplingFlow, VitsSynthesizer, merge_rows
@@ -41,14 +41,13 @@ class SvcConfig(Config):
         if not all(1 <= size <= 64 for size in (self.layers, self.heads, self.flow_layers)) or self.width % self.heads:
             raise ValueError("the prior's size is out of range")
         if isinstance(self.decoder, DecoderConfig):
-            fits = self.decoder_kind in ("nsf", "hifigan") and self.decoder.hop * 100 == self.sample_rate
+            fits = self.decoder_kind in ("nsf", "hifigan")
         else:
-            wanted = (self.sample_rate, self.latent + self.speaker_width)
-            fits = (
-                self.decoder.sample_rate,
-                self.decoder.content_width,
-            ) == wanted and self.decoder_kind == "source-filter"
-        if not (fits and 8_000 <= self.sample_rate <= 96_000 and self.horizon > 0):
+            fits = (self.decoder_kind, self.decoder.content_width) == (
+                "source-filter",
+                self.latent + self.speaker_width,
+            )
+        if not (fits and 8_000 <= self.sample_rate == self.decoder.sample_rate <= 96_000 and self.horizon > 0):
             raise ValueError("the decoder does not fit the rest")
 
 
@@ -110,12 +109,12 @@ class SvcSynthesizer(VitsSynthesizer):
         self.speakers = nn.Embedding(MAX_SPEAKERS, config.speaker_width)
         self.prior = SvcPrior(config)
         self.flow = CouplingFlow(config.latent, config.width, config.speaker_width, config.flow_layers)
-        self.decoder: Decoder | SourceFilterSynthesizer
+        self.decoder: nn.Module
         if isinstance(config.decoder, SourceFilterConfig):
             self.decoder = SourceFilterSynthesizer(config.decoder)
         else:
             pitched = config.decoder_kind == "nsf"
-            self.decoder = Decoder(config.decoder, config.sample_rate, config.latent, config.speaker_width, pitched)
+            self.decoder = HifiGanDecoder(config.decoder, config.latent, config.speaker_width, pitched)
 
     def merge_speakers(self, weights: Mapping[int, float]) -> None:
         for table in (self.speakers, self.prior.from_speaker):
@@ -127,7 +126,7 @@ class SvcSynthesizer(VitsSynthesizer):
     def decode(
         self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
     ) -> Tensor:
-        if isinstance(self.decoder, Decoder):
+        if isinstance(self.decoder, HifiGanDecoder):
             return self.decoder(latent, speaker, frames.f0 * frames.voiced, frames.phase, noise, wanted)
         content = torch.cat([latent, speaker.expand(-1, -1, latent.shape[2])], dim=1).mT
         return self.decoder(replace(frames, content=content), noise, wanted)

@@ -11,10 +11,9 @@ from ...audio.sound import FRAME_RATE
 from ...audio.spectra import MelConfig
 from ...core.devices import full_precision
 from ...core.settings import Config
-from ...nn.hifigan import DecoderConfig
+from ...nn.hifigan import DecoderConfig, UnpaddedHifiGan
 from ...nn.source_filter import REFERENCE_HZ, ConvNextBlock, SourceFilter, SourceFilterConfig
 from ...nn.synthesizer import Noise
-from ...nn.unpadded_hifigan import UnpaddedHifiGan
 from .acoustics import Acoustics
 
 # Levelled speech's log-mel has about this mean and spread.
@@ -32,12 +31,10 @@ class VocoderConfig(Config):
     block_type: int = 1
 
     def __post_init__(self) -> None:
-        mel, generator = self.mel, self.generator
-        rate = generator.hop * FRAME_RATE if isinstance(generator, DecoderConfig) else generator.sample_rate
+        mel, rate = self.mel, self.generator.sample_rate
         is_sane = 8_000 <= rate <= 96_000 and 2 <= mel.bands <= 512 and mel.hop <= mel.fft <= 8192
-        if bool(self.tracker) == isinstance(generator, DecoderConfig) or not (
-            is_sane and rate == mel.rate == mel.hop * FRAME_RATE
-        ):
+        fits = rate == mel.rate == mel.hop * FRAME_RATE
+        if not (is_sane and fits) or bool(self.tracker) == isinstance(self.generator, DecoderConfig):
             raise ValueError("the generator does not fit its mel settings")
 
     @property

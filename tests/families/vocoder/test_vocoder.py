@@ -16,8 +16,7 @@ from menura.families.vocoder.acoustics import Acoustics, mel_config
 from menura.families.vocoder.model import Vocoder, VocoderConfig
 from menura.jobs.generate import resynthesize
 from menura.nn.discriminators import HifiGanDiscriminator
-from menura.nn.hifigan import DecoderConfig
-from menura.nn.unpadded_hifigan import UnpaddedHifiGan
+from menura.nn.hifigan import DecoderConfig, UnpaddedHifiGan
 from menura.training.step_runner import StepRunner
 from menura.voices.storage import encode_model, read_model
 from support.runs import ADVERSARIAL, metrics, ready_recipe
