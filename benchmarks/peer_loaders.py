@@ -33,7 +33,7 @@ import torch
 import menura
 from menura.core.devices import fastest_precision
 from menura.core.local_host import LocalHost
-from menura.families.rvc.pretrained import Pretrained
+from menura.families.rvc.pretrained import read_base
 from menura.nn.attention import pitch_bins
 from menura.nn.synthesizer import Frames
 
@@ -80,7 +80,9 @@ def spread_of(name: str, shape: torch.Size) -> tuple[float, float]:
         return (0.3 if "dec.conv_post" in name else 0.8), 0.05
     if "m_source" in name and name.endswith("weight"):
         return 5 / shape.numel() ** 0.5, 0.5
-    return 0.0, 0.1 if len(shape) == 1 else math.prod(shape[1:]) ** -0.5
+    if len(shape) == 1:
+        return 0.0, 0.01 if name.startswith("dec.") and name.endswith("bias") else 0.1
+    return 0.0, (2 if "input_conv" in name else 1) / math.prod(shape[1:]) ** 0.5
 
 
 def with_synthetic_weights(network: torch.nn.Module) -> Any:
@@ -105,6 +107,11 @@ def sample_frames(width: int, count: int = FRAMES) -> Frames:
     content, f0 = synthetic("content", (1, count, width), 0, 1, "float32"), torch.linspace(110, 330, count)[None]
     f0[:, 2 * count // 5 : count // 2] = 0
     return Frames(content, f0, f0.sign(), 0 * f0, torch.tensor([0]), torch.zeros(1))
+
+
+def error_without_offset(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """Random weights give audio with a large constant part, which would flatter the relative error."""
+    return relative_error(actual - expected.mean(), expected - expected.mean())
 
 
 def saved_by_applio(decoder: str, rate: int, folder: Path) -> tuple[Any, Any]:
@@ -136,8 +143,8 @@ def read_from_applio(decoder: str, rate: int, folder: Path) -> tuple[menura.Voic
                 frames.content, torch.tensor([FRAMES]), pitch_bins(frames.f0), frames.f0, frames.speaker
             )
         ours = voice.network(frames, lambda like, value=value: torch.full_like(like, value))
-        errors[name] = relative_error(ours, audio[0][:, 0])
-    base = Pretrained.read(LocalHost("cpu", folder), str(folder / "G_1.pth"), None, rate)
+        errors[name] = error_without_offset(ours, audio[0][:, 0])
+    base = read_base(LocalHost("cpu", folder), str(folder / "G_1.pth"), None, rate)
     spectrogram = synthetic("spectrogram", (1, generator.enc_q.pre.in_channels, FRAMES), 0, 1, "float32").abs()
     lengths, generator.randomized = torch.tensor([FRAMES]), False
     # Menura makes a phase of erf(x / √2) / 2 from a Gaussian x.
@@ -147,7 +154,7 @@ def read_from_applio(decoder: str, rate: int, folder: Path) -> tuple[menura.Voic
         )[0]
     mask, segment = torch.ones(1, 1, FRAMES), torch.arange(FRAMES)[None]
     ours = base.generator.train()(frames, spectrogram, mask, segment, torch.ones_like).audio
-    errors["training"] = relative_error(ours, audio[:, 0])
+    errors["training"] = error_without_offset(ours, audio[:, 0])
     members = zip(base.discriminator(audio[:, 0]), discriminator.discriminators, strict=True)
     layers = (pair for maps, member in members for pair in zip(maps, member(audio)[1], strict=True))
     return voice, errors | {"discriminator": max(itertools.starmap(relative_error, layers))}

@@ -69,20 +69,14 @@ def _over_time(
     return result[..., : (length + added - reach - 1) // _last(stride) + 1]
 
 
+_WAYS: dict[Any, Any] = {functional.gelu: _by_elements, functional.conv1d: _over_time, functional.conv2d: _over_time}
+
+
 class FewShapes(TorchFunctionMode):
     """For inference on a CPU with oneDNN."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._ways: dict[Any, Operation] = {
-            torch.ops.mkldnn._linear_pointwise: _by_rows,
-            functional.gelu: _by_elements,
-            functional.conv1d: _over_time,
-            functional.conv2d: _over_time,
-        }
-
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        way = self._ways.get(func)
+        way = _by_rows if func is torch.ops.mkldnn._linear_pointwise else _WAYS.get(func)
         return way(func, *args, **kwargs or {}) if way else func(*args, **kwargs or {})
 
 

@@ -8,6 +8,7 @@ The result is the plain one to within rounding.
 import math
 from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,13 +54,12 @@ def _rows_between(signal: Tensor, start: int, stop: int) -> Tensor:
     return functional.pad(signal[max(start, 0) : stop], (0, 0, max(-start, 0), max(stop - len(signal), 0)))
 
 
-def _transformed(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
+def _transformed(layer: Any, rows: int, dtype: torch.dtype) -> Convolve:
     (taps,), (dilation,), channels = layer.kernel_size, layer.dilation, layer.in_channels
     into, of_kernel, back = _transforms(taps)
     hop, reach = _BLOCK - taps + 1, taps // 2
     weights = (of_kernel @ layer.weight.flatten(0, 1).T).view(-1, channels, 1)
     # The first product is the block's sum, and every output takes the same share of it.
-    assert layer.bias is not None
     bias = functional.pad(layer.bias / back[0, 0], (0, len(weights) - channels))
     # Every `dilation`-th row makes an undilated signal. Those lie end to end, with zeros between them.
     whole, left = divmod(rows, dilation)
@@ -83,19 +83,20 @@ def _transformed(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
     return convolve
 
 
-def _direct(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
+def _prepared(layer: Any, rows: int, dtype: torch.dtype) -> Convolve:
+    """Gives layer(leaky(x)) for a chunk x."""
     (taps,), (dilation,) = layer.kernel_size, layer.dilation
-    assert layer.bias is not None
+    if rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * layer.in_channels >= _TRANSFORM_FROM:
+        return _transformed(layer, rows, dtype)
     convolve = packed_convolution(layer.weight.to(dtype), layer.bias.to(dtype), rows, taps // 2 * dilation, dilation)
     return lambda signal: convolve(functional.leaky_relu(signal, SLOPE))
 
 
-def _upsampler(layer: nn.ConvTranspose1d, rows: int, dtype: torch.dtype) -> Callable[[Tensor, int], Tensor]:
+def _upsampler(layer: Any, rows: int, dtype: torch.dtype) -> Callable[[Tensor, int], Tensor]:
     """Gives `rows` rows of the layer's output from a start, as a plain convolution with a channel for each phase."""
     (size,), (rate,), crop = layer.kernel_size, layer.stride, int(layer.padding[0])
     taps, count = math.ceil(size / rate), rows // rate + 2
     phases = functional.pad(layer.weight, (0, taps * rate - size)).unflatten(2, (taps, rate)).flip(2)
-    assert layer.bias is not None
     weight = phases.permute(3, 1, 0, 2).flatten(0, 1)
     convolve = packed_convolution(weight.to(dtype), layer.bias.repeat(rate).to(dtype), count + taps - 1)
 
@@ -114,16 +115,10 @@ def _from_source(layer: nn.Conv1d, source: Tensor, start: int, rows: int) -> Ten
     return functional.linear(windows, layer.weight[:, 0], layer.bias)
 
 
-def _prepared(layer: nn.Conv1d, rows: int, dtype: torch.dtype) -> Convolve:
-    """Gives layer(leaky(x)) for a chunk x."""
-    (taps,), channels = layer.kernel_size, layer.in_channels
-    pays = rows >= _MIN_TRANSFORMED_LENGTH and 3 < taps <= _BLOCK // 2 and taps * channels >= _TRANSFORM_FROM
-    return (_transformed if pays else _direct)(layer, rows, dtype)
-
-
 class _ChunkedStage(Stage):
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
-        dtype, is_centred = inference_dtype(), all(block.plain[0].kernel_size[0] % 2 for block in self.stacks)
+        dtype, blocks = inference_dtype(), [block.branches() for block in self.stacks]
+        is_centred = all(plain.kernel_size[0] % 2 for branches in blocks for _, plain in branches)
         if not (has_onednn(signal) and dtype and is_centred) or torch.is_grad_enabled():
             return super().forward(signal, source)
         channels, length = self.upsample.out_channels, signal.shape[2] * self.upsample.stride[0]
@@ -131,10 +126,7 @@ class _ChunkedStage(Stage):
         rows, result = chunks[0].stop, torch.zeros(len(signal), length, channels, dtype=dtype)
         with full_precision(signal.device):
             upsampled = _upsampler(self.upsample, rows, dtype)
-            blocks = [
-                [[_prepared(layer, rows, dtype) for layer in branch] for branch in block.branches()]
-                for block in self.stacks
-            ]
+            ready = {layer: _prepared(layer, rows, dtype) for pairs in blocks for pair in pairs for layer in pair}
             for index, tile in product(range(len(signal)), chunks):
                 chunk = upsampled(signal[index].T, tile.start)
                 if self.from_source is not None and source is not None:
@@ -142,7 +134,7 @@ class _ChunkedStage(Stage):
                 for branches in blocks:
                     hidden = chunk
                     for dilated, plain in branches:
-                        hidden = plain(dilated(hidden)).add_(hidden)
+                        hidden = ready[plain](ready[dilated](hidden)).add_(hidden)
                     result[index, tile.keep_start : tile.keep_stop].add_(hidden[tile.kept()], alpha=1 / len(blocks))
         return result.mT
 

@@ -27,7 +27,8 @@ class HarmonicSource(nn.Module):
         """Hz [batch, frames] to [batch, 1, frames · hop]."""
         held = f0.float().repeat_interleave(self.rate // FRAME_RATE, dim=1)
         numbers = torch.arange(1, _HARMONICS + 1, device=f0.device)[:, None]
-        phases = running_phase(held, self.rate, start)[:, None] * numbers
+        # Divided first: 1 / rate has no exact float32, and its error would grow with time and the harmonic's number.
+        phases = running_phase(held / self.rate, 1, start)[:, None] * numbers
         if self.training:
             # erf(x / √2) / 2 of a Gaussian x is uniform over one cycle.
             phases = phases + torch.erf(noise(phases[:, :, :1]) / 2**0.5) / 2 * (numbers > 1)

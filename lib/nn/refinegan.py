@@ -110,7 +110,7 @@ class RefineGan(nn.Module):
         is summed from, so tiles agree in phase.
         """
         f0 = functional.interpolate(f0.float()[:, None], f0.shape[1] * self._hop, mode="linear")
-        sine = noisy_sine(running_phase(f0[:, 0], self._rate, start)[:, None], f0 > 0, noise)
+        sine = noisy_sine(running_phase(f0[:, 0] / self._rate, 1, start)[:, None], f0 > 0, noise)
         signal, skips = self.from_source(torch.tanh(sine * self.drive.weight)), []
         for decimate, layer in zip(self.decimations, self.encoder, strict=True):
             skips.append(_leaky(signal))

@@ -3,7 +3,6 @@
 Tensors are [batch, channels, frames]; masks [batch, 1, frames]; speakers [batch, speaker width, 1].
 """
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
@@ -107,12 +106,13 @@ class VitsSynthesizer(Synthesizer):
     context_frames = 100
     temperature: ClassVar[float]
     speakers: nn.Embedding
+    prior: nn.Module
     flow: CouplingFlow
     decoder: Decoder
 
-    @abstractmethod
     def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The prior's mean and ln σ, [batch, latent, frames]."""
+        return self.prior(frames, mask)
 
     def decode(
         self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
@@ -128,11 +128,10 @@ class VitsSynthesizer(Synthesizer):
         return self.decode(self.flow.from_prior(drawn, mask, speaker), speaker, frames, noise, wanted)
 
     def merge_speakers(self, weights: Mapping[int, float]) -> None:
-        merge_rows(self.speakers, weights)
-
-
-def merge_rows(table: nn.Embedding, weights: Mapping[int, float]) -> None:
-    table.weight.data[0] = torch.tensor(list(weights.values())) @ table.weight[list(weights)]
+        """In every table of speakers, since a prior may have one of its own."""
+        for name, table in self.named_modules():
+            if isinstance(table, nn.Embedding) and "speaker" in name:
+                table.weight.data[0] = torch.tensor(list(weights.values())) @ table.weight[list(weights)]
 
 
 @dataclass(frozen=True)

@@ -77,10 +77,10 @@ def _decoder_kind(tensors: Tensors, fields: Fields, label: str) -> DecoderKind:
     return found or DECODERS[named]
 
 
-def _declared(fields: Fields, position: int) -> Any:
-    config = fields.get("config")
-    is_whole = isinstance(config, list | tuple) and len(config) in (_CONFIG_LENGTH, DDPN_CONFIG_LENGTH)
-    return fields["config"][position] if is_whole else None
+def config_field(fields: Fields) -> Sequence[Any]:
+    """All None if it is missing or senseless."""
+    config, lengths = fields.get("config"), (_CONFIG_LENGTH, DDPN_CONFIG_LENGTH)
+    return config if isinstance(config, list | tuple) and len(config) in lengths else [None] * _CONFIG_LENGTH
 
 
 def _whole_numbers(value: object, length: int) -> bool:
@@ -88,7 +88,7 @@ def _whole_numbers(value: object, length: int) -> bool:
 
 
 def declared_rates(fields: Fields, stages: int) -> list[Rates]:
-    rates = _declared(fields, _CONFIG_RATES)
+    rates = config_field(fields)[_CONFIG_RATES]
     return [tuple(rates)] if _whole_numbers(rates, stages) else []
 
 
@@ -97,7 +97,7 @@ def choose_rates(options: list[Rates], tensors: Tensors, fields: Fields) -> Rate
     found = {math.prod(rates) * FRAME_RATE: rates for rates in options}
     if len(found) > 1 and "enc_q.pre.weight" in tensors:
         found = {rate: found[rate] for rate in found if SPECTRA[rate].bins == tensors["enc_q.pre.weight"].shape[1]}
-    for stated in (_declared(fields, -1), fields.get("sr")):
+    for stated in (config_field(fields)[-1], fields.get("sr")):
         found = {rate: found[rate] for rate in found if text_of(stated).replace("k", "000") == str(rate)} or found
     if len(found) != 1:
         raise ValueError("its sample rate cannot be told from its tensors or its fields")
@@ -113,7 +113,7 @@ def hifigan_config(tensors: Tensors, fields: Fields, channels: int, kernels: Rat
 
     options = [rates for rates in PUBLISHED if PUBLISHED[rates] == kernels and fits(rates)]
     rates = choose_rates(options or list(filter(fits, declared_rates(fields, len(kernels)))), tensors, fields)
-    rows = _declared(fields, _CONFIG_DILATIONS)
+    rows = config_field(fields)[_CONFIG_DILATIONS]
     if not (isinstance(rows, list | tuple) and len(rows) == len(blocks) and all(_whole_numbers(r, 3) for r in rows)):
         rows = [DILATIONS] * len(blocks)
     return DecoderConfig(channels, rates, kernels, blocks, tuple(map(tuple, rows)))
@@ -162,7 +162,6 @@ def discriminator_config(tensors: Tensors, label: str) -> DiscriminatorConfig:
 
 DISCRIMINATOR_NAMES: Renaming = (("^members", "discriminators"), ("layers", "convs"), ("score", "conv_post"))
 _PRIOR_LAYER = r"^prior\.layers\.(\d+)\."
-_NORM_PARTS = {"weight": "gamma", "bias": "beta"}
 
 
 def generator_names(config: RvcConfig) -> Renaming:
@@ -174,9 +173,10 @@ def generator_names(config: RvcConfig) -> Renaming:
         (r"^prior\.from_pitch", "enc_p.emb_pitch"),
         (_PRIOR_LAYER + r"attention\.offset_(k|v)\w+", r"enc_p.encoder.attn_layers.\1.emb_rel_\2"),
         (_PRIOR_LAYER + r"attention\.(\w)\w+", r"enc_p.encoder.attn_layers.\1.conv_\2"),
+        (r"_norm\.weight", "_norm.gamma"),
+        (r"_norm\.bias", "_norm.beta"),
         (_PRIOR_LAYER + "attention_norm", r"enc_p.encoder.norm_layers_1.\1"),
         (_PRIOR_LAYER + "output_norm", r"enc_p.encoder.norm_layers_2.\1"),
-        (r"(norm_layers_\d\.\d+\.)(\w+)", lambda found: found[1] + _NORM_PARTS[found[2]]),
         (_PRIOR_LAYER + "expand", r"enc_p.encoder.ffn_layers.\1.conv_1"),
         (_PRIOR_LAYER + "contract", r"enc_p.encoder.ffn_layers.\1.conv_2"),
         (r"^prior", "enc_p"),

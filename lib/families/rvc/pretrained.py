@@ -73,24 +73,22 @@ class Pretrained:
     discriminator: MultiPeriodDiscriminator
     discriminator_config: DiscriminatorConfig
 
-    @classmethod
-    def read(cls, host: Host, name: str, discriminator_name: str | None, rate: int | None = None) -> "Pretrained":
-        """`rate` decides where the shapes leave a choice."""
-        path = _locate(host, name)
-        with opening(path, *_pins("G")) as pinned:
-            generator = _read_generator(path, pinned, rate)
-        names = (name, discriminator_name or discriminator_for(host, name))
-        path = _locate(host, names[1])
-        with opening(path, *_pins("D")) as pinned:
-            weights = weights_of(read_checkpoint(path, pinned))
-            config = layout.discriminator_config(weights, path.name)
-            build = functools.partial(MultiPeriodDiscriminator, config)
-            discriminator = restored(build, weights, _fault(path), layout.DISCRIMINATOR_NAMES, pinned)
-        return cls(names, generator, discriminator, config)
 
-    def mention_unpinned_files(self, host: Host) -> None:
-        for name in filter(_PUBLISHED.__contains__, self.names):
-            mention_if_unpinned(host, _PUBLISHED[name], _locate(host, name))
+def read_base(host: Host, name: str, d_name: str | None, rate: int | None = None, quiet: bool = False) -> Pretrained:
+    """`rate` decides where the shapes leave a choice. Unless `quiet`, it says if a published file was replaced."""
+    path = _locate(host, name)
+    with opening(path, *_pins("G")) as pinned:
+        generator = _read_generator(path, pinned, rate)
+    d_name = d_name or discriminator_for(host, name)
+    path = _locate(host, d_name)
+    with opening(path, *_pins("D")) as pinned:
+        weights = weights_of(read_checkpoint(path, pinned))
+        config = layout.discriminator_config(weights, path.name)
+        build = functools.partial(MultiPeriodDiscriminator, config)
+        discriminator = restored(build, weights, _fault(path), layout.DISCRIMINATOR_NAMES, pinned)
+    for published in () if quiet else filter(_PUBLISHED.__contains__, (name, d_name)):
+        mention_if_unpinned(host, _PUBLISHED[published], _locate(host, published))
+    return Pretrained((name, d_name), generator, discriminator, config)
 
 
 def _pins(half: str) -> list[str]:
@@ -121,8 +119,7 @@ def base_checks(host: Host) -> dict[str, Callable[..., str]]:
 
 
 def _check_base(name: str, host: Host, speech: Samples) -> str:
-    base, count = Pretrained.read(host, name, None), FRAME_RATE // 5
-    base.mention_unpinned_files(host)
+    base, count = read_base(host, name, None), FRAME_RATE // 5
     synthesizer = host.resident(name, f"the base {name}", lambda: base.generator).synthesizer
     f0, content = torch.full((1, count), 150.0), torch.zeros(1, count, synthesizer.config.content_width)
     frames = Frames(content, f0, f0.sign(), torch.zeros_like(f0), torch.zeros(1, dtype=torch.long), torch.zeros(1))

@@ -20,13 +20,16 @@ from ...features.encoder_files import CONTENTVEC, CONTENTVEC_V1, CONTENTVEC_V2, 
 from ...features.streams import ContentStream, Inputs
 from ...voices.storage import FORMAT
 from ...voices.voice import Voice, VoiceInfo
-from .layout import DDPN_CONFIG_LENGTH, SPECTRA, generator_config, generator_names, text_of
+from .layout import DDPN_CONFIG_LENGTH, SPECTRA, config_field, generator_config, generator_names, text_of
 from .model import STANDARD_DECODER, RvcConfig, RvcSynthesizer
 
 _MAX_LAYER = 64
+# Other programs ignore this field. It keeps what RVC's format has no place for, such as the pitch range.
+_OWN_FIELD = "menura"
+_CONTENT_BY_VERSION = {"v1": CONTENTVEC_V1, "v2": CONTENTVEC_V2}
 
 
-def decode_fields(data: bytes, label: str) -> dict[str, Any]:
+def _decode_fields(data: bytes, label: str) -> dict[str, Any]:
     """As a .pth holds them. The deiteris voice changer moves them into a safetensors file's metadata,
     with lists and dicts as JSON and everything else as Python prints it."""
     content = decode_checkpoint(data, label)
@@ -40,40 +43,22 @@ def decode_fields(data: bytes, label: str) -> dict[str, Any]:
     return fields | {"weight": content}
 
 
-def content_stream(fields: dict[str, Any], standard: ContentStream, label: str) -> ContentStream:
+def _content_stream(fields: dict[str, Any], standard: ContentStream, label: str) -> ContentStream:
     """Applio and its forks name the encoder in 'embedder_model'; ddPn08's trainer in 'embedder_name', with a layer."""
     tags = [tag for tag in map(fields.get, ("embedder_model", "embedder_name")) if not _is_blank(tag)]
     encoder = (tagged_encoder(tags[0]) if isinstance(tags[0], str) else UNNAMED_ENCODER) if tags else CONTENTVEC
-    config, layer = fields.get("config"), fields.get("embedder_output_layer")
-    is_ddpns = not _is_blank(fields.get("embedder_name")) or (
-        isinstance(config, list) and len(config) == DDPN_CONFIG_LENGTH
-    )
+    layer, is_ddpns = fields.get("embedder_output_layer"), len(config_field(fields)) == DDPN_CONFIG_LENGTH
     # ddPn08's merger writes layer 12 into any merge of plain RVC voices, also v1, and its own loader ignores that.
-    if _is_blank(layer) or not is_ddpns:
+    if _is_blank(layer) or (_is_blank(fields.get("embedder_name")) and not is_ddpns):
         return replace(standard, encoder=encoder)
-    if not (text_of(layer).isdecimal() and 1 <= int(text_of(layer)) <= _MAX_LAYER):
-        raise MenuraError(
-            f"{label} names {text_of(layer)[:20] or 'something else'!r} as its encoder's layer, which is no layer. "
-            "Get it again from its source."
-        )
-    return replace(standard, encoder=encoder, layer=int(text_of(layer)))
+    if not ((number := text_of(layer)).isdecimal() and 1 <= int(number) <= _MAX_LAYER):
+        named = f"{label} names {number[:20] or 'something else'!r} as its encoder's layer"
+        raise MenuraError(f"{named}, which is no layer. Get it again from its source.")
+    return replace(standard, encoder=encoder, layer=int(number))
 
 
 def _is_blank(field: object) -> bool:
     return field is None or (isinstance(field, str) and not field.strip())
-
-
-def speaker_names(fields: dict[str, Any], rows: int) -> tuple[str, ...]:
-    """ddPn08's 'speaker_info' names them. Nothing else reliably says which rows of the speaker table were trained,
-    so all are offered."""
-    named = fields.get("speaker_info")
-    named = named if isinstance(named, dict) else {}
-    return tuple(text_of(named.get(str(row))) or str(row) for row in range(rows))
-
-
-# Other programs ignore this field. It keeps what RVC's format has no place for, such as the pitch range.
-_OWN_FIELD = "menura"
-_CONTENT_BY_VERSION = {"v1": CONTENTVEC_V1, "v2": CONTENTVEC_V2}
 
 
 def weights_of(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
@@ -91,7 +76,7 @@ def standard_content(config: RvcConfig, label: str) -> ContentStream:
 
 
 def decode_rvc_voice(data: bytes, label: str) -> Voice:
-    fields = decode_fields(data, label)
+    fields = _decode_fields(data, label)
     tensors = weights_of(fields)
     config = generator_config(tensors, fields, label)
     used = {name: tensor for name, tensor in tensors.items() if not name.startswith("enc_q.")}
@@ -111,18 +96,19 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
 
 
 def _inferred_info(fields: dict[str, Any], config: RvcConfig, label: str) -> VoiceInfo:
-    stream = content_stream(fields, standard_content(config, label), label)
+    """Only ddPn08's 'speaker_info' names speakers. Nothing says which were trained, so all are offered."""
+    stream, named = _content_stream(fields, standard_content(config, label), label), fields.get("speaker_info")
+    named = named if isinstance(named, dict) else {}
     return VoiceInfo(
         name=PurePosixPath(label).stem,
         inputs=Inputs((stream,), tracker="rmvpe" if config.pitched else None),
-        speakers=speaker_names(fields, config.speakers),
+        speakers=tuple(text_of(named.get(str(row))) or str(row) for row in range(config.speakers)),
         note=" ".join(filter(None, (text_of(fields.get(key)) for key in ("author", "info")))),
     )
 
 
 def encode_rvc_voice(voice: Voice) -> bytes:
-    config = voice.network.config
-    decoder = config.decoder
+    config, decoder, stream = voice.network.config, voice.network.config.decoder, voice.info.inputs.content[0]
     weights = stored_form(voice.network, generator_names(config))
     prior = [config.latent, config.width, config.feed_forward, config.heads, config.layers, config.kernel]
     segment_frames, dropout, block_type = 32, 0, "1"
@@ -139,12 +125,11 @@ def encode_rvc_voice(voice: Voice) -> bytes:
         "sr": f"{config.sample_rate // 1000}k",
         "info": voice.info.note,
         "vocoder": config.decoder_kind,
-        "embedder_model": voice.info.inputs.content[0].encoder,
+        "embedder_model": stream.encoder,
         "speakers_id": len(voice.info.speakers),
         "model_name": voice.info.name,
         _OWN_FIELD: json.dumps({"format": FORMAT, **asdict(voice.info)}),
     }
-    stream = voice.info.inputs.content[0]
     if stream.layer != standard_content(config, voice.info.name).layer:
         fields |= {"embedder_name": stream.encoder, "embedder_output_layer": stream.layer}
     data = io.BytesIO()

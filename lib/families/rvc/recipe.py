@@ -26,27 +26,23 @@ from ...voices.models import Model
 from ...voices.voice import Voice
 from .layout import SPECTRA, V2_UPSAMPLING, posterior_layers
 from .model import DECODERS, RvcConfig, RvcSynthesizer
-from .pretrained import BASE_RATES, Pretrained, is_available, published_base
+from .pretrained import BASE_RATES, Pretrained, is_available, published_base, read_base
 from .pth import standard_content, weights_of
 
 
 @dataclass(frozen=True)
 class _Preset:
     window_frames: int
-    batch_size: int
     learning_rate: float
     validation_windows: int
+    # From nothing, discriminators have little to teach until the spectrum is roughly right, and cost most of a step.
+    discriminators_from: float
 
 
-_PRESETS = {
-    "small": _Preset(window_frames=100, batch_size=8, learning_rate=1e-3, validation_windows=16),
-    "full": _Preset(window_frames=300, batch_size=8, learning_rate=1e-4, validation_windows=4),
-}
+_PRESETS = {"small": _Preset(100, 1e-3, 16, 0.8), "full": _Preset(300, 1e-4, 4, 0.1)}
 # At full size, those that RVC's bases were trained with.
 _SEGMENT_FRAMES = {24_000: 36, 32_000: 40, 40_000: 32, 48_000: 36}
 _SMALL_SEGMENT_FRAMES = 24
-# From nothing, discriminators have little to teach until the spectrum is roughly right, and they cost most of a step.
-_DISCRIMINATORS_FROM = {"small": 0.8, "full": 0.1}
 _DEFAULT_PASSES = 100
 
 
@@ -99,17 +95,17 @@ class RvcRecipe(VitsRecipe):
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, request: Request) -> Plan:
         size, preset = request["preset"], _PRESETS[request["preset"]]
-        request = request.prefer(encoder=CONTENTVEC, pitch="rmvpe", batch_size=preset.batch_size)
+        request = request.prefer(encoder=CONTENTVEC, pitch="rmvpe", batch_size=8)
         if request["base"] in (None, NO_BASE):
             rate = choose_rate(request, dataset, SPECTRA if request["base"] and request["sample_rate"] else BASE_RATES)
             # Nobody has published a base of the small size.
             request = request.prefer(sample_rate=rate, base=published_base(rate) if size == "full" else NO_BASE)
         if request["base"] == NO_BASE:
             stream = default_stream(host, request["encoder"])
-            request = request.prefer(critics_from=_DISCRIMINATORS_FROM[size])
+            request = request.prefer(critics_from=preset.discriminators_from)
             config, layers, discriminator = _fresh_model(size, request["sample_rate"], stream.width)
         else:
-            base = Pretrained.read(host, request["base"], request["base_discriminator"], request["sample_rate"])
+            base = read_base(host, request["base"], request["base_discriminator"], request["sample_rate"], quiet=True)
             config, discriminator = base.generator.synthesizer.config, base.discriminator_config
             layers = len(base.generator.posterior.stack.gates)
             request = request.prefer(sample_rate=config.sample_rate, base_discriminator=base.names[1])
@@ -151,7 +147,7 @@ class RvcRecipe(VitsRecipe):
         self.segment_frames = _SEGMENT_FRAMES[self.rate] if self.settings.preset == "full" else _SMALL_SEGMENT_FRAMES
 
     def load_base(self) -> None:
-        base = self._read_base(self.settings.base, self.settings.base_discriminator)
+        base = read_base(self.host, self.settings.base, self.settings.base_discriminator, self.rate)
         self.generator.load_state_dict(base.generator.state_dict())
         self._discriminator.load_state_dict(base.discriminator.state_dict())
 
@@ -167,18 +163,13 @@ class RvcRecipe(VitsRecipe):
             cure = f" So has the base that it grew from: put it at {self.host.model_folder('bases') / name}."
             self.host.notify(LACKING_PARTS + cure * is_usual)
             return
-        base = self._read_base(name, None)
+        base = read_base(self.host, name, None, self.rate)
         is_same_kind = base.generator.synthesizer.config.decoder_kind == config.decoder_kind
         if not (is_same_kind and base.discriminator.state_dict().keys() == self._discriminator.state_dict().keys()):
             raise MenuraError(f"The base {name} is not the usual one for {config.decoder_kind} voices. Rename it.")
         self.generator.posterior.load_state_dict(base.generator.posterior.state_dict())
         self._discriminator.load_state_dict(base.discriminator.state_dict())
         self.host.notify(f"A voice has no posterior encoder or discriminators, so those are from the base {name}.")
-
-    def _read_base(self, generator: str, discriminator: str | None) -> Pretrained:
-        base = Pretrained.read(self.host, generator, discriminator, self.rate)
-        base.mention_unpinned_files(self.host)
-        return base
 
     def spectrogram(self, audio: Tensor) -> Tensor:
         return magnitudes(audio, SPECTRA[self.rate].fft, SPECTRA[self.rate].hop)

@@ -1,7 +1,6 @@
 """VITS-SVC: a prior that takes content, pitch, loudness and the speaker, over a choice of decoders."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +11,7 @@ from ...nn.attention import PITCH_BINS, EncoderLayer, pitch_bins
 from ...nn.hifigan import DecoderConfig, HifiGanDecoder
 from ...nn.source_filter import SourceFilterConfig, SourceFilterSynthesizer
 from ...nn.synthesizer import Frames, Noise
-from ...nn.vits import CouplingFlow, VitsSynthesizer, merge_rows
+from ...nn.vits import CouplingFlow, VitsSynthesizer
 
 MAX_SPEAKERS = 512
 _LOUDNESS_BINS = 256
@@ -115,13 +114,6 @@ class SvcSynthesizer(VitsSynthesizer):
         else:
             pitched = config.decoder_kind == "nsf"
             self.decoder = HifiGanDecoder(config.decoder, config.latent, config.speaker_width, pitched)
-
-    def merge_speakers(self, weights: Mapping[int, float]) -> None:
-        for table in (self.speakers, self.prior.from_speaker):
-            merge_rows(table, weights)
-
-    def predict(self, frames: Frames, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return self.prior(frames, mask)
 
     def decode(
         self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None

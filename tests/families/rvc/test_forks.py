@@ -23,7 +23,7 @@ from support.standins import RecordingHost, save, save_zip, tiny_rvc_voice
 SOUND = Sound(vowel(0.3)[None], 16_000)
 
 
-def bank(rows):
+def vectors(rows):
     return torch.randn(rows, 768, generator=torch.Generator().manual_seed(rows))
 
 
@@ -60,8 +60,8 @@ def test_deiteris_keeps_its_fields_and_its_index_is_paired_and_watched(host, tmp
     path = save_as_deiteris(tmp_path / "Ann.safetensors", content)
     assert stream_of(path) == ("hubert-base-japanese", 9)
     assert shared_voice(host, path, LoadSettings()).index is None
-    (tmp_path / "Ann.index").write_bytes(encode_index(bank(50)))
-    assert torch.equal(shared_voice(host, path, LoadSettings()).index, bank(50))
+    (tmp_path / "Ann.index").write_bytes(encode_index(vectors(50)))
+    assert torch.equal(shared_voice(host, path, LoadSettings()).index, vectors(50))
 
 
 def test_our_own_export_comes_back_through_deiteris(tmp_path):
@@ -96,7 +96,7 @@ def test_the_encoder_and_its_layer_are_read_shown_and_exported(content, stream, 
     assert stream_of(exported) == stream_of(save(tmp_path / "plain.pth", others_see)) == stream
 
 
-def test_the_named_layer_is_what_the_voice_hears(host, tmp_path, monkeypatch):
+def test_the_encoder_runs_up_to_the_named_layer(host, tmp_path, monkeypatch):
     depths, encode = [], ContentEncoder._build
 
     def build(encoder):
@@ -131,18 +131,18 @@ def test_ddpns_index_is_found_in_its_folder_among_rivals(tmp_path):
     for name, rows in (("Ann", 50), ("Bo", 60)):
         save(tmp_path / f"{name}.pth", ddpn())
         (tmp_path / f"{name}_index").mkdir()
-        (tmp_path / f"{name}_index/{name}.0.index").write_bytes(encode_index(bank(rows)))
-    assert torch.equal(menura.load_voice(tmp_path / "Bo.pth").index, bank(60))
+        (tmp_path / f"{name}_index/{name}.0.index").write_bytes(encode_index(vectors(rows)))
+    assert torch.equal(menura.load_voice(tmp_path / "Bo.pth").index, vectors(60))
 
 
 def test_each_named_speaker_gets_its_own_index_also_after_an_export(tmp_path):
     content = ddpn(speaker_info={"0": "ann", "1": "bo", "2": "cy"})
-    members = {f"trio_index/trio.{number}.index": encode_index(bank(50 + number)) for number in range(3)}
+    members = {f"trio_index/trio.{number}.index": encode_index(vectors(50 + number)) for number in range(3)}
     members["trio.pth"] = save(tmp_path / "source/trio.pth", content).read_bytes()
     voice = menura.load_voice(save_zip(tmp_path / "trio.zip", members))
     exports = [menura.export(voice, tmp_path / f"again.{form}")[0] for form in ("zip", "safetensors")]
     for one in (voice, *map(menura.load_voice, exports)):
-        assert torch.equal(one.index_of(one.speaker_index("bo")), bank(51))
+        assert torch.equal(one.index_of(one.speaker_index("bo")), vectors(51))
     del members["trio_index/trio.1.index"]
     voice = menura.load_voice(save_zip(tmp_path / "trio.zip", members))
     assert voice.index is None
