@@ -41,7 +41,7 @@ def plant(folder: Path, good: list[Path], stranger: Path, seed: int) -> dict[str
         "clipping.ogg": Sound(np.clip(4 * clipped.samples / peak(clipped.samples), -1, 1), clipped.rate),
         "noise.wav": Sound((noisy.samples + hiss.astype(np.float32)) / np.float32(2), noisy.rate),
         "silence.wav": Sound(0 * silent.samples, silent.rate),
-        "duplicate.mp3": Sound(resample(copied.mono(), copied.rate, 44_100)[None] / 2, 44_100),
+        "duplicate.mp3": Sound(resample(copied.mono(), copied.rate, 44_100)[None] / np.float32(2), 44_100),
     }
     for name, sound in sounds.items():
         write_sound(folder / name, sound)
