@@ -16,6 +16,7 @@ from menura.training.settings import Request
 from menura.training.train import train
 from support import published, sounds
 from support.runs import TINY
+from support.shrinking import shrinking, speech_clip
 from support.standins import TINY_ENCODER, RecordingHost, save_tiny_encoder
 
 settings.register_profile(
@@ -51,6 +52,12 @@ def judges(models):
     except MenuraError as error:
         pytest.skip(str(error))
     return shutil.copytree(cache.model_folder("encoders") / name, models / "encoders" / name)
+
+
+@pytest.fixture
+def shrunk():
+    with shrinking():
+        yield
 
 
 @pytest.fixture
@@ -107,7 +114,7 @@ def flow_voice_path(tmp_path_factory, models, dataset, vocoder_path):
     chosen = Request.of(
         {"recipe": "flow", "encoder": TINY_ENCODER, "vocoder": str(vocoder_path), "steps": 30, "batch_size": 4}
     )
-    return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "flow", chosen)
+    return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "flow", chosen, [speech_clip()])
 
 
 @pytest.fixture(scope="session")

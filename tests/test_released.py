@@ -56,6 +56,7 @@ def release(request, tmp_path, monkeypatch):
     return tmp_path / "release"
 
 
+@pytest.mark.usefixtures("shrunk")
 @pytest.mark.parametrize("recipe", RUNS)
 def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, models, request, monkeypatch):
     host = RecordingHost(release / "models")

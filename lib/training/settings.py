@@ -152,7 +152,9 @@ Chosen = TypeVar("Chosen", bound=TrainSettings)
 def training_specs() -> dict[str, Spec]:
     """The settings of all recipes, as nodes, flags and keywords offer them."""
     variants: dict[str, dict[Spec, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for family in FAMILIES.values():
+    # Voices come first, and among them those that 'auto' may choose.
+    families = sorted(FAMILIES.values(), key=lambda one: (one.kind != "voice", not one.recipe.priority(True, 2, True)))
+    for family in families:
         for name, spec in family.recipe.settings_class().specs().items():
             variants[name][spec].append(family.name)
     specs = {}
@@ -162,8 +164,9 @@ def training_specs() -> dict[str, Spec]:
         specs[name] = VoiceSettings.specs().get(name) or replace(
             next(iter(found)), help=" ".join(helps), choices=choices
         )
-    summaries = " ".join(f"'{family.name}' {family.summary}" for family in FAMILIES.values())
-    return specs | {"recipe": replace(specs["recipe"], help=summaries, choices=(AUTO, *FAMILIES))}
+    summaries = " ".join(f"'{family.name}' {family.summary}" for family in families)
+    names = (AUTO, *(family.name for family in families))
+    return specs | {"recipe": replace(specs["recipe"], help=summaries, choices=names)}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ def decibels_apart(found, wanted):
     return float(20 * torch.log10(wanted.norm() / (found - wanted).norm()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["synth_v2_40k_f0", "synth_v1_48k_nof0"])
 def test_the_decoder_in_chunks_and_on_the_wanted_frames_alone(kind, tmp_path, monkeypatch):
     voice = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice(kind)))
@@ -42,6 +43,7 @@ def test_the_decoder_in_chunks_and_on_the_wanted_frames_alone(kind, tmp_path, mo
     assert decibels_apart(part, plain[:, 30 * voice.hop : 40 * voice.hop]) > 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [400, 8_079, 8_400, 33_333])
 def test_the_encoders_front_end_in_chunks(samples, stand_in_models):
     network = ContentEncoder(RecordingHost(stand_in_models), CONTENTVEC_V2)._build()
@@ -52,6 +54,7 @@ def test_the_encoders_front_end_in_chunks(samples, stand_in_models):
         assert 90 < decibels_apart(found, network(audio)) < torch.inf
 
 
+@pytest.mark.slow
 def test_rmvpe_with_its_norms_folded(stand_in_models, monkeypatch):
     tracker = PitchTracker(RecordingHost(stand_in_models), "rmvpe")
     fast = tracker._build()
@@ -61,6 +64,7 @@ def test_rmvpe_with_its_norms_folded(stand_in_models, monkeypatch):
     assert 90 < decibels_apart(fast.network(mel), plain.network(mel)) < torch.inf
 
 
+@pytest.mark.slow
 def test_fcpe_in_bf16_moves_by_a_few_cents_at_most(host):
     tracker = PitchTracker(host, "fcpe")
     exact = tracker(SPEECH[0].numpy())

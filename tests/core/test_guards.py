@@ -71,6 +71,7 @@ def test_a_small_file_cannot_declare_a_huge_network(tmp_path, quick_voice_path):
             decode_voice(encode_tensors(tensors, metadata | {"networks": networks}), "v")
 
 
+@pytest.mark.slow
 def test_zips_past_the_limits_are_refused_unread(tmp_path):
     crowded = save_zip(
         tmp_path / "crowded.zip", dict.fromkeys(map(str, range(MAX_MEMBERS + 1)), b""), zipfile.ZIP_STORED

@@ -23,6 +23,7 @@ def assert_has_its_published_size(path, models):
     assert path.stat().st_size == pytest.approx(published.BYTES[path.relative_to(models).as_posix()], rel=0.002)
 
 
+@pytest.mark.slow
 def test_the_stand_ins_have_the_published_sizes(stand_in_models):
     paths = list(stand_in_models.glob("*/*.pt*"))
     assert len(paths) == 5
@@ -30,6 +31,7 @@ def test_the_stand_ins_have_the_published_sizes(stand_in_models):
         assert_has_its_published_size(path, stand_in_models)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hubert_base", "contentvec"])
 def test_contentvec_for_transformers_gives_upstreams_features(name, tmp_path):
     assert_has_its_published_size(published.save_converted_contentvec(tmp_path, name), tmp_path)
@@ -39,6 +41,7 @@ def test_contentvec_for_transformers_gives_upstreams_features(name, tmp_path):
         assert_matches(found[:24], case[expected][0])
 
 
+@pytest.mark.slow
 def test_rmvpes_infinite_counters_are_no_fault_but_an_infinite_weight_is(stand_in_models, tmp_path):
     stored = read_checkpoint(stand_in_models / "pitch/rmvpe.pt")
     assert stored["unet.encoder.bn.num_batches_tracked"].isinf()
@@ -56,6 +59,7 @@ def pinned_rmvpe(folder, monkeypatch, weights):
     return pitch.PitchTracker(RecordingHost(folder), "rmvpe")
 
 
+@pytest.mark.slow
 def test_a_pinned_file_may_hold_what_a_strangers_may_not(tmp_path, monkeypatch):
     weights = published.rmvpe_weights()
     weights |= {"unused.weight": torch.ones(1), "note": b"bytes", "cnn.running_max": torch.tensor(torch.inf)}
@@ -75,6 +79,7 @@ def test_a_pinned_file_that_cannot_be_used_is_not_called_damaged(tmp_path, monke
 
 
 # The longer one passes the LSTM's window, and ends at no multiple of any stride.
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [44_100, 230_003])
 def test_demucs_gives_what_torchaudios_does(samples, stand_in_models):
     song = torch.randn(1, 2, samples, generator=torch.Generator().manual_seed(0))

@@ -180,6 +180,7 @@ def test_a_dataset_is_not_made_among_recordings(command, tmp_path, line):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_datasets_and_results_within_the_recordings_are_passed_over(command, tmp_path):
     copy_sample(tmp_path / "long", [1, 2])
     command("prepare long long/ds")
@@ -190,6 +191,7 @@ def test_datasets_and_results_within_the_recordings_are_passed_over(command, tmp
     assert "2 converted" in command("convert V long/out again"), "Results that the user names are meant."
 
 
+@pytest.mark.slow
 def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
     line = [sys.executable, "-m", "menura", "prepare", copy_sample(tmp_path / "in", [1]), tmp_path / "ds"]
     with sole_writer(tmp_path / "ds"):
@@ -198,6 +200,7 @@ def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
         assert not visible(tmp_path / "ds")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "killed_at"),
     [("convert V in out", "out/deep/a.wav"), ("convert V in/01.ogg b.wav", "b.wav"), ("prepare in ds", "ds/clips/a")],

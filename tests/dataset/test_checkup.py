@@ -64,6 +64,7 @@ def test_each_fault_is_named_and_no_good_file_is(check, host):
     assert host.said("Used in spite of problems: sparse.wav")
 
 
+@pytest.mark.slow
 def test_the_user_can_overrule_either_way(check, host):
     files = check(include='"CLIPPED [1].ogg" | nois*|broken.ogg|typo.wav', exclude="03.ogg")["files"]
     assert [files[path]["used"] for path in ("clipped [1].ogg", "noisy.wav", "broken.ogg", "03.ogg")] == [1, 1, 0, 0]
@@ -100,7 +101,8 @@ def test_the_report_gives_minutes_pitch_bandwidth_and_a_rate(check, tmp_path):
     assert report["recommended_rate"] == 16_000
 
 
-def test_without_the_judges_the_missing_check_is_named(check, host, without_packaged_weights):
+@pytest.mark.slow
+def test_without_the_speaker_encoder_the_missing_check_is_named(check, host, without_packaged_weights):
     without_packaged_weights(SPEAKER_FILE)
     assert check()["unchecked"] == ["speaker"]
     assert host.said("not checked for other speakers. The model file Resemblyzer")
@@ -118,6 +120,7 @@ def test_clipping_is_found_in_either_channel_and_grows_with_the_overload():
     assert shares[0] < 0.002 < 0.01 < shares[1] < shares[2]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not REAL_SPEECH.is_dir(), reason="needs the real recordings in ../shared/audio")
 def test_real_singing_is_neither_noisy_nor_clipped(check):
     files = check(next(REAL_SPEECH.with_name("singing").glob("*.flac")))["files"]

@@ -35,6 +35,7 @@ def features_of(host, dataset):
     return FeatureCache(host, dataset, Inputs((default_stream(host, TINY_ENCODER),), "fcpe"), 16_000)
 
 
+@pytest.mark.slow
 def test_a_tree_a_zip_and_audio_give_the_same_dataset(make, tmp_path):
     tree = tmp_path / "tree"
     copy_sample(tree, [1])
@@ -62,6 +63,7 @@ def test_clips_keep_their_rate_and_are_levelled_without_rumble(make, tmp_path):
         assert rms(samples.reshape(-1, 160).mean(1)) < 0.15 * SPEECH_RMS
 
 
+@pytest.mark.slow
 def test_many_recordings_are_held_out_whole(make):
     dataset = make(SAMPLE_RECORDINGS)
     assert all(len({clip.held_out for clip in recording.clips}) == 1 for recording in dataset.recordings)
@@ -69,6 +71,7 @@ def test_many_recordings_are_held_out_whole(make):
     assert dataset.recordings[0].text.startswith("The lyrebird")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [1.5, 20, 150])
 def test_one_file_is_split_by_time_with_no_overlap(seconds, make, tmp_path):
     speech = np.concatenate([read_sound(path).mono() for path in sorted(SAMPLE_RECORDINGS.glob("*.ogg"))])
@@ -116,6 +119,7 @@ def test_transcripts_as_spreadsheets_save_them(table, make, tmp_path):
     assert make(tmp_path / "in").recordings[0].text == "Grüß dich, du"
 
 
+@pytest.mark.slow
 def test_adding_one_file_costs_one_file_and_leaves_the_old_version_whole(make, host, tmp_path, monkeypatch):
     folder = copy_sample(tmp_path / "in", range(1, 13))
     first = make(folder, held_out=0.1)

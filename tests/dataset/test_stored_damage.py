@@ -32,6 +32,7 @@ def test_a_damaged_clip_is_named_before_training_and_prepared_again(own, dataset
     assert clip.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_damaged_features_are_made_again(own, run, host):
     shutil.rmtree(own.folder / "features", ignore_errors=True)
     run("first", dataset=own)

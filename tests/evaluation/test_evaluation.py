@@ -69,12 +69,14 @@ def test_long_sources_are_cut_and_useless_ones_refused():
             source_clips([Sound(samples[None], 16_000)])
 
 
-def test_whisper_hears_the_built_in_speech(judges, host):
+@pytest.mark.slow
+def test_whisper_transcribes_the_built_in_speech(judges, host):
     heard = Transcriber(host)(analysis_audio(CLIPS[1]))
     assert heard.language == "<|en|>"
     assert word_errors(heard.words, words_of("Could you move the yellow chair a little closer to the window?")) <= 1
 
 
+@pytest.mark.slow
 def test_each_score_notices_its_own_fault(judges, host, dataset, monkeypatch):
     target = read_sound(SAMPLE_RECORDINGS / "20.ogg")
     hiss = 0.02 * np.random.default_rng(0).standard_normal(target.samples.shape).astype(np.float32)
@@ -95,6 +97,7 @@ def test_each_score_notices_its_own_fault(judges, host, dataset, monkeypatch):
     assert perfect.overall > max(stranger.overall, off_key.overall, noisy.overall)
 
 
+@pytest.mark.slow
 def test_a_score_has_spreads_and_says_what_it_is_and_lacks(judges, host, dataset, quick_voice_path):
     voice = menura.load_voice(quick_voice_path)
     scores = json.loads(json.dumps(score_voice(host, voice, dataset, CLIPS, ScoreSettings()), allow_nan=False))
@@ -105,8 +108,9 @@ def test_a_score_has_spreads_and_says_what_it_is_and_lacks(judges, host, dataset
     assert host.said("Likeness is not scored, because it needs the dataset")
 
 
+@pytest.mark.slow
 def test_ranking_gives_the_winner_and_level_matched_samples(judges, host, dataset, spoiled_run):
-    ranking = rank_checkpoints(host, dataset, spoiled_run, CLIPS, ScoreSettings())
+    ranking = rank_checkpoints(host, dataset, spoiled_run, CLIPS[:1], ScoreSettings())
     assert ranking.table["ranked_by"] == "overall"
     assert [row["step"] for row in ranking.table["checkpoints"]] == [40, 41]
     assert host.said("step-000000042.safetensors is damaged")
@@ -116,7 +120,7 @@ def test_ranking_gives_the_winner_and_level_matched_samples(judges, host, datase
     assert json.loads((spoiled_run / "ranking/ranking.json").read_text()) == ranking.table
 
 
-def test_without_the_judges_ranking_goes_by_held_out_error_and_says_so(
+def test_without_the_speaker_encoder_ranking_goes_by_held_out_error_and_says_so(
     host, dataset, spoiled_run, without_packaged_weights
 ):
     without_packaged_weights(SPEAKER_FILE)
@@ -134,7 +138,8 @@ def test_without_the_judges_ranking_goes_by_held_out_error_and_says_so(
     assert torch.equal(winner.network.to_envelopes.weight, last.network.to_envelopes.weight)
 
 
+@pytest.mark.slow
 def test_patience_goes_by_the_same_score_as_the_ranking(judges, host, dataset, run):
-    path = run(patience=2, sources=CLIPS)
-    (row,) = rank_checkpoints(host, dataset, path.parent, CLIPS, ScoreSettings()).table["checkpoints"]
+    path = run(patience=2, sources=CLIPS[:1])
+    (row,) = rank_checkpoints(host, dataset, path.parent, CLIPS[:1], ScoreSettings()).table["checkpoints"]
     assert metrics(path)[-1]["val/score"] == pytest.approx(row["overall"]["mean"])

@@ -31,6 +31,7 @@ def toy(tmp_path, monkeypatch, models):
     del FAMILIES["toy"], sys.modules["menura.families.toy"]
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_it_trains_resumes_fine_tunes_converts_and_exports(toy, run, host, dataset, tmp_path):
     chosen = {"recipe": "toy", "harmonics": 3, "steps": 6}
     whole = run("whole", **chosen)

@@ -48,6 +48,7 @@ def test_whisper_gives_fifty_rows_a_second(tmp_path):
     assert_matches(encoded(tmp_path, "mine"), whole.model.encoder(mel).last_hidden_state[0, :100].detach())
 
 
+@pytest.mark.slow
 def test_a_fairseq_checkpoint_loads_without_fairseq_and_without_running_its_classes(stand_in_models):
     host, case = RecordingHost(stand_in_models), vectors("hubert")
     assert_matches(ContentEncoder(host, CONTENTVEC_V2)(case["audio"].numpy())[:24], case["features_v2"][0])

@@ -30,6 +30,7 @@ def edited(f0, **edits):
     return edit_pitch(PitchTrack(np.asarray(f0, np.float32)), PitchEdits(**edits)).f0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tracker", ["fcpe", "pyin", "swiftf0"])
 def test_a_glide_past_the_trackers_range_has_no_octave_jump(tracker, host):
     if tracker == "swiftf0" and not importlib.util.find_spec("swift_f0"):

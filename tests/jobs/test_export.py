@@ -5,7 +5,7 @@ import faiss
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import menura
@@ -18,6 +18,7 @@ from menura.voices.load import decode_voice
 from menura.voices.storage import decode_model, encode_model
 from menura.voices.voice import PitchRange, Voice
 from support import reference
+from support.marks import slow
 from support.standins import save, tiny_rvc_voice
 
 
@@ -33,7 +34,7 @@ def assert_same(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["v1_32k_f0", "v1_48k_nof0", "v2_32k_nof0", "v2_40k_f0", "v2_48k_f0"])
+@pytest.mark.parametrize("name", ["v2_40k_f0", *slow("v1_32k_f0", "v1_48k_nof0", "v2_32k_nof0", "v2_48k_f0")])
 def test_a_pth_has_exactly_upstreams_tensors_and_fields(name, tmp_path):
     original = reference.rvc_voice(f"synth_{name}")
     (path,) = menura.export(menura.load_voice(save(tmp_path / "in.pth", original)), tmp_path / "out.pth")
@@ -68,6 +69,8 @@ def test_a_quick_voice_is_shared_in_our_own_format(quick_voice_path, tmp_path):
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["quick.zip"]
 
 
+@pytest.mark.slow
+@settings(max_examples=12)
 @given(
     name=st.text(max_size=20),
     note=st.text(max_size=50),

@@ -16,6 +16,7 @@ from support.standins import RecordingHost
 from support.surface import RELEASED
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_a_checkpoint_of_an_unfinished_run_converts_and_exports(run, models, tmp_path, monkeypatch):
     monkeypatch.setenv("MENURA_MODELS", str(models))
     with pytest.raises(Cancelled):

@@ -76,6 +76,7 @@ def test_another_shift_transposes_the_backing_the_short_way(backing):
     ]
 
 
+@pytest.mark.slow
 def test_the_real_network_gives_stereo_stems_that_add_up(tmp_path, stand_in_models):
     host, song = RecordingHost(tmp_path), Sound(vowel(1.2, 32_000)[None], 32_000)
     with pytest.raises(MenuraError, match=r"Download https://download\.pytorch\.org/.* save it as .*separators"):

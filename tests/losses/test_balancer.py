@@ -97,7 +97,7 @@ def test_gradients_are_measured_at_intervals_and_when_new_terms_join():
 
 
 @pytest.mark.parametrize("mode", ["norm", "share"])
-def test_critics_have_no_audio_and_go_by_slope(mode):
+def test_discriminators_have_no_audio_and_go_by_slope(mode):
     balancers = make(mode), make("slope")
     for balancer in balancers:
         for values in ([1.0, 2.0], [1.0, 3.0]):

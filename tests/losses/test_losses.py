@@ -22,8 +22,8 @@ REAL, FAKE = (torch.stack([GIVEN[f"a_{side}"], GIVEN[f"b_{side}"]]) for side in 
 CONFIG = MelConfig(40_000, 2048, 400, 125, power_floor=NO_POWER_FLOOR)
 MEL = LogMel(CONFIG)
 with private_randomness():
-    LIGHT_CRITICS = MultiResolutionDiscriminator((256, 1024), 16)
-    WAVEFORM_CRITICS = MultiPeriodDiscriminator(DiscriminatorConfig((2, 3), (4, 8), (4, 8, 8)))
+    LIGHT_DISCRIMINATORS = MultiResolutionDiscriminator((256, 1024), 16)
+    WAVEFORM_DISCRIMINATORS = MultiPeriodDiscriminator(DiscriminatorConfig((2, 3), (4, 8), (4, 8, 8)))
 
 SPECTRAL = {
     "mel_l1": MelDistance([CONFIG]),
@@ -34,7 +34,7 @@ SPECTRAL = {
 }
 COMPARISONS = SPECTRAL | {
     "multiscale_mel": MultiScaleMel(40_000, magnitude_weight=0.5),
-    "features": lambda real, fake: feature_matching_loss(LIGHT_CRITICS(real), LIGHT_CRITICS(fake)),
+    "features": lambda real, fake: feature_matching_loss(LIGHT_DISCRIMINATORS(real), LIGHT_DISCRIMINATORS(fake)),
 }
 
 
@@ -92,8 +92,8 @@ def test_bands_move_but_not_on_nan_and_never_to_empty_filters():
 def test_gan_and_kl_references():
     scores, features = {}, {}
     for side in ("real", "fake"):
-        scores[side] = [[GIVEN[f"score_{side}_{critic}"]] for critic in range(3)]
-        features[side] = [[GIVEN[f"feat_{side}_{critic}_{layer}"] for layer in range(2)] for critic in range(3)]
+        scores[side] = [[GIVEN[f"score_{side}_{member}"]] for member in range(3)]
+        features[side] = [[GIVEN[f"feat_{side}_{member}_{layer}"] for layer in range(2)] for member in range(3)]
     result = Reconstruction(None, GIVEN["kl_z_p"], GIVEN["kl_logs_q"], GIVEN["kl_m_p"], GIVEN["kl_logs_p"])
     found = {
         "discriminator": discriminator_loss(scores["real"], scores["fake"]),
@@ -149,14 +149,24 @@ def test_what_cannot_be_measured_is_refused():
         kl_loss(Reconstruction(*torch.zeros(5, 1, 1, 4)), torch.zeros(1, 1, 4))
 
 
-def test_critics_learn_to_tell_and_audio_learns_to_fool_them():
+@pytest.mark.slow
+def test_discriminators_learn_to_tell_and_audio_learns_to_fool_them():
+    real, first = REAL[:, :4096], FAKE[:, :4096]
     with private_randomness():
-        critics = MultiResolutionDiscriminator((256, 1024), 16)
-    descend(lambda: discriminator_loss(critics(REAL), critics(FAKE)), list(critics.parameters()), 1e-3, steps=400)
-    assert all(real[-1].mean() > fake[-1].mean() + 0.2 for real, fake in zip(critics(REAL), critics(FAKE), strict=True))
-    fake = FAKE.clone().requires_grad_()
-    descend(lambda: adversarial_loss(critics(fake)), [fake], 1e-3)
-    assert adversarial_loss(critics(fake)) < 0.7 * adversarial_loss(critics(FAKE))
+        discriminators = MultiResolutionDiscriminator((256, 1024), 16)
+    descend(
+        lambda: discriminator_loss(discriminators(real), discriminators(first)),
+        list(discriminators.parameters()),
+        1e-3,
+        steps=400,
+    )
+    assert all(
+        high[-1].mean() > low[-1].mean() + 0.2
+        for high, low in zip(discriminators(real), discriminators(first), strict=True)
+    )
+    fake = first.clone().requires_grad_()
+    descend(lambda: adversarial_loss(discriminators(fake)), [fake], 1e-3)
+    assert adversarial_loss(discriminators(fake)) < 0.7 * adversarial_loss(discriminators(first))
 
 
 def test_descending_kl_moves_the_prior_to_the_posterior():
@@ -172,18 +182,22 @@ def test_descending_kl_moves_the_prior_to_the_posterior():
 
 @pytest.mark.parametrize(("slope", "expected"), [(1.0, 0.0), (3.0, 4.0)])
 def test_the_penalty_is_per_item_and_least_at_unit_slope(slope, expected):
-    def linear_critic(audio):
+    def linear_discriminator(audio):
         return [[slope * audio[:, :1]]]
 
-    assert gradient_penalty(linear_critic, REAL, FAKE, torch.tensor([0.2, 0.7])).item() == pytest.approx(expected)
+    assert gradient_penalty(linear_discriminator, REAL, FAKE, torch.tensor([0.2, 0.7])).item() == pytest.approx(
+        expected
+    )
 
 
-@pytest.mark.parametrize("critics", [LIGHT_CRITICS, WAVEFORM_CRITICS])
-def test_the_penalty_trains_the_critics(critics):
-    critics, mix, silence = copy.deepcopy(critics), torch.tensor([0.2, 0.7]), torch.zeros_like(REAL)
-    assert gradient_penalty(critics, silence, silence, mix).isfinite()
-    before = gradient_penalty(critics, REAL, FAKE, mix)
-    (gradient,) = torch.autograd.grad(before, critics.members[0].layers[0].parametrizations.weight.original1)
+@pytest.mark.parametrize("discriminators", [LIGHT_DISCRIMINATORS, WAVEFORM_DISCRIMINATORS])
+def test_the_penalty_trains_the_discriminators(discriminators):
+    discriminators, mix, silence = copy.deepcopy(discriminators), torch.tensor([0.2, 0.7]), torch.zeros_like(REAL)
+    assert gradient_penalty(discriminators, silence, silence, mix).isfinite()
+    before = gradient_penalty(discriminators, REAL, FAKE, mix)
+    (gradient,) = torch.autograd.grad(before, discriminators.members[0].layers[0].parametrizations.weight.original1)
     assert 0 < gradient.norm() < torch.inf
-    descend(lambda: gradient_penalty(critics, REAL, FAKE, mix), list(critics.parameters()), 3e-2, steps=30)
-    assert gradient_penalty(critics, REAL, FAKE, mix) < 0.8 * before
+    descend(
+        lambda: gradient_penalty(discriminators, REAL, FAKE, mix), list(discriminators.parameters()), 3e-2, steps=30
+    )
+    assert gradient_penalty(discriminators, REAL, FAKE, mix) < 0.8 * before

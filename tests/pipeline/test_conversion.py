@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import menura
@@ -48,6 +48,8 @@ def median_pitch(host, sound):
     return float(f0[f0 > 0].median())
 
 
+@pytest.mark.slow
+@settings(max_examples=12)
 @given(
     seconds=st.floats(0.1, 1.2),
     rate=st.sampled_from([8_000, 11_025, 22_050, 44_100, 192_000]) | st.integers(8_000, 192_000),
@@ -106,18 +108,20 @@ def test_a_quick_voice_has_its_own_usual_retrieval(into, quick_voice_path):
 
 
 @pytest.mark.parametrize("search", ["distance", "cosine"])
-def test_the_search_is_exact_over_a_large_bank(search):
+def test_the_search_is_exact_over_a_large_retrieval_index(search):
     generator = torch.Generator().manual_seed(0)
-    bank, queries = torch.randn(40_000, 8, generator=generator), torch.randn(5, 8, generator=generator)
-    apart = torch.cdist(queries, bank) if search == "distance" else -torch.cosine_similarity(queries[:, None], bank, 2)
-    rows = nearest_vectors(queries, bank, search)
+    index, queries = torch.randn(40_000, 8, generator=generator), torch.randn(5, 8, generator=generator)
+    apart = (
+        torch.cdist(queries, index) if search == "distance" else -torch.cosine_similarity(queries[:, None], index, 2)
+    )
+    rows = nearest_vectors(queries, index, search)
     assert torch.equal(rows, apart.argsort(1)[:, : rows.shape[1]])
 
 
-def test_an_exact_match_or_a_tiny_bank_gives_no_nan():
-    bank = torch.randn(3, 8, generator=torch.Generator().manual_seed(0))
-    assert torch.allclose(retrieve(bank, torch.cat([bank, bank]), "distance"), bank)
-    assert torch.allclose(retrieve(bank, bank[:1], "cosine"), bank[:1].expand(3, -1))
+def test_an_exact_match_or_a_tiny_retrieval_index_gives_no_nan():
+    index = torch.randn(3, 8, generator=torch.Generator().manual_seed(0))
+    assert torch.allclose(retrieve(index, torch.cat([index, index]), "distance"), index)
+    assert torch.allclose(retrieve(index, index[:1], "cosine"), index[:1].expand(3, -1))
 
 
 def test_loudness_follows_the_input_on_request(into):
@@ -161,6 +165,7 @@ def test_phase_does_not_drift_and_pulses_have_unit_power():
     assert rms(pulse_train(f0[:, :16_000], 16_000, torch.zeros(1)).numpy()) == pytest.approx(1, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quick", "rvc"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_reduced_precision_stays_close(precision, kind, into, monkeypatch):

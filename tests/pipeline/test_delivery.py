@@ -67,6 +67,7 @@ def test_real_singing_is_told_from_real_speech(host):
         assert not is_singing(f0) and not is_singing(f0[:300])
 
 
+@pytest.mark.slow
 def test_each_source_speaker_gets_one_shift_and_what_they_sing_keeps_its_key(host, voice, tmp_path):
     man = analysis_audio(read_sound(SAMPLE_SOURCE))
     for number, path in enumerate(sorted(SAMPLE_RECORDINGS.glob("*.ogg"))[:4]):

@@ -91,6 +91,7 @@ def test_digital_silence_is_not_computed_and_nothing_slips(host, voice, seconds_
     assert np.flatnonzero(late > 0.3 * late.max())[0] / 16_000 == pytest.approx(2, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quick", "rvc"])
 def test_a_held_vowel_does_not_dip_at_the_joins(kind, host, voice, small_tiles, tmp_path):
     if kind == "rvc":
@@ -103,6 +104,7 @@ def test_a_held_vowel_does_not_dip_at_the_joins(kind, host, voice, small_tiles, 
     assert 20 * np.log10(levels.min() / np.median(levels)) > -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quick", "rvc", "flow"])
 def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
     kind, host, voice, small_tiles, tmp_path, monkeypatch, request
@@ -119,6 +121,7 @@ def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
     assert together == -(-alone // 3) > 1
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_heard):
     other, speech = menura.load_voice(run(recipe="vits-svc", steps=1)), read_sound(SAMPLE_SOURCE)
     first = convert(host, voice, speech, ConvertSettings())
@@ -130,6 +133,7 @@ def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_he
     assert rms(shifted.sound.samples - first.sound.samples) > 0.01
 
 
+@pytest.mark.slow
 def test_an_interrupted_file_goes_on_and_equals_one_converted_in_memory(
     models, voice, small_tiles, seconds_heard, tmp_path
 ):

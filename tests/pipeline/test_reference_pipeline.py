@@ -39,10 +39,10 @@ def test_pitch_bins_in_both_conventions():
 
 def test_retrieval_and_protection():
     case = vectors("retrieval")
-    bank = decode_index(next(FOLDER.glob("vectors/*.index")).read_bytes(), 256, "index")
-    assert_matches(bank.double().sum(1), case["bank_row_sums"])
-    assert torch.equal(nearest_vectors(case["features"], bank, "distance"), case["exact_ids"])
-    retrieved = retrieve(case["features"], bank, "distance")
+    index = decode_index(next(FOLDER.glob("vectors/*.index")).read_bytes(), 256, "index")
+    assert_matches(index.double().sum(1), case["bank_row_sums"])
+    assert torch.equal(nearest_vectors(case["features"], index, "distance"), case["exact_ids"])
+    retrieved = retrieve(case["features"], index, "distance")
     assert_matches(blend(case["features"], retrieved, torch.ones(16), case["index_rate"], 1), case["exact_blended"])
     doubled = (tensor.repeat_interleave(2, dim=0) for tensor in (case["features"], retrieved))
     protected = blend(*doubled, (case["f0"] > 0).float(), case["index_rate"], 1 - case["protect"])
@@ -57,6 +57,7 @@ def test_loudness_following(row):
     assert_matches(mixed[::16], case["mixed_every_16th"][row])
 
 
+@pytest.mark.slow
 def test_whole_pipeline(stand_in_models, tmp_path, monkeypatch):
     case = vectors("pipeline")
     voice = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice(case["manifest"])))

@@ -1,4 +1,4 @@
-"""One rank of a group: takes a few steps of each recipe, and saves what it holds afterwards."""
+"""One rank of a process group. It saves what it holds after a few steps of each case, and trains each whole run."""
 
 import sys
 from dataclasses import replace
@@ -10,8 +10,11 @@ from menura import Dataset
 from menura.core.local_host import LocalHost
 from menura.training.budget import Position
 from menura.training.distributed import launched_group
+from menura.training.settings import Request
 from menura.training.step_runner import StepRunner
-from support.runs import EVERY_STATE, ready_recipe, record_gradients
+from menura.training.train import train
+from support.runs import EVERY_STATE, TINY, ready_recipe, record_gradients
+from support.shrinking import shrinking
 
 CASES = {
     # Three examples do not divide evenly between two ranks.
@@ -19,6 +22,10 @@ CASES = {
     "accumulated": {"batch_size": 1, "accumulation": 5, "clip_norm": 0},
     "rvc": {"recipe": "rvc", "critics_from": 0, "balancer": "slope"},
     "vits-svc": {"recipe": "vits-svc", "critics_from": 0, "balancer": "share"},
+}
+RUNS = {
+    "quick": EVERY_STATE | {"batch_size": 1, "steps": 40, "save_every": 4},
+    "flow": {"recipe": "flow", "accumulation": 2, "precision": "fp32", "sample_rate": "16000"},
 }
 
 
@@ -39,9 +46,9 @@ def exercise(dataset, group, chosen, host):
 
 
 if __name__ == "__main__":
-    host = LocalHost("cpu")
-    with launched_group(host.device) as group:
-        results = {
-            name: exercise(Dataset.open(Path(sys.argv[1])), group, chosen, host) for name, chosen in CASES.items()
-        }
-        torch.save(results, Path(sys.argv[2], f"{group.rank}.pt"))
+    host, dataset, folder = LocalHost("cpu"), Dataset.open(Path(sys.argv[1])), Path(sys.argv[2])
+    with shrinking(), launched_group(host.device) as group:
+        results = {name: exercise(dataset, group, chosen, host) for name, chosen in CASES.items()}
+        torch.save(results, folder / f"{group.rank}.pt")
+        for name, chosen in RUNS.items():
+            train(host, dataset, folder / name, Request.of(TINY | chosen), group=group)

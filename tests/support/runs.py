@@ -8,9 +8,9 @@ import time
 import torch
 
 import menura
+from menura.training import recipe as recipes
 from menura.training.checkpoints import Checkpoint
 from menura.training.planning import make_plan
-from menura.training.recipe import build_recipe
 from menura.training.run import Run
 from menura.training.settings import Request
 
@@ -48,7 +48,7 @@ def same_tensors(first, second):
 
 
 def ready_recipe(host, dataset, **chosen):
-    recipe = build_recipe(host, dataset, make_plan(host, dataset, Request.of(TINY | chosen)))
+    recipe = recipes.build_recipe(host, dataset, make_plan(host, dataset, Request.of(TINY | chosen)))
     recipe.load_data(dry_run=False)
     return recipe
 

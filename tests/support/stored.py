@@ -28,17 +28,18 @@ from menura.training.settings import Request
 from menura.training.train import train
 
 from .runs import EVERY_STATE
+from .shrinking import shrunk_model
 from .sounds import ROOT, SAMPLE_SOURCE, copy_sample, write, write_sidecars
 from .standins import TINY_ENCODER, save_tiny_encoder
 
-_HEARS = {"encoder": TINY_ENCODER, "pitch": "fcpe"}
-_NO_CRITICS = {"adversarial": 0, "features": 0}
+_FEATURES = {"encoder": TINY_ENCODER, "pitch": "fcpe"}
+_NO_DISCRIMINATORS = {"adversarial": 0, "features": 0}
 RUNS = {
     "vocoder": {},
-    "quick": _HEARS | EVERY_STATE,
-    "rvc": _HEARS | _NO_CRITICS | {"sample_rate": "32000"},
-    "vits-svc": _HEARS | _NO_CRITICS,
-    "flow": _HEARS | {"vocoder": "runs/vocoder"},
+    "quick": _FEATURES | EVERY_STATE,
+    "rvc": _FEATURES | _NO_DISCRIMINATORS | {"sample_rate": "32000"},
+    "vits-svc": _FEATURES | _NO_DISCRIMINATORS,
+    "flow": _FEATURES | {"vocoder": "runs/vocoder"},
     "tts": {"vocoder": "runs/vocoder"},
 }
 _TEMPLATES = ("train-a-quick-voice", "fine-tune-rvc-with-the-balancer")
@@ -62,15 +63,6 @@ def convert_lines(host, release):
     return convert_batch(host, lambda _: voice, release / "lines", release / "job", *settings).lines
 
 
-def _shrunk(config):
-    if not isinstance(config, dict):
-        return config
-    config = {key: value if key == "inputs" else _SIZES.get(key, _shrunk(value)) for key, value in config.items()}
-    if "decoder" in config:
-        config["decoder"] |= {"channels": 16} if "channels" in config["decoder"] else {"content_width": 8}
-    return config
-
-
 def _make(release):
     host, make_plan = LocalHost("cpu", release / "models"), planning.make_plan
     save_tiny_encoder(release / "models/encoders" / TINY_ENCODER, width=16)
@@ -85,7 +77,7 @@ def _make(release):
 
     def small_plan(*arguments):
         plan = make_plan(*arguments)
-        return replace(plan, model=_shrunk(plan.model))
+        return replace(plan, model=shrunk_model(plan.model, _SIZES))
 
     for recipe, chosen in RUNS.items():
         shared = {"recipe": recipe, "steps": 3, "batch_size": 2, "precision": "fp32", "sample_rate": "16000"}

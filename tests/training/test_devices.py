@@ -11,14 +11,15 @@ from menura.features.content import ContentEncoder
 from menura.features.encoder_files import default_stream
 from menura.features.pitch import PitchTracker
 from menura.pipeline.retrieval import retrieve
+from menura.training import recipe as recipes
 from menura.training.planning import make_plan
-from menura.training.recipe import build_recipe
 from menura.training.settings import Request
 from menura.training.step import Step
 from menura.training.step_runner import StepRunner
 from support.runs import EVERY_LOSS, TINY, ready_recipe
 from support.standins import TINY_ENCODER, RecordingHost
 
+pytestmark = pytest.mark.usefixtures("shrunk")
 META = torch.device("meta")
 aten = torch.ops.aten
 # These need a value on the CPU, if only to know the shape of their result.
@@ -62,9 +63,9 @@ def on_meta(host, dataset):
     def make(dataset=dataset, **chosen):
         settings = Request.of(TINY | EVERY_LOSS | {"critics_from": 0, "precision": "fp32", "ema": 0.9} | chosen)
         plan = make_plan(host, dataset, settings)
-        build_recipe(host, dataset, plan).load_data(dry_run=True)
+        recipes.build_recipe(host, dataset, plan).load_data(dry_run=True)
         host.device = META
-        recipe = build_recipe(host, dataset, plan)
+        recipe = recipes.build_recipe(host, dataset, plan)
         recipe.load_data(dry_run=True)
         recipe.optimizer = Unmoved
         return recipe, StepRunner(recipe)
@@ -99,9 +100,10 @@ NEIGHBOURS = {
     "flow": {"recipe": "flow", "inpainting": 3, "padding_mask": 0.5} | dict.fromkeys(EVERY_LOSS, 0),
     "tts": {"recipe": "tts", "encoder": "auto"} | dict.fromkeys(EVERY_LOSS, 0),
 }
+NEIGHBOUR_CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "tts")) for name in NEIGHBOURS]
 
 
-@pytest.mark.parametrize("name", NEIGHBOURS)
+@pytest.mark.parametrize("name", NEIGHBOUR_CASES)
 def test_the_recipes_around_a_vocoder_stay_on_the_device(name, on_meta, request):
     own = {"dataset": request.getfixturevalue("spoken_dataset")} if name == "tts" else {}
     recipe, runner = on_meta(**own, **NEIGHBOURS[name])
@@ -112,7 +114,7 @@ def test_the_recipes_around_a_vocoder_stay_on_the_device(name, on_meta, request)
             assert recipe.synthesizer(recipe.draw_batch(step).frames, step.noise, None, Sampling(2, 2.0)).is_meta
 
 
-@pytest.mark.parametrize("name", ["quick", "rvc", "vits-svc", *NEIGHBOURS])
+@pytest.mark.parametrize("name", ["quick", "rvc", "vits-svc", *NEIGHBOUR_CASES])
 def test_a_step_in_bf16_has_the_losses_of_fp32(name, host, dataset, request):
     dataset = request.getfixturevalue("spoken_dataset") if name == "tts" else dataset
     found = []
@@ -140,6 +142,7 @@ def test_the_check_catches_a_stray_weight_and_a_read_back(on_meta):
         runner.run(0, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fcpe", "rmvpe", TINY_ENCODER])
 def test_trackers_and_encoders_stay_on_the_device(name, host, stand_in_models):
     if name == TINY_ENCODER:

@@ -30,11 +30,21 @@ from support.standins import snapshot
 KILLS = int(os.environ.get("MENURA_TEST_KILLS", "2"))
 
 
-def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, models, tmp_path):
+@pytest.fixture
+def one_thread():
+    """As the child processes have, so that this one rounds as they do."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.slow
+def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, models, run, one_thread, tmp_path):
     """Every other kill comes while a checkpoint is being written."""
     chosen, folder = EVERY_STATE | {"steps": 12 * KILLS, "save_every": 3}, tmp_path / "killed"
 
-    def start(folder):
+    def start():
         command = [sys.executable, *train_arguments(dataset, folder, **chosen)]
         return subprocess.Popen(command, env=child_environment(models), cwd=tmp_path)
 
@@ -54,19 +64,19 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
             psutil.Process(process.pid).resume()
 
     chance, step, inside_a_save = random.Random(0), 0, 0
-    with start(tmp_path / "undisturbed") as undisturbed:
-        for kill in range(KILLS):
-            with start(folder) as process:
-                began = time.monotonic()
-                wait_for(lambda step=step: newer_than(step), process)
-                if kill % 2:
-                    stop_inside_a_save(process)
-                else:
-                    time.sleep(chance.uniform(0, 0.05) * (time.monotonic() - began))
-                process.kill()
-            assert process.returncode != 0
-            step, inside_a_save = saved_steps(folder)[-1], inside_a_save + bool(drafts())
-        assert start(folder).wait() == undisturbed.wait() == 0
+    run("undisturbed", **chosen)
+    for kill in range(KILLS):
+        with start() as process:
+            began = time.monotonic()
+            wait_for(lambda step=step: newer_than(step), process)
+            if kill % 2:
+                stop_inside_a_save(process)
+            else:
+                time.sleep(chance.uniform(0, 0.05) * (time.monotonic() - began))
+            process.kill()
+        assert process.returncode != 0
+        step, inside_a_save = saved_steps(folder)[-1], inside_a_save + bool(drafts())
+    run("killed", **chosen)
     print(f"{inside_a_save} of {KILLS} kills left a checkpoint half written")
     assert inside_a_save
     assert not drafts()
@@ -77,6 +87,7 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
     assert killed == whole
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_good_checkpoint(run, host, tmp_path):
     resource = pytest.importorskip("resource", reason="needs a limit on the size of files")
     run()
@@ -91,6 +102,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(run, host, tmp_path):
     assert [row["step"] for row in metrics(run(steps=6))] == [0, 4, 6]
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_a_damaged_checkpoint_is_passed_over_aloud_but_never_to_step_zero(run, host, tmp_path):
     run(steps=6, save_every=2)
     *_, last = sorted((tmp_path / "run/checkpoints").iterdir())
@@ -116,6 +128,7 @@ def spoil(monkeypatch, is_spoiled):
     monkeypatch.setattr(QuickRecipe, "draw_batch", draw_batch)
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_one_bad_step_is_skipped_aloud(run, host, monkeypatch):
     spoil(monkeypatch, lambda number: number == 2)
     path = run()
@@ -124,6 +137,7 @@ def test_one_bad_step_is_skipped_aloud(run, host, monkeypatch):
     assert newest(path.parent).tensors["optimizers/generator/0/step"] == 3
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_a_streak_of_bad_steps_goes_back_once_and_can_recover(run, host, monkeypatch):
     run()
     spoil(monkeypatch, lambda number: number >= 4 and not host.said("Going back"))
@@ -134,6 +148,7 @@ def test_a_streak_of_bad_steps_goes_back_once_and_can_recover(run, host, monkeyp
     assert newest(path.parent).state["reshuffles"] == 1
 
 
+@pytest.mark.usefixtures("shrunk")
 @pytest.mark.parametrize("save_every", [0, 1])
 def test_a_streak_that_comes_again_stops_with_advice(save_every, run, host, tmp_path, monkeypatch):
     run()
@@ -144,6 +159,7 @@ def test_a_streak_that_comes_again_stops_with_advice(save_every, run, host, tmp_
     assert [row["step"] for row in metrics(tmp_path / "run/voice.safetensors")] == [0, 4]
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_weights_that_blow_up_are_never_saved(run, tmp_path, monkeypatch):
     run()
     before = snapshot(tmp_path / "run/checkpoints")
@@ -153,6 +169,7 @@ def test_weights_that_blow_up_are_never_saved(run, tmp_path, monkeypatch):
     assert snapshot(tmp_path / "run/checkpoints") == before
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_running_out_of_memory_for_good_saves_and_advises(run, tmp_path, monkeypatch):
     # As Apple's GPUs report it.
     spoil(monkeypatch, lambda number: number == 3 and throw(RuntimeError("MPS backend out of memory")))
@@ -161,6 +178,7 @@ def test_running_out_of_memory_for_good_saves_and_advises(run, tmp_path, monkeyp
     assert saved_steps(tmp_path / "run") == [3]
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_two_processes_cannot_write_one_run(run, tmp_path):
     code = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
     (tmp_path / "run").mkdir()

@@ -1,6 +1,7 @@
 """One step: accumulation, memory, clipping, averaging, precision, and updates that are not finite."""
 
 import copy
+import functools
 from dataclasses import replace
 
 import pytest
@@ -26,7 +27,7 @@ from support.runs import (
 
 
 @pytest.fixture
-def make(host, dataset):
+def make(host, dataset, shrunk):
     return lambda **chosen: ready_recipe(host, dataset, **chosen)
 
 
@@ -38,7 +39,7 @@ def first_gradients(recipe):
 
 @pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
 def test_accumulated_batches_give_the_gradient_of_the_joined_one(recipe, make):
-    # In one pass the generator meets updated critics, so they are held still here.
+    # In one pass the generator meets updated discriminators, so they are held still here.
     chosen = ADVERSARIAL | {"recipe": recipe, "penalty": 1, "learning_rate": 1e-12, "precision": "fp32"}
     joined, whole = first_gradients(make(batch_size=4, **chosen))
     accumulated, in_parts = first_gradients(make(batch_size=2, accumulation=2, **chosen))
@@ -46,11 +47,13 @@ def test_accumulated_batches_give_the_gradient_of_the_joined_one(recipe, make):
     assert in_parts == pytest.approx(whole, rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["item", "batch"])
-def test_share_keeps_its_strength_under_accumulation_and_loss_scaling(norm, make):
-    chosen = {"balancer": "share", "gradient_norm": norm}
-    joined = first_gradients(make(batch_size=16, **chosen))[1]["weight/mel"]
-    in_parts = first_gradients(make(batch_size=4, accumulation=4, precision="fp16", **chosen))[1]["weight/mel"]
+def test_share_keeps_its_strength_under_accumulation_and_loss_scaling(norm, host, dataset):
+    """Not shrunk: the gradients of short windows differ too much from one micro-batch to the next."""
+    make = functools.partial(ready_recipe, host, dataset, balancer="share", gradient_norm=norm)
+    joined = first_gradients(make(batch_size=16))[1]["weight/mel"]
+    in_parts = first_gradients(make(batch_size=4, accumulation=4, precision="fp16"))[1]["weight/mel"]
     assert in_parts == pytest.approx(joined, rel=0.25)
 
 
@@ -82,7 +85,7 @@ def test_running_out_of_memory_halves_the_batch_and_keeps_the_gradient(make, hos
     assert relative_error(found["generator"], wanted["generator"]) < 1e-3
 
 
-def test_critics_are_not_updated_twice_when_the_generator_runs_out_of_memory(make, monkeypatch):
+def test_the_discriminators_are_not_updated_twice_when_the_generator_runs_out_of_memory(make, monkeypatch):
     recipe = make(**ADVERSARIAL)
     update = Step.update
 
@@ -126,6 +129,7 @@ def test_clipping_by_norm_and_by_value(make):
     assert free["generator"].abs().max() > by_value.abs().max() == pytest.approx(69.3, abs=0.1)
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_the_result_and_its_validation_use_the_averaged_weights(run):
     plain, averaged = run("plain", steps=2, save_every=1), run("averaged", steps=2, save_every=1, ema=0.99)
     assert same_tensors(newest(plain.parent).under("networks/"), newest(averaged.parent).under("networks/"))

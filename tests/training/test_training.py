@@ -13,19 +13,17 @@ from menura import MenuraError
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.core.errors import Cancelled
-from menura.core.weights import stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.families.rvc.layout import generator_names
 from menura.training.budget import Budget, Position, lr_factor
-from menura.training.planning import make_plan
 from menura.training.run import Run
 from menura.training.settings import Request
 from menura.training.train import train
-from support import reference
 from support.runs import EVERY_LOSS, metrics, throw, weights
 from support.sounds import SAMPLE_SOURCE, copy_sample
-from support.standins import RecordingHost, save, snapshot, tiny_rvc_voice
+from support.standins import RecordingHost, snapshot
+
+pytestmark = pytest.mark.usefixtures("shrunk")
 
 
 def test_quick_learns_and_describes_its_speaker(quick_voice_path):
@@ -35,35 +33,6 @@ def test_quick_learns_and_describes_its_speaker(quick_voice_path):
     voice = menura.load_voice(quick_voice_path)
     assert voice.sample_rate == 24_000
     assert 170 < voice.info.pitch_range.median < 260
-
-
-@pytest.mark.parametrize("rate", [32_000, 40_000, 48_000])
-def test_rvc_trains_on_the_four_losses_and_writes_a_bank(rate, run, dataset):
-    path = run(recipe="rvc", sample_rate=rate, steps=6)
-    last = metrics(path)[-1]
-    assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/kl"} <= last.keys()
-    assert [last[f"weight/{name}"] for name in ("mel", "kl", "adversarial", "features")] == [45, 1, 1, 2]
-    voice = menura.load_voice(path)
-    assert (voice.architecture, voice.sample_rate) == ("rvc", rate)
-    assert len(voice.index) == round(dataset.seconds(held_out=False) * 50)
-
-
-def test_full_size_rvc_takes_real_steps_from_a_base(stand_in_models, tmp_path):
-    host = RecordingHost(stand_in_models)
-    recordings = copy_sample(tmp_path / "in", [1])
-    dataset = prepare(host, recordings, (), tmp_path / "set", PrepareSettings())
-    path = train(host, dataset, tmp_path / "run", Request.of({"base": "f0G40k.pth", "steps": 2, "batch_size": 1}))
-    assert host.said("Recipe rvc (full, 40000 Hz) on cpu, from the base f0G40k.pth")
-    assert host.said("f0G40k.pth differs from the published")
-    voice = menura.load_voice(path)
-    assert (voice.info.inputs.content[0].encoder, voice.info.inputs.tracker) == ("contentvec", "rmvpe")
-    base = reference.weights("generator_v2_40k_f0")
-    for name, tensor in stored_form(voice.network, generator_names(voice.network.config)).items():
-        assert (tensor - base[name]).abs().max() < 1e-3, name
-        assert not torch.equal(tensor, base[name].float()) or "conv_k.bias" in name, name
-    trained = Run.open(path.parent).checkpoints.newest(host).tensors
-    critic = trained["networks/critics.members.8.score.bias"]
-    assert 0 < (critic - reference.weights("discriminator_v2")["discriminators.8.conv_post.bias"]).abs() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -87,6 +56,7 @@ def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(chosen, 
     assert not torch.equal(weights(run("reseeded", steps=10, seed=1)), weights(unbroken))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["slope", "norm", "share"])
 @pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc"])
 def test_every_loss_under_each_balancer_in_mixed_precision(recipe, mode, run):
@@ -98,7 +68,7 @@ def test_every_loss_under_each_balancer_in_mixed_precision(recipe, mode, run):
     assert len([name for name in row if name.startswith("band/")]) == 12
 
 
-def test_critics_can_join_a_voice_that_was_trained_without(run):
+def test_discriminators_can_join_a_voice_that_was_trained_without(run):
     first, second = run(steps=20), run(adversarial=1, features=2)
     assert metrics(second)[0]["val/loss"] == metrics(first)[-1]["val/loss"]
     assert "loss/adversarial" in metrics(second)[-1]
@@ -205,15 +175,6 @@ def test_a_gpu_means_rvc(models, dataset, tmp_path):
         train(host, dataset, tmp_path / "run", Request.of({}))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("recipe", ["quick", "rvc", "vits-svc", "vocoder", "flow", "tts"])
-def test_training_on_a_gpu(recipe, run, models, request):
-    own = {"encoder": "auto"} if recipe in ("vocoder", "tts") else {}
-    own |= {"dataset": request.getfixturevalue("spoken_dataset")} if recipe == "tts" else {}
-    path = run(recipe=recipe, preset="small", steps=60, host=RecordingHost(models, device="cuda"), **own)
-    assert metrics(path)[-1]["val/loss"] < metrics(path)[0]["val/loss"]
-
-
 def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
     def state():
         flags = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.is_grad_enabled()
@@ -240,10 +201,10 @@ def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_pat
     [
         ({"steps": -1}, "'steps' cannot be -1. Give a whole number from 0"),
         ({"minutes": float("nan")}, "'minutes' cannot be nan"),
-        ({"recipe": "fast"}, "Choose one of: auto, quick, rvc"),
+        ({"recipe": "fast"}, "Choose one of: auto, quick, rvc, vits-svc, flow"),
         ({"encoder": "wav2vek"}, "There is no encoder 'wav2vek'. Set 'encoder' to contentvec"),
         ({"kl": 1}, "The loss 'kl' does not apply to the recipe quick"),
-        ({"penalty": 1}, "The loss 'penalty' needs critics"),
+        ({"penalty": 1}, "The loss 'penalty' needs discriminators"),
         ({"mel": 0}, "No loss compares the voice"),
         ({"pareto": "yes"}, "Give true or false"),
         ({"base": "f0G40k.pth"}, "the recipe quick takes no G file"),
@@ -263,27 +224,6 @@ def test_bad_settings_and_missing_models_name_the_cure_and_write_nothing(chosen,
         run(**chosen)
     assert not list(tmp_path.iterdir())
     assert set(models.rglob("*")) == before
-
-
-def test_wrong_bases_are_named(run, tmp_path):
-    generator = str(save(tmp_path / "bases/G_100.pth", tiny_rvc_voice(with_posterior=True)))
-    voice = str(save(tmp_path / "bases/voice.pth", tiny_rvc_voice()))
-    with pytest.raises(MenuraError, match="is a folder, but not a run"):
-        run(base=str(tmp_path / "bases"))
-    with pytest.raises(MenuraError, match="has no D file"):
-        run(recipe="rvc", base=generator)
-    with pytest.raises(MenuraError, match="not an RVC discriminator"):
-        run(recipe="rvc", base=generator, base_discriminator=voice)
-
-
-@pytest.mark.parametrize(("width", "layer"), [(256, 9), (768, 12)])
-def test_a_bases_rate_and_version_come_from_its_shapes(width, layer, stand_in_models, dataset, tmp_path):
-    base = save(tmp_path / "G_5.pth", tiny_rvc_voice(width, with_posterior=True))
-    save(tmp_path / "D_5.pth", {"model": reference.weights("discriminator_v1")})
-    plan = make_plan(RecordingHost(stand_in_models), dataset, Request.of({"recipe": "rvc", "base": str(base)}))
-    assert plan.settings.sample_rate == 40_000
-    assert plan.model["inputs"]["content"][0]["layer"] == layer
-    assert plan.model["critics"]["periods"] == (2, 3, 5, 7, 11, 17)
 
 
 def test_a_folder_of_other_files_is_not_taken_for_a_run(run, tmp_path):

@@ -36,6 +36,7 @@ def test_a_full_rescale_gives_each_item_its_conditional_spread():
     assert torch.allclose(guided(conditional, null, 5, 1.0).std((1, 2)), conditional.std((1, 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timesteps", ["sobol", "logit-normal"])
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_known_two_mode_distribution_is_recovered(objective, timesteps):

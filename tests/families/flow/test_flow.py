@@ -43,6 +43,7 @@ def test_the_run_learns_logs_by_noise_level_and_exports_its_average(flow_voice_p
     assert not torch.equal(exported, stored["networks/generator.entry.weight"])
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_it_trains_its_own_vocoder_first_resumes_exactly_and_takes_another_without_retraining(
     run, models, vocoder_path, speech
 ):
@@ -72,7 +73,7 @@ def test_it_converts_like_any_voice_with_steps_guidance_and_a_draft(host, voice,
     plain = converted()
     assert plain.length == speech.length
     assert np.array_equal(plain.samples, converted().samples)
-    draft = menura.load_voice(run(sample_rate="16000"))
+    draft = menura.load_voice(run(sample_rate="16000", sources=[speech]))
     for other in (converted(flow_steps=3), converted(guidance=2), converted(draft)):
         assert decibels_apart(other.samples, plain.samples) < 40
     assert decibels_apart(converted(guidance=3, guidance_rescale=1).samples, converted(guidance=3).samples) < 40
@@ -82,6 +83,7 @@ def test_it_converts_like_any_voice_with_steps_guidance_and_a_draft(host, voice,
         converted(menura.load_voice(quick_voice_path))
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_a_voice_is_exported_and_fine_tuned(voice, run, flow_voice_path, vocoder_path, tmp_path):
     (path,) = menura.export(voice, tmp_path / "shared.zip")
     assert menura.load_voice(path).architecture == "flow"
@@ -119,6 +121,7 @@ def test_new_audio_follows_the_seed_and_needs_a_flow_voice(host, voice, quick_vo
         menura.sample(menura.load_voice(quick_voice_path))
 
 
+@pytest.mark.slow
 def test_it_learns_another_encoders_scaled_latents(run, dataset):
     def encoder(audio):
         return torch.tensor([30.0, -30.0]).expand(len(audio) // 800, 2)

@@ -24,6 +24,7 @@ from menura.nn.rmvpe import Rmvpe
 from menura.nn.synthesizer import Frames
 from menura.nn.vits import VitsGenerator
 from menura.training.vits_recipe import kl_loss
+from support.marks import slow
 from support.reference import assert_matches, rvc_voice, vectors, weights
 from support.standins import RecordingHost, save
 
@@ -33,7 +34,7 @@ def frames_of(case):
     return Frames(case["phone"], f0, (f0 > 0).float(), torch.zeros_like(f0), case["sid"], torch.zeros(len(f0)))
 
 
-@pytest.mark.parametrize("name", ["v1_40k_f0", "v1_48k_f0", "v2_32k_f0", "v2_40k_f0", "v2_40k_nof0"])
+@pytest.mark.parametrize("name", ["v2_40k_f0", *slow("v1_40k_f0", "v1_48k_f0", "v2_32k_f0", "v2_40k_nof0")])
 def test_synthesizer(name, tmp_path):
     case = vectors(f"synth_{name}")
     voice = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice(case["manifest"])))
@@ -53,6 +54,7 @@ def test_synthesizer_with_given_noise(tmp_path):
     assert_matches(voice.network(frames_of(case), lambda like: next(draws)), case["audio"][:, 0])
 
 
+@pytest.mark.slow
 def test_training_generator_on_a_padded_batch():
     case = vectors("generator_v2_40k_f0")
     tensors = weights(case["manifest"])
@@ -74,25 +76,27 @@ def test_training_generator_on_a_padded_batch():
     assert_matches(kl_loss(result, mask), case["loss_kl"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "members"), [("v1", 7), ("v2", 9)])
 def test_discriminators_and_their_losses(version, members):
     case = vectors(f"discriminator_{version}")
     tensors = weights(case["manifest"])
-    critics = restored(
+    discriminators = restored(
         lambda: MultiPeriodDiscriminator(discriminator_config(tensors, "D")), tensors, "{}", DISCRIMINATOR_NAMES
     )
-    heard = {side: critics(case[side][:, 0]) for side in ("real", "fake")}
-    for side, outputs in heard.items():
+    by_side = {side: discriminators(case[side][:, 0]) for side in ("real", "fake")}
+    for side, outputs in by_side.items():
         assert len(outputs) == members
         for number, maps in enumerate(outputs):
             assert [list(layer.shape) for layer in maps] == case[f"d{number}_shapes"].tolist()
             assert_matches(maps[-1].flatten(1), case[f"d{number}_{side}_score"])
             assert_matches([layer.abs().mean() for layer in maps], case[f"d{number}_{side}_abs_mean"])
-    assert_matches(discriminator_loss(heard["real"], heard["fake"]), case["loss_disc"])
-    assert_matches(adversarial_loss(heard["fake"]), case["loss_gen"])
-    assert_matches(2 * feature_matching_loss(heard["real"], heard["fake"]), case["loss_fm"])
+    assert_matches(discriminator_loss(by_side["real"], by_side["fake"]), case["loss_disc"])
+    assert_matches(adversarial_loss(by_side["fake"]), case["loss_gen"])
+    assert_matches(2 * feature_matching_loss(by_side["real"], by_side["fake"]), case["loss_fm"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stream", "expected"), [(CONTENTVEC_V1, "features_v1"), (CONTENTVEC_V2, "features_v2")])
 @pytest.mark.parametrize("layout", ["fairseq", "transformers"])
 def test_hubert(layout, stream, expected, stand_in_models, tmp_path):
@@ -105,6 +109,7 @@ def test_hubert(layout, stream, expected, stand_in_models, tmp_path):
     assert_matches(content[:24], case[expected][0])
 
 
+@pytest.mark.slow
 def test_rmvpe(stand_in_models):
     case = vectors("rmvpe")
     mel = LogMel(RMVPE_MEL)(case["audio"][None])

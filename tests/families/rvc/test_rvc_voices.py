@@ -31,12 +31,12 @@ def file_bytes(content, **options):
     return data.getvalue()
 
 
-def bank(rows=50, width=768):
+def random_vectors(rows=50, width=768):
     return torch.randn(rows, width, generator=torch.Generator().manual_seed(rows))
 
 
 def sound_of(voice):
-    return voice.synthesize(bank(10, voice.info.inputs.width)[None], torch.full((1, 10), 200.0), noise=0)
+    return voice.synthesize(random_vectors(10, voice.info.inputs.width)[None], torch.full((1, 10), 200.0), noise=0)
 
 
 VOICE = file_bytes(tiny_rvc_voice())
@@ -88,7 +88,7 @@ def test_spellings_precisions_and_containers_give_the_same_sound(tmp_path):
 
 def test_noise_zero_silences_every_draw_and_bad_shapes_are_refused(tmp_path):
     voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()))
-    features, f0 = torch.stack([bank(10), bank(11)[:10]]), torch.full((2, 10), 200.0)
+    features, f0 = torch.stack([random_vectors(10), random_vectors(11)[:10]]), torch.full((2, 10), 200.0)
     assert not torch.equal(voice.synthesize(features, f0), voice.synthesize(features, f0))
     assert torch.allclose(voice.synthesize(features, f0, noise=0)[:1], sound_of(voice), atol=1e-6)
     with pytest.raises(MenuraError, match=r"\[batch, frames, 768\]"):
@@ -137,11 +137,11 @@ def test_a_zip_as_it_is_shared(tmp_path):
         "Aria/logs/G_2333333.pth": b"a training file",
         "Aria/logs/D_2333333.pth": b"a training file",
         "Aria/logs/trained_IVF1_Flat_nprobe_1_Aria_v2.index": EMPTY_INDEX,
-        "Aria/logs/added_IVF1_Flat_nprobe_1_Aria_v2.index": encode_index(bank()),
+        "Aria/logs/added_IVF1_Flat_nprobe_1_Aria_v2.index": encode_index(random_vectors()),
         "Aria/logs/total_fea.npy": b"",
     }
     voice = menura.load_voice(save_zip(tmp_path / "Aria (300 epochs).ZIP", members))
-    assert torch.equal(voice.index, bank())
+    assert torch.equal(voice.index, random_vectors())
     assert "Took Aria/weights/Aria_e300_s9000.pth" in voice.remarks[0]
     assert "added_IVF1_Flat_nprobe_1_Aria_v2.index" in voice.remarks[1]
 
@@ -150,7 +150,10 @@ def test_a_zip_as_it_is_shared(tmp_path):
 def test_a_zip_whose_names_do_not_say_their_encoding(encoding, tmp_path):
     name = "初音".encode(encoding)
     placeholder = "Q" * len(name)
-    members = {f"{placeholder}/{placeholder}.pth": VOICE, f"{placeholder}/{placeholder}.index": encode_index(bank())}
+    members = {
+        f"{placeholder}/{placeholder}.pth": VOICE,
+        f"{placeholder}/{placeholder}.index": encode_index(random_vectors()),
+    }
     path = save_zip(tmp_path / "voice.zip", members)
     path.write_bytes(path.read_bytes().replace(f"{placeholder}/{placeholder}".encode(), name + b"/" + name))
     voice = menura.load_voice(path)
@@ -199,15 +202,15 @@ def test_an_index_beside_the_voice_is_found_overruled_and_watched(host, tmp_path
     assert first.index is None
     assert host.said("converts without retrieval")
     assert shared_voice(host, path, LoadSettings()) is first
-    (tmp_path / "Ann.index").write_bytes(encode_index(bank(60)))
-    (tmp_path / "other.index").write_bytes(encode_index(bank(70)))
+    (tmp_path / "Ann.index").write_bytes(encode_index(random_vectors(60)))
+    (tmp_path / "other.index").write_bytes(encode_index(random_vectors(70)))
     assert len(shared_voice(host, path, LoadSettings()).index) == 60
     assert len(menura.load_voice(path, index=tmp_path / "other.index").index) == 70
     assert menura.load_voice(path, index="none").index is None
 
 
 def test_our_index_is_byte_for_byte_what_faiss_would_write_and_finds_each_vector():
-    vectors = torch.cat([bank(3000, 16), torch.zeros(400, 16)])
+    vectors = torch.cat([random_vectors(3000, 16), torch.zeros(400, 16)])
     data = encode_index(vectors)
     index = faiss.deserialize_index(np.frombuffer(data, np.uint8))
     assert faiss.serialize_index(index).tobytes() == data
@@ -217,22 +220,22 @@ def test_our_index_is_byte_for_byte_what_faiss_would_write_and_finds_each_vector
 
 
 def test_flat_sparse_and_mapped_indexes_read_as_faiss_wrote_them():
-    vectors = bank(4, 16).numpy()
+    vectors = random_vectors(4, 16).numpy()
     lists = faiss.IndexIVFFlat(faiss.IndexFlatL2(16), 16, 20)
-    lists.train(bank(800, 16).numpy())
+    lists.train(random_vectors(800, 16).numpy())
     lists.make_direct_map()
     for index in (faiss.IndexFlatL2(16), lists):
         index.add(vectors)
         assert np.array_equal(decode_index(faiss.serialize_index(index).tobytes(), 16, "x"), vectors)
 
 
-GOOD_INDEX = encode_index(bank())
+GOOD_INDEX = encode_index(random_vectors())
 
 
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (encode_index(bank(width=256)), "width 256, but the voice takes 768"),
+        (encode_index(random_vectors(width=256)), "width 256, but the voice takes 768"),
         (EMPTY_INDEX, "holds no vectors"),
         (GOOD_INDEX[:-9], "cut short or corrupt"),
         (GOOD_INDEX[:90] + struct.pack("<q", 2**60) + GOOD_INDEX[98:], "cut short or corrupt"),

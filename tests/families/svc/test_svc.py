@@ -9,14 +9,11 @@ from menura import MenuraError
 from menura.audio.read import read_sound
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.nn.attention import RelativeAttention
 from menura.pipeline.convert import convert
 from menura.pipeline.settings import ConvertSettings
-from menura.training.planning import make_plan
-from menura.training.recipe import build_recipe
-from menura.training.settings import Request
 from menura.training.step_runner import StepRunner
 from support.runs import metrics, ready_recipe
+from support.shrinking import speech_clip
 from support.sounds import SAMPLE_SOURCE, copy_sample, write
 from support.standins import RecordingHost, save_zip
 
@@ -53,8 +50,8 @@ def test_no_window_holds_two_speakers(duet, host):
     assert torch.equal(windows.energy[0, 10:], tape.load(own[0]).energy[:20])
 
 
-def test_each_speaker_has_a_name_a_range_and_a_bank(duet, run, host):
-    voice = menura.load_voice(run(dataset=duet, recipe="auto"))
+def test_each_speaker_has_a_name_a_range_and_a_retrieval_index(duet, run, host):
+    voice = menura.load_voice(run(dataset=duet, recipe="auto", sources=[speech_clip()]))
     assert (voice.architecture, voice.info.speakers) == ("vits-svc", ("John", "Lin"))
     for speaker in (0, 1):
         assert 2 * len(voice.index_of(speaker)) == sum(c.frames for c in duet.clips(False) if c.speaker == speaker)
@@ -69,6 +66,8 @@ def test_each_speaker_has_a_name_a_range_and_a_bank(duet, run, host):
         run("quick", dataset=duet)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("shrunk")
 @pytest.mark.parametrize(("decoder", "rate"), [("source-filter", 16_000), ("nsf", 16_000), ("hifigan", 24_000)])
 def test_each_decoder_learns_and_gives_an_ordinary_voice(decoder, rate, run, host, tmp_path):
     path = run(recipe="vits-svc", decoder=decoder, sample_rate=rate, steps=50, critics_from=0.95)
@@ -76,12 +75,14 @@ def test_each_decoder_learns_and_gives_an_ordinary_voice(decoder, rate, run, hos
     assert all(rows[-1][term] < rows[1][term] for term in ("loss/mel", "loss/kl"))
     assert {"loss/kl", "loss/adversarial", "loss/features", "loss/critic"} <= rows[-1].keys()
     (shared,) = menura.export(menura.load_voice(path), tmp_path / "shared.zip")
-    source = read_sound(SAMPLE_SOURCE)
+    source = speech_clip(2)
     result = convert(host, menura.load_voice(shared), source, ConvertSettings(output_rate="input")).sound
     assert result.samples.shape == source.samples.shape
     assert result.samples.std() > 1e-3
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("shrunk")
 def test_several_encoders_with_whisper_among_them(run, host, tmp_path):
     from transformers import WhisperConfig, WhisperModel
 
@@ -92,22 +93,13 @@ def test_several_encoders_with_whisper_among_them(run, host, tmp_path):
     voice = menura.load_voice(run(recipe="vits-svc", encoder=f"tiny+{tmp_path / 'w'}"))
     assert [stream.width for stream in voice.info.inputs.content] == [32, 16]
     assert voice.index.shape[1] == 48
-    assert convert(host, voice, read_sound(SAMPLE_SOURCE), ConvertSettings()).sound.samples.std() > 1e-3
+    assert convert(host, voice, speech_clip(2), ConvertSettings()).sound.samples.std() > 1e-3
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("shrunk")
 def test_the_full_size_takes_a_step_in_which_every_weight_has_a_gradient(host, dataset):
-    chosen = Request.of(
-        {
-            "recipe": "vits-svc",
-            "preset": "full",
-            "encoder": "tiny",
-            "pitch": "fcpe",
-            "batch_size": 1,
-            "precision": "fp32",
-        }
-    )
-    recipe = build_recipe(host, dataset, make_plan(host, dataset, chosen))
-    recipe.load_data(dry_run=True)
+    recipe = ready_recipe(host, dataset, recipe="vits-svc", preset="full", batch_size=1, precision="fp32")
     runner, reached = StepRunner(recipe), set()
     for name, weight in recipe.networks.named_parameters():
         weight.register_hook(lambda gradient, name=name: reached.add(name))
@@ -115,10 +107,3 @@ def test_the_full_size_takes_a_step_in_which_every_weight_has_a_gradient(host, d
     assert runner.longest_streak() == 0
     assert reached == dict(recipe.networks.named_parameters()).keys()
     assert (recipe.synthesizer.config.decoder_kind, recipe.synthesizer.config.latent) == ("nsf", 384)
-
-
-def test_attention_hears_nothing_beyond_its_horizon():
-    attention, hidden = RelativeAttention(8, 2, horizon=12), torch.randn(1, 8, 60)
-    changed = hidden.clone().index_fill(2, torch.tensor([30]), 5.0)
-    moved = (attention(hidden, torch.ones(1, 1, 60)) - attention(changed, torch.ones(1, 1, 60))).abs().amax(1)[0]
-    assert moved.nonzero().flatten().tolist() == list(range(18, 43))

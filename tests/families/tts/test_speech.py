@@ -99,6 +99,7 @@ def test_durations_fill_each_clip_and_put_the_sounds_in_their_place(host, spoken
     assert rms(pause) < 0.15 * rms(vowel)
 
 
+@pytest.mark.slow
 def test_a_wrong_transcript_is_reported_and_a_missing_one_is_model_labelled(host, aligner, judges, tmp_path):
     write_sidecars(recordings := copy_sample(tmp_path / "in", [1, 2, 3]))
     (recordings / "01.txt").write_text("Nobody here mentions purple kangaroos jumping over seven fences.")
@@ -131,6 +132,7 @@ def test_it_speaks_any_length_at_any_speed(model_path):
     assert not set(PAUSES) - set(model.network.config.phones)
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_the_command_speaks_with_a_vocoder_that_was_tuned_on_the_model(
     model_path, run, spoken_dataset, vocoder_path, tmp_path
 ):

@@ -58,12 +58,13 @@ def test_the_target_is_the_audio_under_the_middle_of_the_mel(host, dataset):
     assert torch.allclose(sound.mel[:, margin + 2 : -margin - 2], recipe._log_mel(audio).mT[:, 2:-2], atol=1e-3)
 
 
-def test_hifigans_critics_estimate_their_spectral_norm_once_a_step(host, dataset):
+@pytest.mark.usefixtures("shrunk")
+def test_hifigans_discriminators_estimate_their_spectral_norm_once_a_step(host, dataset):
     recipe = ready_recipe(host, dataset, **VOCODER, **ADVERSARIAL, decoder="hifigan", block_type="1")
-    critics, modes = recipe.networks["critics"], []
-    assert isinstance(critics, HifiGanDiscriminator) and len(critics.members) == 8
-    assert {name.split(".")[1] for name, _ in critics.named_buffers()} == {"5"}
-    critics.register_forward_hook(lambda module, *_: modes.append(module.training))
+    discriminators, modes = recipe.networks["critics"], []
+    assert isinstance(discriminators, HifiGanDiscriminator) and len(discriminators.members) == 8
+    assert {name.split(".")[1] for name, _ in discriminators.named_buffers()} == {"5"}
+    discriminators.register_forward_hook(lambda module, *_: modes.append(module.training))
     runner = StepRunner(recipe)
     runner.run(0, 0.5)
     assert modes == [True, False, False]
@@ -90,6 +91,7 @@ def test_it_fine_tunes_on_a_flow_voices_mels(run, host, dataset, vocoder_path, f
     assert metrics(tuned)[0]["val/loss"] > 1.3 * metrics(vocoder_path)[-1]["val/loss"]
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_other_mel_settings_are_refused_by_name(run, vocoder_path, flow_voice_path, quick_voice_path):
     other = run("other", **VOCODER, mel_bands=64, steps=1)
     with pytest.raises(MenuraError, match="'other' and 'flow' differ in their mel settings: bands 64 against 80"):

@@ -1,6 +1,5 @@
 """What a run keeps and shows on its way, when it stops, and what can be started from it."""
 
-import numpy as np
 import pytest
 import soundfile
 import torch
@@ -8,8 +7,6 @@ from PIL import Image
 
 import menura
 from menura import MenuraError
-from menura.audio.sound import Sound
-from menura.audio.spectra import spectrogram_png
 from menura.core.errors import Cancelled
 from menura.families.quick.recipe import QuickRecipe
 from menura.training.checkpoints import Checkpoint, Label, Retention
@@ -17,9 +14,11 @@ from menura.training.run import Run
 from support.runs import ADVERSARIAL, metrics, newest, saved_steps, throw, weights
 from support.standins import RecordingHost, save, snapshot, tiny_rvc_voice
 
+pytestmark = pytest.mark.usefixtures("shrunk")
+
 
 @pytest.fixture
-def frequent_reviews(monkeypatch):
+def frequent_evaluations(monkeypatch):
     monkeypatch.setattr("menura.training.trainer._MIN_STEPS_BETWEEN_EVALUATIONS", 1)
 
 
@@ -37,7 +36,7 @@ def test_rules_save_at_their_strides(run):
     assert saved_steps(folder) == sorted({7, 10, 12, 13, best})
 
 
-def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_reviews):
+def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_evaluations):
     folder = run(steps=20).parent
     assert {4, 8, 12, 16, 18, 20} <= set(saved_steps(folder))
     assert len(saved_steps(folder)) <= 7
@@ -48,17 +47,10 @@ def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_
         assert Image.open(folder / f"samples/step-000000020/{name}.png").width == len(audio) * 100 // rate
 
 
-def test_reviews_do_not_change_what_is_learned(run, monkeypatch):
+def test_evaluations_do_not_change_what_is_learned(run, monkeypatch):
     seldom = run("seldom", steps=10)
     monkeypatch.setattr("menura.training.trainer._MIN_STEPS_BETWEEN_EVALUATIONS", 1)
     assert torch.equal(weights(run("often", steps=10)), weights(seldom))
-
-
-def test_a_rising_tone_rises_in_the_picture(tmp_path):
-    time = np.arange(16_000) / 16_000
-    (tmp_path / "a.png").write_bytes(spectrogram_png(Sound(np.sin(15_000 * time**2)[None].astype("f"), 16_000)))
-    rows = np.asarray(Image.open(tmp_path / "a.png").convert("L")).argmax(0)
-    assert rows[10] > rows[50] > rows[90]
 
 
 def test_tensorboard_gets_the_metrics_and_the_samples(run):
@@ -71,7 +63,7 @@ def test_tensorboard_gets_the_metrics_and_the_samples(run):
     assert "other-speaker" in log.Tags()["audio"]
 
 
-def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models, frequent_reviews, monkeypatch):
+def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models, frequent_evaluations, monkeypatch):
     scores = iter([0.1, 0.5, 0.4, 0.5, 0.3, 0.6, 0.1, 0.1, 0.1, 0.1])
     monkeypatch.setattr("menura.training.voice_recipe.missing_speaker_encoder", lambda host: "Missing.")
     monkeypatch.setattr(QuickRecipe, "score", lambda recipe: next(scores))
@@ -92,7 +84,7 @@ def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models
     assert (stored.finished.step, stored.best_step) == (24, None)
 
 
-def test_a_review_that_a_cancel_cut_short_is_made_on_resuming(run, tmp_path, monkeypatch):
+def test_an_evaluation_that_a_cancel_cut_short_is_made_on_resuming(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
         patch.setattr(QuickRecipe, "samples", lambda recipe: throw(Cancelled()))
         run()
@@ -101,7 +93,7 @@ def test_a_review_that_a_cancel_cut_short_is_made_on_resuming(run, tmp_path, mon
     assert (tmp_path / "run/samples/step-000000004/held-out.wav").is_file()
 
 
-def test_without_the_judges_patience_goes_by_held_out_error_and_says_so(run, host, monkeypatch):
+def test_without_the_speaker_encoder_patience_goes_by_held_out_error_and_says_so(run, host, monkeypatch):
     monkeypatch.setattr("menura.training.voice_recipe.missing_speaker_encoder", lambda host: "Missing.")
     last = metrics(run(patience=1))[-1]
     assert last["val/score"] == -last["val/loss"]
@@ -125,7 +117,7 @@ def test_a_downloaded_rvc_voice_can_be_fine_tuned(run, host, tmp_path):
     path = save(tmp_path / "downloaded.pth", tiny_rvc_voice() | {"embedder_model": "tiny-768"})
     original = menura.load_voice(path)
     tuned = run(base=str(path), recipe="auto", encoder="auto", steps=1)
-    assert host.said("no posterior encoder or critics")
+    assert host.said("no posterior encoder or discriminators")
     moved = weights(tuned) - torch.cat([weight.flatten() for weight in original.parameters()])
     assert 0 < moved.abs().max() < 1e-3
 

@@ -1,0 +1,6 @@
+import pytest
+
+
+def slow(*cases):
+    """Those cases of a parametrized test that the quick tier leaves out."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
