@@ -56,6 +56,7 @@ def slide(sound, whole):
     return (int(correlate(sound.samples[0], whole.samples[0, start : start + RATE], "valid").argmax()) - start) / RATE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_file_that_is_cut_off_says_where(suffix, tmp_path):
     data = encoded(suffix, tmp_path)
@@ -68,6 +69,7 @@ def test_a_file_that_is_cut_off_says_where(suffix, tmp_path):
         assert missing == pytest.approx(SECONDS - sound.length / RATE, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filling", ["zeros", "noise"])
 @pytest.mark.parametrize("suffix", [suffix for suffix in FORMATS if suffix not in ("wav", "aiff")])
 def test_a_hole_is_named_and_what_follows_stays_in_time(suffix, filling, tmp_path):
@@ -99,6 +101,7 @@ def ape(picture):
     return edge + picture + edge
 
 
+@pytest.mark.slow
 def test_a_file_without_a_clock_does_not_claim_to_be_in_time(tmp_path):
     for data in (encoded("aac", tmp_path), encoded("mp3", tmp_path, write_xing="0")):
         for more in range(0, 300, 17):
@@ -121,6 +124,7 @@ def test_tagged_aac_streams_that_were_joined_have_no_hole(tmp_path):
     assert joined.damage == () and joined.length == 2 * heard(data).length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xing", ["0", "1"])
 @pytest.mark.parametrize("ending", [id3(PICTURE), ape(PICTURE), bytes(100_000), b"TAG" + bytes(125)], ids=range(4))
 def test_what_follows_an_mp3s_frames_is_not_heard(ending, xing, tmp_path):
@@ -144,6 +148,7 @@ def test_joined_mp3s_are_heard_in_turn_whatever_their_channels_and_rates(tmp_pat
     assert sound.length / RATE == pytest.approx(sum(one.length / one.rate for one in map(heard, bare)), abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xing", ["0", "1"])
 def test_400_bad_bytes_in_an_mp3_cost_a_moment_and_no_time(xing, tmp_path):
     data = encoded("mp3", tmp_path, write_xing=xing)
@@ -153,6 +158,7 @@ def test_400_bad_bytes_in_an_mp3_cost_a_moment_and_no_time(xing, tmp_path):
         assert re.search(r"has lost 0\.0\d s at (3\.9|4\.0)", sound.damage[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [8_000, 16_000, 22_050, 44_100])
 @pytest.mark.parametrize("suffix", [".mp3", ".ogg", ".flac"])
 def test_sound_files_are_not_called_damaged(suffix, rate):

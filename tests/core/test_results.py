@@ -66,6 +66,7 @@ def test_a_file_of_the_users_is_refused_by_name(command, tmp_path, files, line, 
     assert visible(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "result", "other_setting"),
     [

@@ -48,6 +48,7 @@ def check(host, recordings, tmp_path):
     return report
 
 
+@pytest.mark.slow
 def test_each_fault_is_named_and_no_good_file_is(check, host):
     files = check()["files"]
     assert {path: (*file["faults"], file["used"]) for path, file in files.items() if file["problems"]} == {
@@ -79,6 +80,7 @@ def test_excluding_a_copy_keeps_its_twin(check, tmp_path):
     assert {path: file["faults"] for path, file in files.items()} == {"backup/01.ogg": ["excluded"], "takes/01.ogg": []}
 
 
+@pytest.mark.slow
 def test_a_fault_of_most_recordings_is_reported_but_leaves_none_out(check, tmp_path):
     for number in (1, 2, 3):
         write(tmp_path / f"in/{number}.wav", speech(number) + hiss(len(speech(number)), rms(speech(number)) / 3), RATE)
@@ -87,6 +89,7 @@ def test_a_fault_of_most_recordings_is_reported_but_leaves_none_out(check, tmp_p
     assert report["noise_floor_db"] == pytest.approx(-9.5, abs=3)
 
 
+@pytest.mark.slow
 def test_the_report_gives_minutes_pitch_bandwidth_and_a_rate(check, tmp_path):
     for number in (1, 2):
         write(

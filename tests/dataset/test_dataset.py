@@ -106,6 +106,7 @@ def test_every_file_is_used_or_reported_and_clutter_is_passed_over(make, host, t
     assert host.said("Left out: again.ogg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [
@@ -144,6 +145,7 @@ def test_adding_one_file_costs_one_file_and_leaves_the_old_version_whole(make, h
     assert before.items() <= snapshot(first.folder).items()
 
 
+@pytest.mark.slow
 def test_a_cancelled_preparation_goes_on_later(make, models, tmp_path):
     folder = copy_sample(tmp_path / "in", [1, 2, 3])
     with pytest.raises(Cancelled):
@@ -172,6 +174,7 @@ def test_windows_cross_clips_and_wrap_with_all_streams_in_step(host, dataset):
     assert tape.windows([0], 3 * tape.frames).f0.shape == (1, 3 * tape.frames)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "words"),
     [({}, "There are no files in .* Put one person's"), ({"a.wav": b"text"}, "a.wav is not audio .* Export it again")],

@@ -75,6 +75,7 @@ def test_each_folder_may_have_its_own_shift(job, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_converted_again(job, lines, models, tmp_path):
     with pytest.raises(Cancelled):
         job(lines, host=RecordingHost(models, cancel_at="2 of 4 files"))
@@ -117,6 +118,7 @@ def test_bad_files_are_listed_first_and_the_rest_go_on(lines, quick_voice_path, 
     assert len(list((tmp_path / "out").rglob("*.wav"))) == 5
 
 
+@pytest.mark.slow
 def test_a_table_gives_each_line_its_voice_and_shift(lines, quick_voice_path, run, models, tmp_path, monkeypatch):
     monkeypatch.setenv("MENURA_MODELS", str(models))
     shutil.copy(run(), lines / "other.safetensors")

@@ -52,6 +52,7 @@ def test_the_ends_are_the_voices_themselves(pair, host):
         assert decibels_apart(found.samples, wanted.samples) > 60
 
 
+@pytest.mark.slow
 def test_voices_that_cannot_be_blended_are_told_why(pair, host, run, tmp_path):
     rvc = menura.load_voice(save(tmp_path / "rvc.pth", tiny_rvc_voice()))
     others = {"architecture is source-filter and rvc": rvc}
@@ -62,6 +63,7 @@ def test_voices_that_cannot_be_blended_are_told_why(pair, host, run, tmp_path):
             blend_voices(host, pair[0], other, BlendSettings())
 
 
+@pytest.mark.slow
 def test_rvc_voices_with_different_speaker_tables_blend_into_a_pth(host, tmp_path):
     stored = tiny_rvc_voice()
     first = menura.load_voice(save(tmp_path / "first.pth", stored))

@@ -87,6 +87,7 @@ def test_both_formats_keep_everything(name, note, pitches, width, speakers, fill
     assert_same(decode_rvc_voice(encode_rvc_voice(voice), "v"), voice)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".pth", ".zip", ".safetensors"])
 @pytest.mark.parametrize("encoder", ["/home/someone/models/my-hubert", r"C:\Users\someone\my-hubert"])
 def test_exports_hold_no_local_paths(encoder, suffix, tmp_path):
@@ -96,6 +97,7 @@ def test_exports_hold_no_local_paths(encoder, suffix, tmp_path):
     assert menura.load_voice(path).info.inputs.content[0].encoder == "my-hubert"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "words"), [(0, "gives silence"), (1e9, "NaN or infinite"), (np.nan, "NaN")])
 def test_a_dead_voice_is_not_exported(scale, words, voice, tmp_path):
     voice.network.decoder.to_audio.weight *= scale
@@ -110,6 +112,7 @@ def test_a_voice_whose_finite_weights_give_nan_is_not_exported(voice, tmp_path):
         menura.export(voice, tmp_path / "dead.pth")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["zip", "pth", "safetensors"])
 def test_an_earlier_export_is_never_overwritten_or_duplicated(form, voice, host, tmp_path):
     first = export_into(host, voice, tmp_path, "mine", form)
@@ -118,6 +121,7 @@ def test_an_earlier_export_is_never_overwritten_or_duplicated(form, voice, host,
     assert [path.name for path in export_into(host, voice, tmp_path, "mine", form)] == [f"mine-2.{form}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -116,6 +116,7 @@ def test_a_loss_is_zero_on_identical_audio_and_finite_on_silence(name):
         assert torch.autograd.grad(value, fake)[0].isfinite().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMPARISONS)
 def test_descending_a_loss_alone_reduces_it(name):
     loss, fake = COMPARISONS[name], FAKE.clone().requires_grad_()

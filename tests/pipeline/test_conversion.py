@@ -124,6 +124,7 @@ def test_an_exact_match_or_a_tiny_retrieval_index_gives_no_nan():
     assert torch.allclose(retrieve(index, index[:1], "cosine"), index[:1].expand(3, -1))
 
 
+@pytest.mark.slow
 def test_loudness_follows_the_input_on_request(into):
     source = np.concatenate([vowel(3, level=0.2), vowel(3, level=0.02)])
 
@@ -141,6 +142,7 @@ def test_silence_in_gives_silence_out(kind, into):
         assert not into(quiet, kind, follow_loudness=0).sound.samples.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quick", "rvc"])
 def test_a_held_note_is_the_same_in_tiles_as_in_one_piece(kind, into, shared_host, monkeypatch):
     monkeypatch.setattr("menura.pipeline.convert.gaussian_noise", lambda _: torch.zeros_like)

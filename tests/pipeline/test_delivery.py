@@ -48,6 +48,7 @@ def test_one_click_over_full_scale_does_not_turn_the_rest_down(host, voice):
     assert decibels(result[2 * RATE :]) == pytest.approx(decibels(line[2 * RATE :]), abs=1.5)
 
 
+@pytest.mark.slow
 def test_a_held_vowel_stays_level_where_tiles_join(host, voice):
     result = convert(host, voice, Sound(vowel(33)[None], RATE), ConvertSettings(output_rate="input")).sound.samples[0]
     assert np.ptp([decibels(tenth) for tenth in result.reshape(330, -1)[5:-5]]) < 0.5

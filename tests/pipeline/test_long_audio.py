@@ -121,6 +121,7 @@ def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
     assert together == -(-alone // 3) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shrunk")
 def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_heard):
     other, speech = menura.load_voice(run(recipe="vits-svc", steps=1)), read_sound(SAMPLE_SOURCE)

@@ -39,6 +39,7 @@ def test_the_encoders_take_all_that_a_format_is_said_to_hold(suffix, tmp_path, r
     assert (back.rate, len(back.samples)) == (rate, channels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "kept", "mp3"),
     [((16_000, 1), (40_000, 1), (44_100, 1)), ((96_000, 6), (96_000, 6), (48_000, 2))],

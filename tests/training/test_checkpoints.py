@@ -36,6 +36,7 @@ def test_rules_save_at_their_strides(run):
     assert saved_steps(folder) == sorted({7, 10, 12, 13, best})
 
 
+@pytest.mark.slow
 def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_evaluations):
     folder = run(steps=20).parent
     assert {4, 8, 12, 16, 18, 20} <= set(saved_steps(folder))
@@ -47,6 +48,7 @@ def test_by_default_each_fifth_is_kept_and_each_tenth_has_samples(run, frequent_
         assert Image.open(folder / f"samples/step-000000020/{name}.png").width == len(audio) * 100 // rate
 
 
+@pytest.mark.slow
 def test_evaluations_do_not_change_what_is_learned(run, monkeypatch):
     seldom = run("seldom", steps=10)
     monkeypatch.setattr("menura.training.trainer._MIN_STEPS_BETWEEN_EVALUATIONS", 1)
@@ -63,6 +65,7 @@ def test_tensorboard_gets_the_metrics_and_the_samples(run):
     assert "other-speaker" in log.Tags()["audio"]
 
 
+@pytest.mark.slow
 def test_patience_stops_at_the_best_score_even_across_a_cancel(run, host, models, frequent_evaluations, monkeypatch):
     scores = iter([0.1, 0.5, 0.4, 0.5, 0.3, 0.6, 0.1, 0.1, 0.1, 0.1])
     monkeypatch.setattr("menura.training.voice_recipe.missing_speaker_encoder", lambda host: "Missing.")
@@ -100,6 +103,7 @@ def test_without_the_speaker_encoder_patience_goes_by_held_out_error_and_says_so
     assert host.said("Early stopping goes by held-out mel error")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "part"),
     [("quick", "checkpoints/step-000000004.safetensors"), ("rvc", ""), ("vits-svc", "voice.safetensors")],
@@ -113,6 +117,7 @@ def test_fine_tuning_takes_only_the_weights_of_a_run_a_voice_or_a_checkpoint(rec
     assert newest(tuned.parent).tensors["optimizers/generator/0/step"] == 1
 
 
+@pytest.mark.slow
 def test_a_downloaded_rvc_voice_can_be_fine_tuned(run, host, tmp_path):
     path = save(tmp_path / "downloaded.pth", tiny_rvc_voice() | {"embedder_model": "tiny-768"})
     original = menura.load_voice(path)

@@ -19,7 +19,6 @@ from menura.training.step_runner import StepRunner
 from support.runs import EVERY_LOSS, TINY, ready_recipe
 from support.standins import TINY_ENCODER, RecordingHost
 
-pytestmark = pytest.mark.usefixtures("shrunk")
 META = torch.device("meta")
 aten = torch.ops.aten
 # These need a value on the CPU, if only to know the shape of their result.
@@ -59,7 +58,7 @@ class Unmoved(torch.optim.SGD):
 
 
 @pytest.fixture
-def on_meta(host, dataset):
+def on_meta(host, dataset, shrunk):
     def make(dataset=dataset, **chosen):
         settings = Request.of(TINY | EVERY_LOSS | {"critics_from": 0, "precision": "fp32", "ema": 0.9} | chosen)
         plan = make_plan(host, dataset, settings)
@@ -73,6 +72,7 @@ def on_meta(host, dataset):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "chosen",
     [
@@ -100,10 +100,10 @@ NEIGHBOURS = {
     "flow": {"recipe": "flow", "inpainting": 3, "padding_mask": 0.5} | dict.fromkeys(EVERY_LOSS, 0),
     "tts": {"recipe": "tts", "encoder": "auto"} | dict.fromkeys(EVERY_LOSS, 0),
 }
-NEIGHBOUR_CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "tts")) for name in NEIGHBOURS]
 
 
-@pytest.mark.parametrize("name", NEIGHBOUR_CASES)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NEIGHBOURS)
 def test_the_recipes_around_a_vocoder_stay_on_the_device(name, on_meta, request):
     own = {"dataset": request.getfixturevalue("spoken_dataset")} if name == "tts" else {}
     recipe, runner = on_meta(**own, **NEIGHBOURS[name])
@@ -114,9 +114,13 @@ def test_the_recipes_around_a_vocoder_stay_on_the_device(name, on_meta, request)
             assert recipe.synthesizer(recipe.draw_batch(step).frames, step.noise, None, Sampling(2, 2.0)).is_meta
 
 
-@pytest.mark.parametrize("name", ["quick", "rvc", "vits-svc", *NEIGHBOUR_CASES])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["quick", "rvc", "vits-svc", *NEIGHBOURS])
 def test_a_step_in_bf16_has_the_losses_of_fp32(name, host, dataset, request):
     dataset = request.getfixturevalue("spoken_dataset") if name == "tts" else dataset
+    # In a toy source-filter network, bf16's rounding is too small to show after two steps.
+    if name not in ("quick", "source-filter"):
+        request.getfixturevalue("shrunk")
     found = []
     for precision in ("fp32", "bf16"):
         runner = StepRunner(ready_recipe(host, dataset, precision=precision, **NEIGHBOURS.get(name, {"recipe": name})))

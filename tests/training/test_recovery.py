@@ -148,6 +148,7 @@ def test_a_streak_of_bad_steps_goes_back_once_and_can_recover(run, host, monkeyp
     assert newest(path.parent).state["reshuffles"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shrunk")
 @pytest.mark.parametrize("save_every", [0, 1])
 def test_a_streak_that_comes_again_stops_with_advice(save_every, run, host, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from menura.training.budget import Budget, Position, lr_factor
 from menura.training.run import Run
 from menura.training.settings import Request
 from menura.training.train import train
+from support.marks import slow
 from support.runs import EVERY_LOSS, metrics, throw, weights
 from support.sounds import SAMPLE_SOURCE, copy_sample
 from support.standins import RecordingHost, snapshot
@@ -38,8 +39,7 @@ def test_quick_learns_and_describes_its_speaker(quick_voice_path):
 @pytest.mark.parametrize(
     "chosen",
     [
-        {"recipe": "rvc"},
-        {"recipe": "vits-svc", "accumulation": 2, "ema": 0.9},
+        *slow({"recipe": "rvc"}, {"recipe": "vits-svc", "accumulation": 2, "ema": 0.9}),
         {"balancer": "norm", "pareto": True, "multiscale_adaptation": 0.05} | EVERY_LOSS,
     ],
 )
@@ -103,6 +103,7 @@ def test_the_budget_ends_at_whichever_comes_first_and_the_rate_follows_it():
     assert lr_factor(0) < lr_factor(0.02) < lr_factor(0.1) == lr_factor(0.5) > lr_factor(0.9) > 0
 
 
+@pytest.mark.slow
 def test_a_change_makes_a_numbered_run_and_leaves_the_old_one_whole(run, host, tmp_path):
     first = run(steps=20)
     before = snapshot(first.parent)
@@ -118,6 +119,7 @@ def test_a_change_makes_a_numbered_run_and_leaves_the_old_one_whole(run, host, t
     assert snapshot(first.parent) == before
 
 
+@pytest.mark.slow
 def test_a_restart_can_be_asked_for_after_a_fine_tune_began(run):
     run(steps=20)
     tuned, restarted = run(seed=1), run(seed=1, on_change="restart")
@@ -175,6 +177,7 @@ def test_a_gpu_means_rvc(models, dataset, tmp_path):
         train(host, dataset, tmp_path / "run", Request.of({}))
 
 
+@pytest.mark.slow
 def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
     def state():
         flags = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.is_grad_enabled()
@@ -187,6 +190,7 @@ def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
     assert path.is_file()
 
 
+@pytest.mark.slow
 def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_path, monkeypatch):
     fresh = prepare(host, copy_sample(tmp_path / "in", range(1, 9)), (), tmp_path / "set", PrepareSettings())
     monkeypatch.setattr("menura.pipeline.stages.retrieve", lambda rows, *_: rows * torch.nan)

@@ -35,6 +35,7 @@ def zipped(tmp_path, fresh):
     return load
 
 
+@pytest.mark.slow
 def test_a_sample_gives_the_shift_and_its_range_is_kept_for_that_file_alone(host, fresh, tmp_path):
     path, other = (save(tmp_path / f"{name}.pth", tiny_rvc_voice() | {"info": name}) for name in ("a", "b"))
     chosen, sample = LoadSettings(encoder="tiny-768"), Sound(sung(np.linspace(200, 240, 200))[None], 16_000)
@@ -67,6 +68,7 @@ def test_a_zips_preview_counts_but_not_what_it_was_converted_from(zipped):
     assert "from preview.ogg in its zip" in voice.remarks[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("members", "words"),
     [

@@ -83,6 +83,7 @@ def test_it_converts_like_any_voice_with_steps_guidance_and_a_draft(host, voice,
         converted(menura.load_voice(quick_voice_path))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shrunk")
 def test_a_voice_is_exported_and_fine_tuned(voice, run, flow_voice_path, vocoder_path, tmp_path):
     (path,) = menura.export(voice, tmp_path / "shared.zip")

@@ -14,12 +14,13 @@ from menura.training.run import Run
 from menura.training.settings import Request
 from menura.training.train import train
 from support import reference
+from support.marks import slow
 from support.runs import metrics
 from support.shrinking import speech_clip
 from support.standins import RecordingHost, save, tiny_rvc_voice
 
 
-@pytest.mark.parametrize(("rate", "size"), [(32_000, "small"), (40_000, "toy"), (48_000, "toy")])
+@pytest.mark.parametrize(("rate", "size"), [(40_000, "toy"), *slow((32_000, "small"), (48_000, "toy"))])
 def test_rvc_trains_on_the_four_losses_and_writes_a_retrieval_index(rate, size, run, dataset, request):
     if size == "toy":
         request.getfixturevalue("shrunk")

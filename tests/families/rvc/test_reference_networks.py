@@ -47,6 +47,7 @@ def test_synthesizer(name, tmp_path):
     assert_matches(audio, case["audio"][:, 0])
 
 
+@pytest.mark.slow
 def test_synthesizer_with_given_noise(tmp_path):
     case = vectors("synth_v2_40k_f0_noise")
     voice = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice(case["manifest"])))

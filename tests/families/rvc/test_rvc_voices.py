@@ -43,6 +43,7 @@ VOICE = file_bytes(tiny_rvc_voice())
 EMPTY_INDEX = faiss.serialize_index(faiss.IndexIVFFlat(faiss.IndexFlatL2(768), 768, 1)).tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pitch", ["f0", "nof0"])
 @pytest.mark.parametrize("kilohertz", [32, 40, 48])
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -108,6 +109,7 @@ def test_applios_embedder_is_honoured(host, tmp_path):
     assert converted("custom", encoder="tiny-768").sound.samples.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "has_gaps"), [("auto", True), ("interpolated", False)])
 def test_pitch_can_be_interpolated_through_unvoiced_frames(setting, has_gaps, host, tmp_path):
     voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()), encoder="tiny-768", unvoiced_pitch=setting)
@@ -278,6 +280,7 @@ NOT_VOICES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", NOT_VOICES)
 def test_other_files_are_named_for_what_they_are(words, tmp_path):
     (tmp_path / "voice.pth").write_bytes(NOT_VOICES[words])

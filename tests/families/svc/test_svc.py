@@ -28,6 +28,7 @@ def duet(tmp_path_factory, models):
     return prepare(RecordingHost(models), folder / "in", (), folder / "set", PrepareSettings(speakers=True))
 
 
+@pytest.mark.slow
 def test_subfolders_are_speakers_only_on_request(duet, host, tmp_path):
     assert duet.speakers == ("John", "Lin")
     assert {clip.speaker for clip in duet.clips(held_out=True)} == {0, 1}

@@ -45,6 +45,7 @@ def test_the_losses_match_the_reference():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -132,6 +133,7 @@ def test_it_speaks_any_length_at_any_speed(model_path):
     assert not set(PAUSES) - set(model.network.config.phones)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shrunk")
 def test_the_command_speaks_with_a_vocoder_that_was_tuned_on_the_model(
     model_path, run, spoken_dataset, vocoder_path, tmp_path
