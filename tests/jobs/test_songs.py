@@ -63,6 +63,7 @@ def test_it_never_clips_and_turns_down_only_around_the_peaks(level, decibels, se
     assert np.allclose(song.samples[:, -8000:], music.samples[:, -8000:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_another_shift_transposes_the_backing_the_short_way(backing):
     song = mix(
         host := RecordingHost(None), Sound(vowel(1)[None], 16_000), backing, None, MixSettings(vocal_db=-60, shift=10)

@@ -82,6 +82,7 @@ def test_a_trained_vocoder_has_learned_and_keeps_duration_level_and_channels(hos
     assert resynthesize(host, read_model(VocoderModel, vocoder_path), Sound(vowel(0.01)[None], 16_000)).length == 160
 
 
+@pytest.mark.slow
 def test_it_fine_tunes_on_a_flow_voices_mels(run, host, dataset, vocoder_path, flow_voice_path):
     tuned = run(**VOCODER, base=str(vocoder_path), mels_from=str(flow_voice_path), steps=1, learning_rate=1e-6)
     before, after = (read_model(VocoderModel, path).network.generator.entry.weight for path in (vocoder_path, tuned))
