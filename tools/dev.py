@@ -36,7 +36,8 @@ def main() -> int:
     demo = commands.add_parser("demo", help="train a voice in a real ComfyUI and convert a file with it")
     demo.add_argument("--recordings", type=Path, help="a folder, zip or file of one person's speech")
     demo.add_argument("--source", type=Path, help="the audio to convert")
-    commands.add_parser("test", help="run the tests; further arguments go to pytest")
+    test = commands.add_parser("test", help="run the tests; further arguments go to pytest", allow_abbrev=False)
+    test.add_argument("--quick", action="store_true", help="leave out the tests marked slow")
     commands.add_parser("lint", help="run ruff and mypy")
     commands.add_parser("templates", help="lay out the workflow templates again; needs Chromium")
     installs = commands.add_parser("installs", help="install the last commit in four ways, and run the main job")
@@ -55,15 +56,16 @@ def main() -> int:
     if given.command == "lint":
         return lint(python)
     if given.command == "test":
+        chosen = ["-n", "logical", "--maxprocesses=4", *(["-m", "not slow"] if given.quick else [])]
         # Without -P this folder would be on the path, and our nodes/ would hide ComfyUI's nodes.py.
-        return subprocess.call([python, "-P", "-m", "pytest", *further], cwd=PLUGIN)
+        return subprocess.call([python, "-P", "-m", "pytest", *chosen, *further], cwd=PLUGIN)
     if given.command == "python":
         return subprocess.call([python, *further])
     if given.command == "templates":
         return subprocess.call([python, "-m", "devkit.templates"], cwd=PLUGIN / "tools")
     if given.command == "installs":
-        chosen = [given.python.absolute(), given.torch]
-        return subprocess.call([python, "-m", "devkit.installs", *chosen], cwd=PLUGIN / "tools")
+        host = [given.python.absolute(), given.torch]
+        return subprocess.call([python, "-m", "devkit.installs", *host], cwd=PLUGIN / "tools")
     sample = PLUGIN / "tools" / "sample"
     inputs = [given.recordings or sample / "synthetic-target", given.source or sample / "synthetic-source.ogg"]
     return subprocess.call([python, "-m", "devkit.demo", *(path.absolute() for path in inputs)], cwd=PLUGIN / "tools")
