@@ -5,13 +5,15 @@ usage: python benchmarks/first_gpu.py REPORT.json [--webui CHECKOUT] [--applio C
 Each recipe takes a step and makes a sound in fp32, bf16 and fp16, against the CPU's in fp32, with its host syncs and
 peak memory. Then come rvc's memory at its defaults, and speed.py and training_speed.py beside the peers. Each part has
 a process and a time limit of its own, so one failure does not stop the rest, and all end within nine minutes.
---toy takes the small presets and the shortest inputs. Exits with 1 if a part failed; a missed aim is only reported.
+--toy tries the command itself, with the small presets, the shortest inputs and one process for all the recipes.
+Exits with 1 if a part failed; a missed aim is only reported.
 """
 
 import argparse
 import contextlib
 import functools
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,12 +21,15 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from menura.accel.few_shapes import fast_inference
 from menura.audio.sound import Sound
@@ -49,6 +54,21 @@ PRECISIONS = ("fp32", "bf16", "fp16")
 TOTAL_SECONDS = 510
 AIM_SPEED_UP, AIM_MEMORY_BYTES = 2.0, 6 * 10**9
 PHONES = [Phone(name) for name in ("m", "ɑː", "s", "iː")]
+
+
+class WideProducts(TorchDispatchMode):
+    """Sums half-precision products in fp32 and rounds the result, as a GPU does. Most CPUs' own kernels for them
+    are many times slower."""
+
+    _NAMES = re.compile(r"conv(olution|olution_backward|[12]d|_transpose[12]d)|linear|matmul|(add)?mm|bmm")
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._NAMES.fullmatch(func.overloadpacket.__name__):
+            dtype, *others = {value.dtype for value in args if torch.is_tensor(value)}
+            if not others and dtype in (torch.bfloat16, torch.float16):
+                wide = func(*(value.float() if torch.is_tensor(value) else value for value in args), **kwargs or {})
+                return tree_map_only(torch.Tensor, lambda value: value.to(dtype), wide)
+        return func(*args, **kwargs or {})
 
 
 @contextlib.contextmanager
@@ -102,7 +122,8 @@ def tell(part: str, work: Callable[[], dict[str, Any]]) -> None:
 
 def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
     own = {"encoder": ENCODER} if FAMILIES[name].kind == "voice" else {}
-    rehearsal = Rehearsal(stage, recipe=name, base="none", preset="small" if toy else "full", **own)
+    size = {"preset": "small", "batch_size": 1} if toy else {"preset": "full"}
+    rehearsal = Rehearsal(stage, recipe=name, base="none", **size, **own)
 
     def step(precision: str) -> dict[str, Any]:
         with rehearsal.stepping(host, precision) as runner:
@@ -119,15 +140,16 @@ def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
         return {"spectrum_error_db": error, **figures}
 
     for precision in PRECISIONS:
-        tell(f"{name} step {precision}", functools.partial(step, precision))
-        tell(f"{name} sound {precision}", functools.partial(sound, precision))
+        with WideProducts() if toy and host.device.type == "cpu" and precision != "fp32" else contextlib.nullcontext():
+            tell(f"{name} step {precision}", functools.partial(step, precision))
+            tell(f"{name} sound {precision}", functools.partial(sound, precision))
 
 
 def rvc_memory(host: Host, stage: Stage, toy: bool) -> dict[str, Any]:
     """At the default batch, whole, and as it is split for a small card. The encoder's width hardly counts."""
-    preset, peaks = "small" if toy else "full", {}
+    size, peaks = {"preset": "small", "batch_size": 2} if toy else {"preset": "full"}, {}
     chosen = Request.of(
-        {"recipe": "rvc", "preset": preset, "base": "none", "encoder": ENCODER, "pitch": "fcpe", "sample_rate": "40000"}
+        {"recipe": "rvc", "base": "none", "encoder": ENCODER, "pitch": "fcpe", "sample_rate": "40000", **size}
     )
     with stage.hosted(host) as side:
         recipe = build_recipe(side, stage.dataset, make_plan(side, stage.dataset, chosen))
@@ -146,15 +168,19 @@ def rvc_memory(host: Host, stage: Stage, toy: bool) -> dict[str, Any]:
 def serve(given: argparse.Namespace) -> None:
     stage = Stage.build(given.folder)
     host = LocalHost(given.device, stage.models)
-    if given.serve == "memory":
-        return tell("rvc memory", lambda: rvc_memory(host, stage, given.toy))
+    if given.toy:
+        stage = replace(stage, source=replace(stage.source, samples=stage.source.samples[:, : stage.source.rate // 2]))
     # The aligner and eSpeak NG run before any training, and need not be on this machine.
     with (
         mock.patch("menura.families.tts.recipe.check_installed"),
         mock.patch("menura.families.tts.recipe.align", made_up_alignment),
         mock.patch("menura.families.tts.generate.phones_of", lambda texts: [PHONES * 4 for _ in texts]),
     ):
-        return try_recipe(given.serve, host, stage, given.toy)
+        for name in given.serve:
+            if name == "memory":
+                tell("rvc memory", lambda: rvc_memory(host, stage, given.toy))
+            else:
+                try_recipe(name, host, stage, given.toy)
 
 
 def run_part(name: str, command: list[Any], seconds: float) -> list[dict[str, Any]]:
@@ -179,7 +205,9 @@ def parts(given: argparse.Namespace, host: Host, folder: Path) -> dict[str, tupl
     """Each one's command, and its weight in sharing out the time."""
     device = ["--device", host.device]
     own = [__file__, given.report, *device, *["--toy"] * given.toy]
-    found = {name: (1.0, [*own, "--serve", name, "--folder", folder / name]) for name in (*FAMILIES, "memory")}
+    names = [*FAMILIES, "memory"]
+    groups = {"recipes": names} if given.toy else {name: [name] for name in names}
+    found = {name: (len(group), [*own, "--serve", *group, "--folder", folder / name]) for name, group in groups.items()}
     webui, applio = (
         [f"--{name}", path.resolve()] if (path := getattr(given, name)) else [] for name in ("webui", "applio")
     )
@@ -200,7 +228,7 @@ def main() -> int:
         parser.add_argument(name, type=Path)
     parser.add_argument("--device")
     parser.add_argument("--toy", action="store_true")
-    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", nargs="+", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     given, started = parser.parse_args(), time.monotonic()
     if given.serve:

@@ -14,6 +14,7 @@ import torch
 import menura
 from menura.audio.read import read_sound
 from menura.cli import main
+from support.prompts import shortened, shortened_sample
 from support.sounds import SAMPLE_SOURCE, copy_sample, decibels_apart, vowel, write
 from support.standins import TINY_ENCODER, RecordingHost, snapshot
 
@@ -35,17 +36,19 @@ def cli(models, tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_prepare_train_convert_export_inspect(cli, tmp_path):
-    copy_sample(tmp_path / "my takes", [1, 2])
+    shortened_sample(tmp_path / "my takes", [1, 2])
+    speech = shortened(SAMPLE_SOURCE, tmp_path / "speech.ogg", 2)
     cli("prepare", '"my takes"', "set")
     training = ["--recipe", "rvc", "--preset", "small", "--base", "none", "--encoder", "tiny-768", "--pitch", "fcpe"]
     training += ["--balancer", "slope", "--pareto", "--loss", "tsi=2", "--loss", "mel=30"]
     trained = cli("train", "set", "run", *training, "--steps", 2, "--batch-size", 1, "--save-every", 1, "--seed", 3)
     assert trained.out == f"{tmp_path / 'run/voice.safetensors'}\n"
-    assert "Pitch shifted" in cli("convert", "run/voice.safetensors", SAMPLE_SOURCE, "a.flac", "--shift", "auto").err
+    assert "Pitch shifted" in cli("convert", "run/voice.safetensors", speech, "a.flac", "--shift", "auto").err
     assert "needs the encoder tiny-768" in cli("export", "run/voice.safetensors", "mine.pth").err
-    assert "Pitch kept" in cli("convert", "mine.pth", SAMPLE_SOURCE, "b.wav", "--shift", 0, "--index", "mine.index").err
-    source = read_sound(SAMPLE_SOURCE)
+    assert "Pitch kept" in cli("convert", "mine.pth", speech, "b.wav", "--shift", 0, "--index", "mine.index").err
+    source = read_sound(speech)
     for name in ("a.flac", "b.wav"):
         result = read_sound(tmp_path / name)
         assert (result.rate, result.length) == (32_000, round(source.length * 32_000 / source.rate))
@@ -94,8 +97,10 @@ def test_a_fault_is_one_line_and_changes_nothing(command, words, cli, quick_voic
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
+@pytest.mark.slow
 def test_ctrl_c_saves_the_run(cli, dataset, tmp_path):
     arguments = ["train", dataset.folder, "run", "--encoder", TINY_ENCODER, "--recipe", "quick", "--minutes", "5"]
+    arguments += ["--batch-size", "1"]
     with subprocess.Popen([sys.executable, "-m", "menura", *arguments], stderr=subprocess.PIPE, text=True) as process:
         log = tmp_path / "run/metrics.jsonl"
         while process.poll() is None and not (log.exists() and "loss/mel" in log.read_text()):
@@ -103,9 +108,10 @@ def test_ctrl_c_saves_the_run(cli, dataset, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Stopped and saved at step" in process.stderr.read()
     assert process.returncode == 130
-    assert len(list(tmp_path.glob("run/checkpoints/*.safetensors"))) == 1
+    assert len(list(tmp_path.glob("run/checkpoints/step-*.safetensors"))) == 1
 
 
+@pytest.mark.slow
 def test_the_python_functions(models, tmp_path):
     dataset = menura.prepare(copy_sample(tmp_path / "in", [1]), tmp_path / "set", clip_seconds=3)
     encoder = models / "encoders" / TINY_ENCODER
@@ -120,6 +126,7 @@ def test_the_python_functions(models, tmp_path):
         menura.convert(voice, np.zeros((8000, 2)), 16_000)
 
 
+@pytest.mark.slow
 def test_a_function_gives_what_its_command_writes(
     cli, quick_voice_path, flow_voice_path, vocoder_path, models, tmp_path, monkeypatch
 ):

@@ -12,8 +12,9 @@ from packaging.requirements import Requirement
 
 from devkit.environment import copy_plugin
 from menura.doctor.packages import ESSENTIAL, FOR_SOME_JOBS
+from support.prompts import shortened, shortened_sample
 from support.runs import child_environment
-from support.sounds import ROOT, SAMPLE_SOURCE, copy_sample
+from support.sounds import ROOT, SAMPLE_SOURCE
 from support.standins import TINY_ENCODER, break_packages
 
 
@@ -31,23 +32,29 @@ def python(*arguments, **variables):
     return subprocess.run([sys.executable, "-P", *arguments], env=variables, capture_output=True, text=True)
 
 
-def test_outside_custom_nodes_nothing_is_made_unless_a_folder_is_named(tmp_path):
+def test_outside_custom_nodes_nothing_is_made_unasked(tmp_path):
     copy_plugin(tmp_path / "a/b")
     assert "not in ComfyUI's custom_nodes" in python(tmp_path / "a/b/install.py").stdout
     assert python(tmp_path / "a/b/install.py", "--download").returncode == 1
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
-    assert python(tmp_path / "a/b/install.py", "--models", tmp_path / "mine").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_named_folder_is_made_and_a_package_for_some_jobs_is_only_named(tmp_path):
+    copy_plugin(tmp_path / "a/b")
+    broken = break_packages(tmp_path / "broken", "numba")
+    done = python(tmp_path / "a/b/install.py", "--models", tmp_path / "mine", PYTHONPATH=broken)
+    assert done.returncode == 0
+    assert "All but pYIN and transposing a backing will work. The Python package 'numba'" in done.stderr
     assert (tmp_path / "mine/voices").is_dir()
 
 
+@pytest.mark.slow
 def test_folders_are_made_and_each_problem_is_named(tmp_path):
-    plugin, broken = comfyui_with_the_plugin(tmp_path, "0.45.1"), break_packages(tmp_path / "broken", "numba")
-    done = python(plugin / "install.py", PYTHONPATH=broken)
-    assert done.returncode == 0
-    assert "All but pYIN and transposing a backing will work. The Python package 'numba'" in done.stderr
+    plugin, broken = comfyui_with_the_plugin(tmp_path, "0.45.1"), break_packages(tmp_path / "broken", "numba", "av")
+    done = python(plugin / "install.py", "--download", "separate", PYTHONPATH=broken)
     made = {path.name for path in tmp_path.glob("models/menura/*")}
     assert made == {"bases", "encoders", "pitch", "separators", "voices"}
-    done = python(plugin / "install.py", "--download", "separate", PYTHONPATH=break_packages(tmp_path / "broken", "av"))
     assert done.returncode == 1
     assert "pip install --upgrade av" in done.stderr
     assert "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE switches downloads off" in done.stderr
@@ -93,22 +100,22 @@ def test_no_requirement_can_change_pytorch():
 JOBS = """
 import sys, menura, torch
 from menura.cli import main
-from menura.voices.rvc_index import encode_index
+from menura.voices.faiss_index import encode_index
 folder, source, encoder = sys.argv[1:]
 dataset = menura.prepare(f"{folder}/takes", f"{folder}/set")
-menura.train(dataset, f"{folder}/run", encoder=encoder, steps=2, device="cpu")
+menura.train(dataset, f"{folder}/run", encoder=encoder, steps=2, batch_size=1, device="cpu")
 print(main(["convert", f"{folder}/run/voice.safetensors", source, f"{folder}/converted.wav"]))
 print(main(["pitch", source, f"{folder}/pitch.csv", "--tracker", "pyin"]))
 print(len(encode_index(torch.randn(50, 8))) > 0, menura.features.words.word_errors("ab", "b"))
 """
 
 
+@pytest.mark.slow
 def test_with_broken_packages_only_what_needs_them_fails(models, tmp_path):
     """faiss would bring a second OpenMP runtime, so nothing may load it."""
-    copy_sample(tmp_path / "takes", [1, 2])
+    shortened_sample(tmp_path / "takes", [1, 2])
+    source = shortened(SAMPLE_SOURCE, tmp_path / "source.ogg", 1)
     broken = break_packages(tmp_path / "broken", "numba", "faiss", "torchaudio")
-    done = python(
-        "-c", JOBS, tmp_path, SAMPLE_SOURCE, TINY_ENCODER, **child_environment(models) | {"PYTHONPATH": broken}
-    )
+    done = python("-c", JOBS, tmp_path, source, TINY_ENCODER, **child_environment(models) | {"PYTHONPATH": broken})
     assert done.stdout.split()[-4:] == ["0", "1", "True", "1"], done.stderr
     assert "pip install --upgrade numba" in done.stderr

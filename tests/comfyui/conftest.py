@@ -8,9 +8,11 @@ import pytest
 
 from devkit.comfy_server import ComfyServer
 from devkit.environment import ready_newest_frontend
+from menura.core.files import write_json
 from menura.core.local_host import LocalHost, default_models_folder
 from menura.features.encoder_files import locate_encoder
-from support.sounds import SAMPLE_SOURCE, copy_sample
+from support.prompts import shortened, shortened_sample
+from support.sounds import SAMPLE_SOURCE
 
 
 def server_at(base, models, *flags):
@@ -18,12 +20,16 @@ def server_at(base, models, *flags):
         pytest.fail("These tests need a ComfyUI. Run them with 'python tools/dev.py test', or set COMFYUI_PATH.")
     paths = {
         "menura": [base / "models/menura", *models, default_models_folder()],
-        "menura_recordings": [copy_sample(base / "registered/takes", [7]).parent],
+        "menura_recordings": [shortened_sample(base / "registered/takes", [7]).parent],
     }
     server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), base, paths, ["--cpu", *flags], {"HF_HUB_OFFLINE": "1"})
     shutil.copy(Path(__file__).with_name("probe_nodes.py"), base / "custom_nodes")
-    copy_sample(base / "input/my-recordings", [1, 2, 3])
-    shutil.copy(SAMPLE_SOURCE, base / "input/speech.ogg")
+    shortened_sample(base / "input/my-recordings", [1, 2, 3])
+    shortened(SAMPLE_SOURCE, base / "input/speech.ogg", 2)
+    shortened(SAMPLE_SOURCE, base / "input/brief/speech.ogg", 1)
+    # Drawing frames that nobody watches would take much of the browser's time.
+    settings = {"LiteGraph.Canvas.MaximumFps": 10, "Comfy.Appearance.DisableAnimations": True}
+    write_json(base / "user/default/comfy.settings.json", settings)
     return server
 
 
@@ -34,12 +40,21 @@ def wav2vec2():
 
 
 @pytest.fixture(scope="session")
-def pinned_comfy(tmp_path_factory, models, wav2vec2):
-    with server_at(tmp_path_factory.mktemp("comfyui"), [models]) as server:
-        yield server
+def pinned_server(tmp_path_factory, models, wav2vec2):
+    """Not started yet."""
+    server = server_at(tmp_path_factory.mktemp("comfyui"), [models])
+    yield server
+    server.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
+def pinned_comfy(pinned_server):
+    if not pinned_server.is_running:
+        pinned_server.start()
+    return pinned_server
+
+
+@pytest.fixture(scope="module")
 def comfy(pinned_comfy):
     return pinned_comfy
 

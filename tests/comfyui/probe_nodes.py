@@ -1,12 +1,30 @@
-"""Nodes that the tests install beside Menura, for what no core node can do."""
+"""Nodes and a route that the tests install beside Menura, for what no core node can do."""
 
 import gc
 import sys
+import time
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
+from aiohttp import web
 from comfy import model_management
+from server import PromptServer
+
+_check_for_interrupt = model_management.throw_exception_if_processing_interrupted
+
+
+@PromptServer.instance.routes.post("/test/pause")
+async def pause_between_steps(request):
+    """So that a run which only has to be alive leaves the processor to the browser."""
+    seconds = (await request.json())["seconds"]
+
+    def check():
+        time.sleep(seconds)
+        _check_for_interrupt()
+
+    model_management.throw_exception_if_processing_interrupted = check if seconds else _check_for_interrupt
+    return web.Response()
 
 
 class BatchOfTwo:

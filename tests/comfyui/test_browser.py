@@ -1,10 +1,12 @@
 """The templates and panels in a real browser, on the pinned and the newest frontend, under both node renderers."""
 
 import base64
+import functools
 import json
 import re
 import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -12,6 +14,7 @@ from playwright.sync_api import expect
 from devkit.browser import opened_page, wait_until_ready
 from menura.core.files import write_json
 from support.pages import (
+    add_training_options,
     needs_a_browser,
     notices,
     open_prompt,
@@ -23,8 +26,8 @@ from support.pages import (
     prompt_of,
     set_widgets,
 )
-from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, TRAIN, node, saved_sounds
-from support.sounds import ROOT, copy_sample, vowel, write
+from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, THRIFTY, TRAIN, node, saved_sounds, shortened_sample
+from support.sounds import ROOT, vowel, write
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 from support.surface import RELEASES
 
@@ -51,11 +54,25 @@ def comfy(renderer, request):
 
 
 @pytest.fixture(scope="module")
-def page(comfy, renderer):
-    write(comfy.base / "input/speech.wav", vowel(1))
-    comfy.client.post("/api/settings", {"Comfy.VueNodes.Enabled": renderer.endswith("vue")})
-    with opened_page(comfy.client) as page:
-        yield page
+def page_of():
+    """A server's page stays open until another's is asked for, since loading one takes long."""
+    with ExitStack() as stack:
+
+        @functools.lru_cache(maxsize=1)
+        def opened(comfy):
+            stack.close()
+            write(comfy.base / "input/speech.wav", vowel(1))
+            return stack.enter_context(opened_page(comfy.client))
+
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def page(comfy, renderer, page_of):
+    page, is_vue = page_of(comfy), renderer.endswith("vue")
+    page.evaluate("isVue => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', isVue)", is_vue)
+    page.wait_for_function("isVue => LiteGraph.vueNodesMode === isVue", arg=is_vue)
+    return page
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +116,7 @@ def test_a_workflow_saved_by_a_release_means_what_it_did(page):
 
 
 def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, renderer, tmp_path, no_console_error):
-    recordings, name = copy_sample(tmp_path / f"takes-{renderer}", [4, 5, 6]), f"voice-{renderer}"
+    recordings, name = shortened_sample(tmp_path / f"takes-{renderer}", [4, 5, 6]), f"voice-{renderer}"
     open_workflow(page, ROOT / "example_workflows/train-a-quick-voice.json")
     panel(page, "PrepareDataset").locator("input[webkitdirectory]").set_input_files(recordings)
     expect(panel(page, "PrepareDataset")).to_contain_text("3 of 3 files arrived")
@@ -107,15 +124,20 @@ def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, render
     set_widgets(page, PREPARE, name=name)
     set_widgets(page, LOAD_AUDIO, audio="speech.wav")
     set_widgets(page, TRAIN, name=name, minutes=30, encoder=TINY_ENCODER)
+    add_training_options(page, TRAIN, **THRIFTY)
     queued, prompt_id = prompt_of(page), press_run(page)
 
     training = panel(page, "TrainVoice")
     curve = training.locator("path[data-name=training]")
     expect(curve).to_have_attribute("d", re.compile("M"))
     expect(curve).to_have_attribute("d", re.compile("L"))
-    page.reload()
-    wait_until_ready(page)
-    expect(curve).to_have_attribute("d", re.compile("L"))
+    comfy.client.post("/test/pause", {"seconds": 0.5}).raise_for_status()
+    try:
+        page.reload()
+        wait_until_ready(page)
+        expect(curve).to_have_attribute("d", re.compile("L"))
+    finally:
+        comfy.client.post("/test/pause", {"seconds": 0})
     # ComfyUI's own requests while it starts are not ours to judge.
     no_console_error[:] = [error for error in no_console_error if "menura" in str(error).lower()]
     training.get_by_role("button", name="Finish now").click()
@@ -140,7 +162,7 @@ def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, render
 
 
 def test_files_are_played_and_dropped_and_their_names_stay_text(page, comfy, renderer):
-    folder = copy_sample(comfy.base / f"input/marked-{renderer}", [1, 2, 3])
+    folder = shortened_sample(comfy.base / f"input/marked-{renderer}", [1, 2, 3])
     name = f"{MARKUP}.ogg" if sys.platform != "win32" else "&lt; co.ogg"
     (folder / "03.ogg").rename(folder / name)
     open_prompt(page, {PREPARE: node("MenuraPrepareDataset", name=folder.name, recordings=folder.name)})

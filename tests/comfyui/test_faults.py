@@ -79,7 +79,7 @@ def test_loading(voice, loading, words, comfy):
     folder = comfy.base / "models/menura/voices"
     save(folder / "stranger.pth", tiny_rvc_voice() | {"embedder_model": str(ROOT)})
     (folder / "page.pth").write_text("<html>Not found</html>")
-    assert re.search(words, message(comfy, conversion(voice, loading)))
+    assert re.search(words, message(comfy, conversion(voice, loading, pitch="fcpe")))
 
 
 def test_a_registered_folder_and_a_pasted_path_are_allowed(comfy):

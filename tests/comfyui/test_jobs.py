@@ -51,9 +51,13 @@ def settings_of(function):
     return set(str(refusal.value).partition("one of: ")[2].rstrip(".").split(", "))
 
 
+@pytest.fixture(scope="module")
+def nodes(comfy):
+    return surface.nodes(comfy.client.get("/object_info"))
+
+
 @pytest.mark.parametrize("job", JOBS)
-def test_the_three_take_the_same_settings(job, comfy):
-    nodes = surface.nodes(comfy.client.get("/object_info"))
+def test_the_three_take_the_same_settings(job, nodes):
     widgets = {item["name"] for node in JOBS[job] for item in nodes[f"Menura{node}"]["widgets"]} - PLACES
     flags = {flag[2:].replace("-", "_") for flag in surface.commands()[job.replace("_", "-")]["options"]}
     keywords = settings_of(getattr(menura, job))

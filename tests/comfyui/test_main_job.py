@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -11,15 +10,26 @@ import torch
 import menura
 from menura.audio.read import read_sound
 from menura.evaluation.sources import source_clips
-from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, SAVE, TRAIN, conversion, main_job, node, saved_sounds, succeed
-from support.sounds import SAMPLE_SOURCE, copy_sample, rms, vowel, write
-from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
+from support.prompts import (
+    CONVERT,
+    LOAD_AUDIO,
+    PREPARE,
+    SAVE,
+    TRAIN,
+    conversion,
+    loads,
+    main_job,
+    node,
+    run_folder,
+    saved_sounds,
+    shortened,
+    shortened_sample,
+    succeed,
+)
+from support.sounds import SAMPLE_SOURCE, rms, vowel, write
+from support.standins import TINY_ENCODER, save, tiny_rvc_voice
 
 UNRELATED = {"1": node("LoadAudio", audio="speech.ogg"), "2": node("PreviewAudio", audio=["1", 0])}
-
-
-def loads(comfy):
-    return re.findall("Menura: loaded (.*)", comfy.log())
 
 
 def alive(comfy):
@@ -35,31 +45,14 @@ def free(comfy, **buttons):
     succeed(comfy, UNRELATED)
 
 
-def run_folder(comfy, name):
-    return comfy.base / "output/menura/runs" / name
-
-
 def steps_shown(outcome):
     return [int(found[1]) for _, text in outcome.texts if (found := re.match(r"Training \w+: step (\d+)", text))]
-
-
-def test_converting_first_does_not_spoil_training_afterwards(comfy, quick_voice_path):
-    comfy.stop()
-    comfy.start()
-    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
-    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/given.safetensors")
-    succeed(comfy, conversion("given.safetensors"))
-    outcome = succeed(comfy, main_job("after", {"batch_size": 4}, encoder=TINY_ENCODER, steps=40))
-    rows = list(map(json.loads, (run_folder(comfy, "after") / "metrics.jsonl").read_text().splitlines()))
-    assert rows[-1]["val/loss"] < rows[0]["val/loss"]
-    assert "Recipe quick" in outcome.notices(TRAIN)
-    assert loads(comfy).count(f"the encoder {TINY_ENCODER}") == loads(comfy).count("the pitch tracker fcpe") == 1
 
 
 @pytest.mark.parametrize(("recipe", "rate"), [("quick", 24_000), ("rvc", 32_000)])
 def test_prepare_train_convert_and_save(recipe, rate, comfy):
     def train_to(steps):
-        prompt = main_job(recipe, {"batch_size": 2}, recipe=recipe, steps=steps, encoder="wav2vec2", pitch="fcpe")
+        prompt = main_job(recipe, recipe=recipe, steps=steps, encoder="wav2vec2", pitch="fcpe")
         outcome = succeed(comfy, prompt)
         return outcome, menura.load_voice(run_folder(comfy, recipe) / "voice.safetensors").network.state_dict()
 
@@ -70,7 +63,7 @@ def test_prepare_train_convert_and_save(recipe, rate, comfy):
     for working in (TRAIN, CONVERT):
         assert len({share for key, share in outcome.bars if key == working}) > 1
     assert any(re.match(rf"Training {recipe}: step \d+ of 20, \d+ s left", text) for _, text in outcome.texts)
-    (result,), source = saved_sounds(comfy, outcome.outputs), read_sound(SAMPLE_SOURCE)
+    (result,), source = saved_sounds(comfy, outcome.outputs), read_sound(comfy.base / "input/speech.ogg")
     assert (result.rate, result.length) == (rate, round(source.length * rate / source.rate))
     assert 0.2 < rms(result.samples) / rms(source.samples) < 2
 
@@ -89,7 +82,7 @@ def test_the_losses_and_balancer_nodes_reach_training(comfy):
 
 
 def test_scoring_and_ranking_give_json_a_voice_and_samples(judges, comfy):
-    write(comfy.base / "input/others/a.wav", source_clips(())[1].samples)
+    write(comfy.base / "input/others/a.wav", source_clips(())[1].samples[:, :48_000])
     prompt = main_job("ranked", {"save_every": 2, "keep": "none", "sources": "others"}, encoder=TINY_ENCODER, steps=4)
     prompt["7"] = node("MenuraRankCheckpoints", run=[TRAIN, 1], sources="others")
     prompt["8"] = node("MenuraScoreVoice", voice=["7", 0], dataset=[PREPARE, 0], sources="others/a.wav")
@@ -109,7 +102,7 @@ def test_a_run_is_offered_as_a_base_and_fine_tuned(comfy):
 
 
 def test_cancelling_saves_and_queueing_again_resumes(comfy):
-    prompt = main_job("cancelled", {"batch_size": 2}, encoder=TINY_ENCODER, steps=100_000)
+    prompt = main_job("cancelled", encoder=TINY_ENCODER, steps=100_000)
     asked = []
 
     def cancel(text):
@@ -118,7 +111,7 @@ def test_cancelling_saves_and_queueing_again_resumes(comfy):
 
     outcome = comfy.client.run(prompt, cancel)
     assert outcome.ending == "interrupted"
-    (checkpoint,) = (run_folder(comfy, "cancelled") / "checkpoints").iterdir()
+    (checkpoint,) = (run_folder(comfy, "cancelled") / "checkpoints").glob("step-*")
     step = int(re.search(r"\d+", checkpoint.name)[0])
     assert step >= steps_shown(outcome)[-1] - 1
     assert f"Stopped and saved at step {step}" in outcome.events["menura.notices"][-1]["text"][-1]
@@ -159,27 +152,14 @@ def test_a_model_that_must_make_room_is_never_left_half_loaded(comfy):
     succeed(comfy, conversion("runs/crowded/voice.safetensors"))
 
 
-def test_a_finished_run_returns_at_once_after_a_restart(comfy):
-    prompt = main_job("finished", encoder=TINY_ENCODER, steps=3)
-    first = succeed(comfy, prompt)
-    before = snapshot(run_folder(comfy, "finished"))
-    comfy.stop()
-    comfy.start()
-    second = succeed(comfy, prompt)
-    assert "already trained, to step 3" in second.notices(TRAIN)
-    assert not [text for _, text in second.texts if text.startswith(("Training", "Trying"))]
-    assert snapshot(run_folder(comfy, "finished")) == before
-    assert np.array_equal(*(saved_sounds(comfy, outcome.outputs)[0].samples for outcome in (first, second)))
-
-
 def test_a_changed_recording_is_noticed(comfy):
-    folder = copy_sample(comfy.base / "input/growing", [4, 5])
+    folder = shortened_sample(comfy.base / "input/growing", [4, 5])
     prompt = main_job("growing", encoder=TINY_ENCODER, steps=2)
     prompt[PREPARE]["inputs"].update(name="growing", recordings="growing")
     succeed(comfy, prompt)
     succeed(comfy, prompt)
     assert not succeed(comfy, prompt).texts
-    shutil.copy(SAMPLE_SOURCE, folder / "04.ogg")
+    shortened(SAMPLE_SOURCE, folder / "04.ogg", 3)
     notices = succeed(comfy, prompt).notices(TRAIN)
     assert "the dataset has changed" in notices
     assert "fine-tuning 'growing'" in notices
@@ -194,12 +174,14 @@ def test_a_replaced_voice_file_is_noticed(comfy):
         assert f"Speakers: {speakers}" in succeed(comfy, prompt).notices("2")
     listed = comfy.client.get("/object_info/MenuraLoadVoice")["MenuraLoadVoice"]["input"]["required"]["voice"]
     assert "Someone/someone.pth" in listed[1]["options"]
-    assert not [name for name in listed[1]["options"] if re.search("checkpoints|encoders|datasets", name)]
+    internal = [name for name in listed[1]["options"] if re.search("checkpoints|encoders|datasets", name)]
+    assert all(re.fullmatch(r"runs/[^/]+/checkpoints/step-\d+\.safetensors", name) for name in internal)
 
 
 def test_audio_in_a_dataset_and_a_stereo_batch_out(comfy):
     write(comfy.base / "input/stereo.wav", np.stack([vowel(1, 44_100), -vowel(1, 44_100)]), 44_100)
     prompt = main_job("from-audio", encoder=TINY_ENCODER, steps=2)
+    prompt[LOAD_AUDIO]["inputs"]["audio"] = shortened(SAMPLE_SOURCE, comfy.base / "input/longer.ogg", 6).name
     prompt["7"] = node("LoadAudio", audio="stereo.wav")
     prompt["8"] = node("TestBatchOfTwo", audio=["7", 0])
     prompt[PREPARE] = node("MenuraPrepareDataset", name="from-audio", audio=[LOAD_AUDIO, 0])

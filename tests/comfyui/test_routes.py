@@ -65,7 +65,7 @@ def test_nothing_outside_our_folders_is_served(ask, comfy):
 
 
 def test_finish_now_ends_the_run_lets_the_graph_go_on_and_counts_as_done(ask, comfy):
-    prompt, seen = main_job("hasty", {"batch_size": 2}, minutes=60, encoder=TINY_ENCODER), []
+    prompt, seen = main_job("hasty", minutes=60, encoder=TINY_ENCODER), []
 
     def finish():
         deadline = time.monotonic() + 180

@@ -9,9 +9,10 @@ import torch
 from playwright.sync_api import expect
 
 from devkit.browser import opened_page
-from menura.audio.read import decode_sound, read_sound
+from menura.audio.read import decode_sound
 from menura.voices.faiss_index import encode_index
 from support.pages import (
+    add_training_options,
     needs_a_browser,
     notices,
     open_prompt,
@@ -22,9 +23,9 @@ from support.pages import (
     prompt_of,
     set_widgets,
 )
-from support.prompts import node
+from support.prompts import THRIFTY, node, shortened
 from support.reference import rvc_voice
-from support.sounds import ROOT, SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms, write
+from support.sounds import ROOT, SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms
 from support.standins import save, save_zip
 
 pytestmark = needs_a_browser
@@ -33,8 +34,7 @@ TEMPLATES = ROOT / "example_workflows"
 
 @pytest.fixture(scope="module")
 def comfy(newest_comfy):
-    source = read_sound(SAMPLE_SOURCE)
-    write(newest_comfy.base / "input/short.wav", source.samples[:, : 3 * source.rate], source.rate)
+    shortened(SAMPLE_SOURCE, newest_comfy.base / "input/short.wav", 1)
     return newest_comfy
 
 
@@ -49,7 +49,7 @@ def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comf
     members = {
         "Aria_e300_s9000.pth": save(tmp_path / "v.pth", rvc_voice("synth_v2_40k_f0")).read_bytes(),
         "added_IVF5_Flat_nprobe_1_Aria_v2.index": encode_index(torch.randn(200, 768)),
-        "preview.ogg": (SAMPLE_RECORDINGS / "01.ogg").read_bytes(),
+        "preview.ogg": shortened(SAMPLE_RECORDINGS / "01.ogg", tmp_path / "preview.ogg", 3).read_bytes(),
     }
     open_workflow(page, TEMPLATES / "convert-with-a-downloaded-voice.json")
     picker = panel(page, "LoadVoice").locator("input[type=file]")
@@ -63,7 +63,7 @@ def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comf
     result = decode_sound(io.BytesIO(comfy.client.download("/view", **saved)), "result")
     assert saved["filename"].endswith(".mp3")
     assert (result.rate, len(result.samples)) == (44_100, 1)
-    assert result.length / result.rate == pytest.approx(3, abs=0.06)
+    assert result.length / result.rate == pytest.approx(1, abs=0.06)
     assert rms(result.samples) > 0.01
     expect(notices(page, "LoadVoice")).to_contain_text("from preview.ogg in its zip")
     expect(notices(page, "Convert")).to_contain_text("rmvpe.pt differs from the published")
@@ -72,7 +72,8 @@ def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comf
 
 def test_rvc_is_trained_with_the_balancer_to_a_pth_that_load_voice_opens(page, comfy):
     open_workflow(page, TEMPLATES / "fine-tune-rvc-with-the-balancer.json")
-    set_widgets(page, "3", steps=4)
+    set_widgets(page, "3", steps=1)
+    add_training_options(page, "3", **THRIFTY)
     files = outputs_of(press_run(page), page, comfy)["4"]["files"]
     assert [file["filename"] for file in files] == ["my-rvc-voice.pth", "my-rvc-voice.index"]
     open_prompt(

@@ -9,7 +9,7 @@ import torch
 
 import menura
 from menura.audio.read import decode_sound
-from support.prompts import node, succeed
+from support.prompts import THRIFTY, node, succeed
 from support.sounds import ROOT, copy_sample, vowel, write, write_sidecars
 from support.standins import TINY_ENCODER
 
@@ -33,7 +33,7 @@ def run_template(comfy, quick_voice_path):
         prompt = json.loads((ROOT / f"example_workflows/api/{name}.json").read_text(encoding="utf-8"))
         for item in prompt.values():
             item["inputs"] |= SMALL.get(item["class_type"], {}) | changes.get(item["class_type"], {})
-        return succeed(comfy, prompt | {"99": node("MenuraTrainingOptions", batch_size=2)})
+        return succeed(comfy, prompt | {"99": node("MenuraTrainingOptions", **THRIFTY)})
 
     return run
 
@@ -98,7 +98,8 @@ def test_a_vocoder_is_trained_listed_and_serves_a_flow_voice(run_template, comfy
     prompt = json.loads(
         (ROOT / "example_workflows/api/train-a-flow-voice-and-repair-audio.json").read_text(encoding="utf-8")
     )
-    prompt["3"]["inputs"].update(steps=2, encoder=TINY_ENCODER, vocoder=["9", 0])
+    prompt["3"]["inputs"].update(steps=2, encoder=TINY_ENCODER, vocoder=["9", 0], options=["99", 0])
+    prompt["99"] = node("MenuraTrainingOptions", **THRIFTY)
     prompt["4"]["inputs"]["audio"] = "template.wav"
     outcome = succeed(comfy, prompt | {"9": node("MenuraLoadVocoder", model=name)})
     assert (heard(comfy, outcome, "6").length, heard(comfy, outcome, "8").length) == (44_100, 5 * 24_000)
@@ -111,7 +112,7 @@ def test_a_vocoder_is_trained_listed_and_serves_a_flow_voice(run_template, comfy
 
 
 def test_a_line_is_typed_and_heard(run_template, comfy, espeak):
-    write_sidecars(copy_sample(comfy.base / "input/spoken", [1, 2, 3]))
+    write_sidecars(copy_sample(comfy.base / "input/spoken", [15, 24]))
     outcome = run_template("type-a-line-and-hear-it", MenuraPrepareDataset={"name": "spoken", "recordings": "spoken"})
     assert "No vocoder was given" in outcome.notices("2")
     prompt = {

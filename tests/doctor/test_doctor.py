@@ -26,9 +26,10 @@ from support.standins import TINY_ENCODER, RecordingHost, save, snapshot
 
 @pytest.fixture(scope="module")
 def rehearsal(tmp_path_factory):
-    return Rehearsal(Stage.build(tmp_path_factory.mktemp("stage")), recipe="rvc", encoder=ENCODER)
+    return Rehearsal(Stage.build(tmp_path_factory.mktemp("stage")), recipe="rvc", encoder=ENCODER, batch_size=1)
 
 
+@pytest.mark.slow
 def test_each_fault_is_named_without_a_download_or_a_private_path(
     models, tmp_path, monkeypatch, capsys, without_packaged_weights
 ):
@@ -94,6 +95,7 @@ def test_a_pytorch_that_cannot_use_the_card_is_a_fault(host, monkeypatch):
 
 
 @pytest.mark.parametrize(("gain", "words"), [(3, "off the CPU's"), (torch.nan, "NaN or infinite")])
+@pytest.mark.slow
 def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, rehearsal, host):
     with rehearsal.stepping(host, "fp32") as runner:
         assert rehearsal.check_step(runner, "fp32") == 0
@@ -102,6 +104,7 @@ def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, rehearsal,
             rehearsal.check_step(runner, "fp32")
 
 
+@pytest.mark.slow
 def test_a_device_that_converts_wrongly_is_caught(rehearsal, tmp_path):
     def render(host, precision):
         sound = self_test.converted(rehearsal, host, precision)
@@ -111,6 +114,7 @@ def test_a_device_that_converts_wrongly_is_caught(rehearsal, tmp_path):
         rehearsal.check_sound(RecordingHost(tmp_path), "bf16", render)
 
 
+@pytest.mark.slow
 def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
     command = [sys.executable, ROOT / "benchmarks/first_gpu.py", tmp_path / "report.json", "--toy", "--device", "cpu"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -123,7 +127,10 @@ def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
     assert parts["conversion speed"]["wall"] > 0 < parts["training speed"]["wall"]
 
 
-@pytest.mark.parametrize(("ending", "words"), [("os.abort()", "ended with status"), ("time.sleep(600)", "was stopped")])
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("os.abort()", "ended with status"), pytest.param("time.sleep(600)", "was stopped", marks=pytest.mark.slow)],
+)
 def test_a_part_that_crashes_or_hangs_keeps_what_it_had_found(ending, words):
     run_part = runpy.run_path(str(Path(ROOT, "benchmarks/first_gpu.py")))["run_part"]
     found, failed = run_part("a", ["-c", f"import os, time; print('{{\"b\": 1}}', flush=True); {ending}"], 3)

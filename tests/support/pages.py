@@ -32,6 +32,17 @@ def set_widgets(page, node, **values):
     page.evaluate(script, [node, values])
 
 
+def add_training_options(page, node, **values):
+    script = """id => {
+      const [options, training] = [LiteGraph.createNode("MenuraTrainingOptions"), app.graph.getNodeById(id)];
+      options.pos = [-2000, 0];
+      app.graph.add(options);
+      options.connect(0, training, "options");
+      return options.id;
+    }"""
+    set_widgets(page, page.evaluate(script, node), **values)
+
+
 def prompt_of(page):
     return page.evaluate("async () => (await app.graphToPrompt()).output")
 
@@ -49,11 +60,11 @@ def press_run(page):
 
 
 def outputs_of(prompt_id, page, comfy):
-    for _ in range(PATIENCE // 200):
+    for _ in range(PATIENCE // 50):
         if history := comfy.client.get(f"/history/{prompt_id}"):
             assert history[prompt_id]["status"]["status_str"] == "success", comfy.log()[-3000:]
             return history[prompt_id]["outputs"]
-        page.wait_for_timeout(200)
+        page.wait_for_timeout(50)
     raise TimeoutError
 
 

@@ -21,7 +21,8 @@ def wait_until_ready(page: Page) -> None:
 def opened_page(client: ComfyClient, width: int = 1900, height: int = 1100) -> Iterator[Page]:
     client.post("/api/settings", {"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        # Headless, it would emulate a GPU, which is far slower than drawing without one.
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(PATIENCE)
         page.goto(f"http://{client.address}")

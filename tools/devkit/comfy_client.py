@@ -72,7 +72,7 @@ class ComfyClient:
                 _record(events.recv(), outcome, on_text)
         # The history is written just after the last event.
         while not (history := self.get(f"/history/{answer['prompt_id']}")):
-            time.sleep(0.05)
+            time.sleep(0.01)
         outcome.outputs = history[answer["prompt_id"]]["outputs"]
         return outcome
 

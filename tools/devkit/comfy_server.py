@@ -33,6 +33,7 @@ class ComfyServer:
         self.log_path = base / "comfyui.log"
         self._comfyui, self._flags, self._variables = comfyui, flags, variables or {}
         self._python = python
+        self.is_running = False
         if not is_installed:
             copy_plugin(base / "custom_nodes" / "ComfyUI-Menura")
         (base / "input").mkdir(exist_ok=True)
@@ -60,6 +61,7 @@ class ComfyServer:
             self.process = subprocess.Popen(
                 command, stdout=log, stderr=subprocess.STDOUT, cwd=self.base, env={**os.environ, **self._variables}
             )
+        self.is_running = True
         try:
             self._wait_until_ready()
         except BaseException:
@@ -71,12 +73,15 @@ class ComfyServer:
         while not self.client.is_up():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"ComfyUI did not start. Its log ends:\n{self.log()[-3000:]}")
-            time.sleep(0.25)
+            time.sleep(0.1)
         # ComfyUI starts happily without a plugin that failed to import.
         if not self.client.get("/object_info/MenuraConvert"):
             raise RuntimeError(f"ComfyUI did not load Menura. Its log ends:\n{self.log()[-3000:]}")
 
     def stop(self) -> None:
+        if not self.is_running:
+            return
+        self.is_running = False
         self.process.terminate()
         try:
             self.process.wait(20)
