@@ -21,10 +21,10 @@ import torch
 
 import menura
 from menura.core.files import read_json, write_json
+from menura.core.local_host import TerminalHost
 from menura.evaluation.scores import Scorer
 from menura.evaluation.sources import read_sources
 from menura.pipeline.source import analysis_audio
-from menura.terminal import TerminalHost
 from menura.training.recipe import build_recipe
 from menura.training.run import Run
 from menura.training.settings import Request

@@ -38,8 +38,8 @@ from menura.core.local_host import LocalHost
 from menura.core.registry import FAMILIES
 from menura.dataset.alignment import Utterance
 from menura.dataset.store import Dataset
-from menura.doctor.rehearsal import ENCODER, Rehearsal, Stage
 from menura.doctor.self_test import converted
+from menura.doctor.smoke_test import ENCODER, Fixtures, SmokeTest
 from menura.features.phones import START, Phone
 from menura.jobs.generate import resynthesize
 from menura.pipeline.settings import SpeakSettings
@@ -100,15 +100,15 @@ def made_up_alignment(host: Host, dataset: Dataset) -> dict[str, Utterance]:
     return found
 
 
-def result_of(name: str, rehearsal: Rehearsal, host: Host, precision: str) -> Sound:
+def result_of(name: str, smoke_test: SmokeTest, host: Host, precision: str) -> Sound:
     """Speaking and resynthesis have no precision setting, so they are put under autocast from outside."""
     if FAMILIES[name].kind == "voice":
-        return converted(rehearsal, host, precision)
-    model = rehearsal.recipe.result("rehearsal")
+        return converted(smoke_test, host, precision)
+    model = smoke_test.recipe.result("smoke_test")
     with fast_inference(precision, host.device):
         if name == "tts":
             return model.job("speak")(host, "Made up.", SpeakSettings())
-        return resynthesize(host, model, rehearsal.stage.source)
+        return resynthesize(host, model, smoke_test.fixtures.source)
 
 
 def tell(part: str, work: Callable[[], dict[str, Any]]) -> None:
@@ -120,22 +120,22 @@ def tell(part: str, work: Callable[[], dict[str, Any]]) -> None:
     print(json.dumps({"part": part, **found}), flush=True)
 
 
-def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
+def try_recipe(name: str, host: Host, fixtures: Fixtures, toy: bool) -> None:
     own = {"encoder": ENCODER} if FAMILIES[name].kind == "voice" else {}
     size = {"preset": "small", "batch_size": 1} if toy else {"preset": "full"}
-    rehearsal = Rehearsal(stage, recipe=name, base="none", **size, **own)
+    smoke_test = SmokeTest(fixtures, recipe=name, base="none", **size, **own)
 
     def step(precision: str) -> dict[str, Any]:
-        with rehearsal.stepping(host, precision) as runner:
-            error = rehearsal.check_step(runner, precision)
+        with smoke_test.stepping(host, precision) as runner:
+            error = smoke_test.check_step(runner, precision)
             with metered(host.device) as figures:
                 runner.run(3, 0.5)
         return {"loss_error": error, **figures}
 
     def sound(precision: str) -> dict[str, Any]:
-        render = functools.partial(result_of, name, rehearsal)
-        error = rehearsal.check_sound(host, precision, render)
-        with stage.hosted(host) as side, metered(host.device) as figures:
+        render = functools.partial(result_of, name, smoke_test)
+        error = smoke_test.check_sound(host, precision, render)
+        with fixtures.hosted(host) as side, metered(host.device) as figures:
             render(side, precision)
         return {"spectrum_error_db": error, **figures}
 
@@ -145,14 +145,14 @@ def try_recipe(name: str, host: Host, stage: Stage, toy: bool) -> None:
             tell(f"{name} sound {precision}", functools.partial(sound, precision))
 
 
-def rvc_memory(host: Host, stage: Stage, toy: bool) -> dict[str, Any]:
+def rvc_memory(host: Host, fixtures: Fixtures, toy: bool) -> dict[str, Any]:
     """At the default batch, whole, and as it is split for a small card. The encoder's width hardly counts."""
     size, peaks = {"preset": "small", "batch_size": 2} if toy else {"preset": "full"}, {}
     chosen = Request.of(
         {"recipe": "rvc", "base": "none", "encoder": ENCODER, "pitch": "fcpe", "sample_rate": "40000", **size}
     )
-    with stage.hosted(host) as side:
-        recipe = build_recipe(side, stage.dataset, make_plan(side, stage.dataset, chosen))
+    with fixtures.hosted(host) as side:
+        recipe = build_recipe(side, fixtures.dataset, make_plan(side, fixtures.dataset, chosen))
         recipe.load_data(dry_run=False)
         runner, batch = StepRunner(recipe), recipe.settings.batch_size
         for runner.micro_batch in (batch, batch // 2):
@@ -166,10 +166,12 @@ def rvc_memory(host: Host, stage: Stage, toy: bool) -> dict[str, Any]:
 
 
 def serve(given: argparse.Namespace) -> None:
-    stage = Stage.build(given.folder)
-    host = LocalHost(given.device, stage.models)
+    fixtures = Fixtures.build(given.folder)
+    host = LocalHost(given.device, fixtures.models)
     if given.toy:
-        stage = replace(stage, source=replace(stage.source, samples=stage.source.samples[:, : stage.source.rate // 2]))
+        fixtures = replace(
+            fixtures, source=replace(fixtures.source, samples=fixtures.source.samples[:, : fixtures.source.rate // 2])
+        )
     # The aligner and eSpeak NG run before any training, and need not be on this machine.
     with (
         mock.patch("menura.families.tts.recipe.check_installed"),
@@ -178,9 +180,9 @@ def serve(given: argparse.Namespace) -> None:
     ):
         for name in given.serve:
             if name == "memory":
-                tell("rvc memory", lambda: rvc_memory(host, stage, given.toy))
+                tell("rvc memory", lambda: rvc_memory(host, fixtures, given.toy))
             else:
-                try_recipe(name, host, stage, given.toy)
+                try_recipe(name, host, fixtures, given.toy)
 
 
 def run_part(name: str, command: list[Any], seconds: float) -> list[dict[str, Any]]:

@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 STORED = ROOT / "tests/released/1.0"
 RATE, LINE_RATE, LINE_SECONDS = 44_100, 16_000, 0.4
 VOICE, FLOW, VOCODER = (STORED / f"runs/{name}.safetensors" for name in ("quick/voice", "flow/voice", "vocoder/model"))
-PREVIEW = "import pathlib, menura.dataset.sources as s; s.listen_to(pathlib.Path('in'), 'a.wav', 60)"
+PREVIEW = "import pathlib, menura.dataset.sources as s; s.read_excerpt(pathlib.Path('in'), 'a.wav', 60)"
 JOBS: dict[str, list[str | Path]] = {
     "prepare": ["-m", "menura", "prepare", "in", "dataset"],
     "batch": ["-m", "menura", "convert", VOICE, "in", "out"],

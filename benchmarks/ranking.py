@@ -17,10 +17,9 @@ import torch
 
 import menura
 from menura.core.host import Host
+from menura.core.local_host import TerminalHost
 from menura.core.tensor_files import read_tensors, write_tensors
-from menura.jobs.rank import rank_checkpoints
-from menura.jobs.score import ScoreSettings, score_voice
-from menura.terminal import TerminalHost
+from menura.jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from menura.training.recipe import build_recipe
 from menura.training.run import Run
 from menura.training.settings import Request

@@ -45,10 +45,10 @@ def measure(dataset: menura.Dataset, run: Run) -> dict[str, object]:
 
     random = torch.Generator().manual_seed(0)
     noise = gaussian_noise(random)
-    tape = recipe.held_out_tape
+    sequence = recipe.held_out_sequence
     errors: dict[str, list[torch.Tensor]] = {"model": [], "shuffled_content": [], "average_spectrum": []}
-    for start in tape.spread_starts(WINDOW_FRAMES, tape.frames):
-        batch = recipe.batch(tape, [start], WINDOW_FRAMES)
+    for start in sequence.spread_starts(WINDOW_FRAMES, sequence.frames):
+        batch = recipe.batch(sequence, [start], WINDOW_FRAMES)
         real = log_mel(batch.audio)[0]
         shuffled = batch.frames.content[:, torch.randperm(WINDOW_FRAMES, generator=random)]
         # The median is the offset with the least absolute error.

@@ -29,7 +29,7 @@ import turns
 
 import menura
 from menura.core.local_host import LocalHost
-from menura.doctor.rehearsal import Stage
+from menura.doctor.smoke_test import Fixtures
 from menura.families.rvc.recipe import RvcRecipe
 from menura.nn.attention import pitch_bins
 from menura.training.planning import make_plan
@@ -40,10 +40,10 @@ from support import published
 
 
 def lay_out(folder: Path) -> None:
-    stage = Stage.build(folder)
-    stage.dataset.publish()
-    published.save_contentvec(stage.models)
-    published.save_bases(stage.models)
+    fixtures = Fixtures.build(folder)
+    fixtures.dataset.publish()
+    published.save_contentvec(fixtures.models)
+    published.save_bases(fixtures.models)
 
 
 def ready_recipe(given: argparse.Namespace, precision: str) -> RvcRecipe:
@@ -69,7 +69,7 @@ class _OneBatch(list):
 
 def webui(given: argparse.Namespace) -> Callable[[], object]:
     recipe = ready_recipe(given, "fp32")
-    batch = recipe.batch(recipe.training_tape, range(0, 50 * given.batch, 50), recipe.window_frames)
+    batch = recipe.batch(recipe.training_sequence, range(0, 50 * given.batch, 50), recipe.window_frames)
     frames, lengths = batch.frames, torch.full((given.batch,), recipe.window_frames, device=given.device)
     streams = (frames.content, lengths, pitch_bins(frames.f0), frames.f0, recipe.spectrogram(batch.audio), lengths)
     loader = _OneBatch([(*streams, batch.audio[:, None], lengths * 400, frames.speaker)])

@@ -35,8 +35,7 @@ from .jobs.export import export_to
 from .jobs.load import open_voice
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings, extract_pitch
-from .jobs.rank import rank_checkpoints
-from .jobs.score import ScoreSettings, score_voice
+from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from .pipeline.convert import convert as convert_sound
 from .pipeline.settings import ConvertSettings, DrawSettings, RepairSettings, SampleSettings, SpeakSettings
 from .training.run import kind_at, open_model

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from . import commands
 from .core.errors import Cancelled, MenuraError
+from .core.local_host import TerminalHost
 from .core.paths import unquoted
 from .core.settings import AUTO, Settings, Spec
 from .dataset.settings import PrepareSettings
@@ -22,7 +23,6 @@ from .jobs.pitch import TrackerSettings
 from .jobs.score import ScoreSettings
 from .losses.settings import TERMS
 from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
-from .terminal import TerminalHost
 from .training.distributed import launched_device
 from .training.settings import training_specs
 from .voices.load import LoadSettings

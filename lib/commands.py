@@ -14,6 +14,7 @@ from .audio.stream import resampled
 from .audio.write import at_nearest_rate, format_of, write_blocks, write_sound
 from .core.errors import MenuraError
 from .core.files import Record, file_stamp, short_digest, write_bytes
+from .core.local_host import TerminalHost
 from .core.paths import unquoted
 from .core.settings import AUTO
 from .core.tables import decode_text
@@ -32,16 +33,13 @@ from .jobs.blend import BlendSettings, blend_voices
 from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
 from .jobs.export import claim_export, export_to
 from .jobs.generate import parse_spans
-from .jobs.inspect import inspect
-from .jobs.load import shared_model, shared_voice
+from .jobs.load import inspect, shared_model, shared_voice
 from .jobs.mix import CoverSettings, MixSettings, cover, mix
 from .jobs.pitch import TrackerSettings, track_stream
-from .jobs.rank import rank_checkpoints
-from .jobs.score import ScoreSettings, score_voice
+from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from .jobs.separate import separate
 from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
 from .pipeline.stages import Pipeline
-from .terminal import TerminalHost
 from .training.distributed import launched_group
 from .training.settings import Request, training_specs
 from .training.train import train

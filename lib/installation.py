@@ -8,6 +8,7 @@ from typing import get_args
 
 from .core.errors import MenuraError
 from .core.host import Host, ModelKind
+from .core.local_host import TerminalHost
 from .core.published import obtain
 from .core.registry import FAMILIES
 from .doctor.packages import check_essential, check_optional
@@ -16,7 +17,6 @@ from .features.pitch import FCPE_FILE
 from .features.speaker import SPEAKER_FILE
 from .features.words import Transcriber
 from .jobs.separate import WEIGHTS
-from .terminal import TerminalHost
 
 _DOWNLOADS: dict[str, Callable[[Host], object]] = {
     **{family.name: family.download for family in FAMILIES.values() if family.download},

@@ -9,8 +9,7 @@ from ..lib.audio.sound import Sound
 from ..lib.dataset.store import Dataset
 from ..lib.evaluation.sources import read_sources
 from ..lib.jobs.load import shared_voice
-from ..lib.jobs.rank import rank_checkpoints
-from ..lib.jobs.score import ScoreSettings, score_voice
+from ..lib.jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import ComfyHost, hosted

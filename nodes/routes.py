@@ -10,8 +10,8 @@ from ..lib.audio.write import encode_sound
 from ..lib.core.errors import MenuraError, one_line
 from ..lib.core.files import read_json
 from ..lib.core.paths import checked_name
-from ..lib.dataset.sources import listen_to
-from ..lib.training.overview import latest_run, overview
+from ..lib.dataset.sources import read_excerpt
+from ..lib.training.journal import latest_run, overview
 from .host import add_route, finishing_runs, live_runs, recording_roots
 from .places import dataset_folder, find_recordings, run_folder, viewable
 from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, upload
@@ -33,7 +33,7 @@ def _recordings(request: web.Request) -> Any:
 
 def _recording(request: web.Request) -> Any:
     location = find_recordings(request.query.get("recordings", ""))
-    sound = listen_to(location, request.query.get("file", ""), _LISTENED_SECONDS)
+    sound = read_excerpt(location, request.query.get("file", ""), _LISTENED_SECONDS)
     return web.Response(body=encode_sound(sound, ".wav"), content_type="audio/wav")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.errors import require
 from ..core.tiling import tiles
 from .sound import Samples
-from .spool import Signal
+from .stream import Signal
 
 _RUMBLE_HZ = 48
 _TILE_SECONDS = 60

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.errors import require
 from .level import frame_power
 from .sound import Samples
-from .spool import Signal
+from .stream import Signal
 
 VOICE_RATES = (16_000, 24_000, 32_000, 40_000, 48_000)
 # Wide-band speech stays within this of its strongest band; upsampled or lossy audio drops far below.

@@ -12,11 +12,10 @@ import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.progress import Advance, ignore_progress
-from .headers import is_truncated_ogg, wav_length, wav_start
+from .damage import Timeline, is_truncated_ogg, wav_length, wav_start
 from .mp3 import Part, Spliced, parts_of
 from .sound import BLOCK, Sound, check_size
 from .stream import SoundStream
-from .timeline import Timeline
 
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"

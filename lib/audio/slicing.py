@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..core.errors import require
 from .level import SPEECH_RMS, frame_edges, frame_power
 from .sound import FRAME_RATE
-from .spool import Signal
+from .stream import Signal
 
 MIN_CLIP_FRAMES = 20
 # Breaths lie 20 to 35 dB under speech, so only what is quieter than that counts as silence.

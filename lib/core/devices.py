@@ -48,7 +48,7 @@ def fastest_precision(device: torch.device) -> str:
     return "fp16" if has_tensor_cores(device) else "fp32"
 
 
-def uploaded(values: Tensor, device: torch.device) -> Tensor:
+def to_device(values: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy need not wait for the GPU, so the next batch is built while it still works."""
     if device.type == "cuda" and values.device.type == "cpu":
         return values.pin_memory().to(device, non_blocking=True)

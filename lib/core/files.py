@@ -162,7 +162,7 @@ def _stamped_sha256(stamp: tuple[str, int, int, int]) -> str:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path) -> Iterator[None]:
     """Keep other processes out of a folder. The system drops the lock if this one dies."""
     import filelock
 

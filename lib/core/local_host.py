@@ -1,10 +1,14 @@
-"""The host outside ComfyUI: for the command line and for Python programs."""
+"""The hosts outside ComfyUI: for Python programs, and for the command line."""
 
 import functools
 import logging
+import shutil
+import signal
 import sys
+import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +22,9 @@ from .errors import Cancelled, MenuraError, one_line
 from .host import MAX_RESIDENTS, ModelKind, Network, array_cache
 
 log = logging.getLogger("menura")
+_REDRAW_SECONDS = 0.1
+# Logs get a line now and then instead of a bar.
+_LOG_SECONDS = 20
 
 
 def default_models_folder() -> Path:
@@ -95,3 +102,52 @@ class LocalHost:
 
     def model_folder(self, kind: ModelKind) -> Path:
         return self._models / kind
+
+
+class TerminalHost(LocalHost):
+    # Of several processes that train together, only one speaks.
+    is_muted = False
+    _last_shown = 0.0
+    _line_length = 0
+
+    def report(self, text: str, progress: float) -> None:
+        interactive = sys.stderr.isatty()
+        now = time.monotonic()
+        self._last_shown = self._last_shown or now
+        if self.is_muted or now - self._last_shown < (_REDRAW_SECONDS if interactive else _LOG_SECONDS):
+            return
+        self._last_shown = now
+        line = f"{progress:4.0%} {text}"
+        if interactive:
+            line = line[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{line:{self._line_length}}", end="", file=sys.stderr, flush=True)
+            self._line_length = len(line)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def notify(self, text: str) -> None:
+        if not self.is_muted:
+            self.clear_line()
+            print(text, file=sys.stderr, flush=True)
+
+    def clear_line(self) -> None:
+        if self._line_length:
+            print(f"\r{'':{self._line_length}}\r", end="", file=sys.stderr, flush=True)
+            self._line_length = 0
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM stops at the next step and saves. A second one stops at once."""
+
+        def ask_to_stop(number: int, frame: object) -> None:
+            if self.cancel_requested:
+                raise KeyboardInterrupt
+            self.cancel_requested = True
+
+        earlier = {number: signal.signal(number, ask_to_stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            self.clear_line()
+            for number, handler in earlier.items():
+                signal.signal(number, handler)

@@ -15,7 +15,7 @@ def ignore_progress(progress: float) -> None:
     pass
 
 
-def spoken_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:
@@ -36,7 +36,7 @@ class Progress:
         text = f"{self._title}: {detail}"
         if 0 < progress < 1:
             elapsed = time.monotonic() - self._started
-            text += f", {spoken_duration(elapsed * (1 - progress) / progress)} left"
+            text += f", {format_duration(elapsed * (1 - progress) / progress)} left"
         self._host.report(text, progress)
 
     def part(self, index: int, count: int) -> Advance:

@@ -115,16 +115,16 @@ def claim(target: Path, job: str, overwrite: bool) -> Callable[[Path], None]:
     return ledger.recording(target.name, [job])
 
 
-def _mention_foreign_files(output: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None]) -> None:
+def _mention_foreign_files(output: Path, is_wanted: Callable[[Path], bool], notify: Callable[[str], None]) -> None:
     results, files = Ledger(output).entries, files_under(output, lambda path: path.name.startswith("."))
     names = (path.relative_to(output).as_posix() for path in files if is_wanted(path))
     if own := [name for name in names if name not in results]:
         others = f" and {len(own) - 1} more" * (len(own) > 1)
-        tell(f"Passed over {own[0]}{others} in the output folder {output.name}. To convert those, choose another.")
+        notify(f"Passed over {own[0]}{others} in the output folder {output.name}. To convert those, choose another.")
 
 
 def inputs_under(
-    folder: Path, is_wanted: Callable[[Path], bool], tell: Callable[[str], None], output: Path | None = None
+    folder: Path, is_wanted: Callable[[Path], bool], notify: Callable[[str], None], output: Path | None = None
 ) -> list[Path]:
     """The files of a tree, less the job's `output` folder, datasets, runs and results. Where results are all that
     `is_wanted`, they are what the user meant."""
@@ -137,7 +137,7 @@ def inputs_under(
         if path.name.startswith(".menura-"):
             return True
         if path.resolve() == ignored:
-            _mention_foreign_files(path, is_wanted, tell)
+            _mention_foreign_files(path, is_wanted, notify)
             return True
         if any(all((path / name).exists() for name in names) for names in _WORK_FOLDERS):
             skipped.append(path)
@@ -153,5 +153,5 @@ def inputs_under(
         files = [path for path in files if path not in results]
     if skipped:
         others = f" and {len(skipped) - 1} more" * (len(skipped) > 1)
-        tell(f"Passed over what Menura itself made: {skipped[0].relative_to(folder).as_posix()}{others}.")
+        notify(f"Passed over what Menura itself made: {skipped[0].relative_to(folder).as_posix()}{others}.")
     return files

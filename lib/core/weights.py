@@ -59,7 +59,7 @@ def _hold_their_values(tensors: Collection[Tensor]) -> bool:
     return sum(tensor.nbytes for tensor in tensors) <= 2 * sum(stored.values())
 
 
-def restored(
+def load_network(
     build: Callable[[], Network], found: Mapping[str, Tensor], fault: str, rules: Renaming = (), pinned: bool = False
 ) -> Network:
     """A frozen float32 network holding exactly the `found` tensors, whose names are ours after `rules`.
@@ -70,7 +70,7 @@ def restored(
     """
     with torch.inference_mode(False):
         try:
-            with private_randomness(), torch.device("meta"):
+            with forked_rng(), torch.device("meta"):
                 network = build()
         except MenuraError:
             raise
@@ -91,7 +91,7 @@ def restored(
 
 
 @contextmanager
-def private_randomness(seed: int = 0) -> Iterator[None]:
+def forked_rng(seed: int = 0) -> Iterator[None]:
     """Layers are initialised from the global RNG, so fork it and leave the host's state as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -11,8 +11,7 @@ from ..audio.health import clipped_share, clipping_stride, measure_bandwidth, no
 from ..audio.level import SPEECH_RMS, limit_peak, speech_rms
 from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
 from ..audio.sound import FRAME_RATE
-from ..audio.spool import Spool
-from ..audio.stream import SoundStream
+from ..audio.stream import SoundStream, Spool
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import read_json, short_digest, write_json
 from ..core.progress import Advance

@@ -14,7 +14,7 @@ from ..features.streams import CONTENT_STRIDE
 from .clip_files import ClipFiles, is_intact
 from .feature_cache import ClipFeatures
 from .store import Clip, Dataset
-from .tape import Tape
+from .windows import ClipSequence
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def latent_facts(dataset: Dataset, name: str) -> LatentFacts:
     return LatentFacts(**read_json(files.folder / "latents.json"))
 
 
-def latent_tape(dataset: Dataset, name: str, held_out: bool) -> Tape:
+def latent_sequence(dataset: Dataset, name: str, held_out: bool) -> ClipSequence:
     """Each latent stands in for one content vector, and so spans two frames."""
     files = _files(dataset, name)
 
@@ -71,4 +71,4 @@ def latent_tape(dataset: Dataset, name: str, held_out: bool) -> Tape:
         return ClipFeatures(files.values(clip, strided), empty, empty, empty[:, None])
 
     clips = dataset.clips(held_out)
-    return Tape([replace(clip, frames=CONTENT_STRIDE * len(files.values(clip))) for clip in clips], load)
+    return ClipSequence([replace(clip, frames=CONTENT_STRIDE * len(files.values(clip))) for clip in clips], load)

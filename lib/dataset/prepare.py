@@ -7,13 +7,13 @@ from pathlib import Path
 
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
-from ..core.files import remove_drafts, sole_writer, write_json
+from ..core.files import folder_lock, remove_drafts, write_json
 from ..core.host import Host
 from ..core.progress import Advance, Progress
 from .checkup import check_recordings
 from .cutting import cut_recording
 from .intake import Take, read_entries, takes_in_use
-from .report import make_report, quote_some, tell
+from .report import make_report, quote_some, announce
 from .settings import PrepareSettings
 from .sources import sources_at, sources_from
 from .store import Dataset, Recording, check_dataset_folder
@@ -31,7 +31,7 @@ def prepare(
             f"The recordings lie within the dataset's folder {folder}, and would go when it is deleted. "
             "Give the dataset a folder of its own."
         )
-    with sole_writer(folder), ExitStack() as open_files:
+    with folder_lock(folder), ExitStack() as open_files:
         remove_drafts(folder, below=True)
         sources = (sources_at(location, open_files, host.notify, folder) if location else []) + sources_from(sounds)
         if not sources:
@@ -47,7 +47,7 @@ def prepare(
         report = make_report(host, dataset, entries, unchecked)
         dataset.publish()
         write_json(folder / "report.json", report)
-    tell(host, dataset, report)
+    announce(host, dataset, report)
     return dataset
 
 

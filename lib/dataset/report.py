@@ -9,7 +9,7 @@ import torch
 from ..audio.health import VOICE_RATES, lowest_rate_for
 from ..core.errors import MenuraError
 from ..core.host import Host
-from ..core.progress import spoken_duration
+from ..core.progress import format_duration
 from ..features.streams import ANALYSIS_RATE, Inputs
 from .feature_cache import FeatureCache
 from .intake import Entry, takes_in_use
@@ -84,13 +84,13 @@ def quote_some(problems: Sequence[str]) -> str:
     return " ".join(problems[:_QUOTED_PROBLEMS]) + (f" ({more} more.)" if more > 0 else "")
 
 
-def tell(host: Host, dataset: Dataset, report: dict[str, Any]) -> None:
+def announce(host: Host, dataset: Dataset, report: dict[str, Any]) -> None:
     count, pitch = len(dataset.recordings), report["pitch_hz"]
     people = f" by {len(dataset.speakers)} speakers" if dataset.speakers else ""
     span = f"pitch {pitch['low']:.0f} to {pitch['high']:.0f} Hz, " if pitch else ""
     host.notify(
-        f"Dataset '{dataset.folder.name}': {spoken_duration(report['training_seconds'])} to train on and "
-        f"{spoken_duration(report['held_out_seconds'])} held out, from {count} recording{'s' * (count > 1)}{people}. "
+        f"Dataset '{dataset.folder.name}': {format_duration(report['training_seconds'])} to train on and "
+        f"{format_duration(report['held_out_seconds'])} held out, from {count} recording{'s' * (count > 1)}{people}. "
         f"It has {span}noise {-report['noise_floor_db']:.0f} dB under the voice, and sound up to "
         f"{report['bandwidth_hz'] / 1000:.1f} kHz, which suits a voice at {report['recommended_rate']} Hz."
     )

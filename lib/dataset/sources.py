@@ -33,7 +33,7 @@ class Source:
 
 
 def sources_at(
-    location: Path, open_files: ExitStack, tell: Callable[[str], None], dataset: Path | None = None
+    location: Path, open_files: ExitStack, notify: Callable[[str], None], dataset: Path | None = None
 ) -> list[Source]:
     """Everything at `location`, zips opened, except what Menura made. Paths are relative to it."""
 
@@ -49,7 +49,7 @@ def sources_at(
         raise MenuraError(f"There is no folder, zip or file {location}. Check the path.")
     sources: list[Source] = []
     try:
-        files = inputs_under(location, lambda path: path.suffix.lower() in (*SOUND_SUFFIXES, ".zip"), tell, dataset)
+        files = inputs_under(location, lambda path: path.suffix.lower() in (*SOUND_SUFFIXES, ".zip"), notify, dataset)
     except OSError as error:
         raise MenuraError(f"The folder {error.filename} cannot be read. Check its permissions.") from error
     for file in files:
@@ -63,7 +63,7 @@ def sources_at(
     return sources
 
 
-def listen_to(location: Path, path: str, seconds: int) -> Sound:
+def read_excerpt(location: Path, path: str, seconds: int) -> Sound:
     """The start of the recording that a report calls `path`."""
     with ExitStack() as open_files:
         sources = sources_at(location, open_files, lambda text: None)

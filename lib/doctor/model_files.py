@@ -11,7 +11,7 @@ from torch import Tensor
 from ..audio.sound import Samples, Sound
 from ..core.devices import inferring
 from ..core.errors import MenuraError
-from ..core.host import Host
+from ..core.host import Host, IsolatedHost
 from ..core.published import ModelMissing
 from ..core.registry import FAMILIES
 from ..evaluation.sources import source_clips
@@ -24,7 +24,6 @@ from ..features.words import Transcriber
 from ..jobs.separate import WEIGHTS, separate
 from ..pipeline.source import analysis_audio
 from .findings import Absent, Finding, examine
-from .side_host import SideHost
 
 _SECONDS = 2
 # Those in the encoders folder that are checked under another name, or are no encoder's weights.
@@ -97,7 +96,7 @@ def _checks(host: Host) -> dict[str, Check]:
 
 def _run(check: Check, host: Host) -> str:
     speech = analysis_audio(source_clips(())[0])[: _SECONDS * ANALYSIS_RATE]
-    with SideHost(host) as side, inferring():
+    with IsolatedHost(host) as side, inferring():
         try:
             return " ".join([f"{check(side, speech)}.", *side.notices])
         except ModelMissing as error:

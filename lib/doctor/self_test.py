@@ -24,7 +24,7 @@ from ..training.voice_recipe import VoiceRecipe
 from .findings import Finding, anonymous, examine
 from .model_files import check_models
 from .packages import check_essential, check_optional, version_of
-from .rehearsal import ENCODER, Rehearsal, Stage
+from .smoke_test import ENCODER, Fixtures, SmokeTest
 
 _ENGINE = Path(__file__).absolute().parents[1]
 _USUAL_FINDINGS = 34
@@ -51,11 +51,11 @@ def _findings(host: Host, versions: Mapping[str, str]) -> Iterator[Finding]:
     yield from check_models(host)
     host.make_room(_SMOKE_TEST_BYTES)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        rehearsal = functools.cache(
-            lambda: Rehearsal(Stage.build(Path(folder)), recipe=default_recipe(on_gpu=True), encoder=ENCODER)
+        smoke_test = functools.cache(
+            lambda: SmokeTest(Fixtures.build(Path(folder)), recipe=default_recipe(on_gpu=True), encoder=ENCODER)
         )
-        yield examine("Training step", lambda: _step(host, rehearsal()))
-        yield examine("Conversion", lambda: _conversion(host, rehearsal()))
+        yield examine("Training step", lambda: _step(host, smoke_test()))
+        yield examine("Conversion", lambda: _conversion(host, smoke_test()))
 
 
 def _own_version() -> str:
@@ -89,16 +89,16 @@ def _device(host: Host) -> str:
     return f"{device.type} with {threads} thread{'s' * (threads > 1)}, {precision}"
 
 
-def _step(host: Host, rehearsal: Rehearsal) -> str:
+def _step(host: Host, smoke_test: SmokeTest) -> str:
     precision = host.training_precision
-    with rehearsal.stepping(host, precision) as runner:
-        error = rehearsal.check_step(runner, precision)
+    with smoke_test.stepping(host, precision) as runner:
+        error = smoke_test.check_step(runner, precision)
     result = "runs" if _is_the_reference(host, precision) else f"its losses are within {error:.2%} of the CPU's in fp32"
-    return f"a small {rehearsal.recipe.settings.recipe} model, on {host.device.type} in {precision}: {result}"
+    return f"a small {smoke_test.recipe.settings.recipe} model, on {host.device.type} in {precision}: {result}"
 
 
-def _conversion(host: Host, rehearsal: Rehearsal) -> str:
-    error = rehearsal.check_sound(host, "fp32", functools.partial(converted, rehearsal))
+def _conversion(host: Host, smoke_test: SmokeTest) -> str:
+    error = smoke_test.check_sound(host, "fp32", functools.partial(converted, smoke_test))
     result = "runs" if _is_the_reference(host, "fp32") else f"its spectrum is within {error:.2f} dB of the CPU's"
     return f"the same model, on {host.device.type} in fp32: {result}"
 
@@ -107,7 +107,7 @@ def _is_the_reference(host: Host, precision: str) -> bool:
     return host.device.type == "cpu" and precision == "fp32"
 
 
-def converted(rehearsal: Rehearsal, host: Host, precision: str) -> Sound:
-    assert isinstance(rehearsal.recipe, VoiceRecipe)
-    voice = rehearsal.recipe.result("rehearsal")
-    return convert(host, voice, rehearsal.stage.source, ConvertSettings(precision=precision)).sound
+def converted(smoke_test: SmokeTest, host: Host, precision: str) -> Sound:
+    assert isinstance(smoke_test.recipe, VoiceRecipe)
+    voice = smoke_test.recipe.result("smoke_test")
+    return convert(host, voice, smoke_test.fixtures.source, ConvertSettings(precision=precision)).sound

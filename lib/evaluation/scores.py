@@ -1,4 +1,4 @@
-"""Proxies for a voice's quality, clip by clip."""
+"""Proxies for a voice's quality, clip by clip; their means, and whether two differ by more than chance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..audio.level import frame_power, speech_rms
 from ..audio.sound import Samples, Sound
-from ..core.errors import MenuraError
+from ..core.errors import MenuraError, require
 from ..core.host import Host, Quiet
 from ..core.progress import tracked
 from ..dataset.store import Dataset
@@ -28,6 +28,16 @@ _TARGET_CLIPS = 24
 _WORST_CENTS = 200
 _PAUSE_FRACTION = 0.1
 _INAUDIBLE_PAUSE_DB = -40
+PROXY_WARNING = "These scores are proxies, measured by models. Listen before you decide."
+# Each measure's title and the format of its values.
+_MEASURES = {
+    "likeness": ("likeness", ".3f"),
+    "words_kept": ("words kept", ".0%"),
+    "pitch_error": ("pitch error (cents)", ".0f"),
+    "pause_noise": ("noise in pauses (dB)", ".0f"),
+    "overall": ("overall", ".3f"),
+    "held_out_error": ("held-out mel error", ".3f"),
+}
 
 
 @dataclass(frozen=True)
@@ -116,3 +126,40 @@ def pause_noise(source_power: np.ndarray, power: np.ndarray, speech_level: float
     frames = min(len(source_power), len(power))
     pauses = np.argsort(source_power[:frames], kind="stable")[: int(_PAUSE_FRACTION * frames)]
     return float(10 * np.log10((power[pauses].mean() + 1e-20) / (speech_level**2 + 1e-20) + 1e-10))
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`spread` is the standard deviation over the clips; None for a single one."""
+
+    mean: float
+    spread: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Figure":
+        return cls(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+
+
+def summarise(scores: Sequence[ClipScore]) -> dict[str, Figure]:
+    """Without likeness, an overall score would mean little, so both are left out."""
+    names = ["words_kept", "pitch_error", "pause_noise"]
+    if scores[0].likeness is not None:
+        names = ["likeness", *names, "overall"]
+    return {name: Figure.of([getattr(score, name) for score in scores]) for name in names}
+
+
+def format_scores(figures: dict[str, Figure]) -> list[str]:
+    lines = []
+    for name, figure in figures.items():
+        title, form = _MEASURES[name]
+        lines.append(f"{title} {figure.mean:{form}}" + ("" if figure.spread is None else f" ± {figure.spread:{form}}"))
+    return lines
+
+
+def within_noise(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether 0 is in the 95% confidence interval of the mean difference, clip by clip."""
+    differences = np.subtract(first, second)
+    if len(differences) < 2:
+        return True
+    margin = require("scipy.stats").t.ppf(0.975, len(differences) - 1) * differences.std(ddof=1)
+    return bool(abs(differences.mean()) * np.sqrt(len(differences)) <= margin)

@@ -16,7 +16,7 @@ from ..core.files import file_sha256, short_digest
 from ..core.host import Host
 from ..core.published import mention_if_unpinned, opening
 from ..core.tensor_files import read_checkpoint
-from ..core.weights import Renaming, restored, tensors_in
+from ..core.weights import Renaming, load_network, tensors_in
 from .encoder_files import EncoderFiles, locate_encoder
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, ContentStream, Inputs
 
@@ -152,7 +152,7 @@ class ContentEncoder:
         fault = f"{files.weights} is not the encoder '{stream.encoder}': {{}}. Replace it with the right file."
         with opening(files.weights, *files.pins) as pinned:
             weights = _used_weights(files, stream, pinned)
-            network = restored(lambda: kind(files, stream), weights, fault, [(r"^body\.", "")], pinned)
+            network = load_network(lambda: kind(files, stream), weights, fault, [(r"^body\.", "")], pinned)
         if isinstance(network, WaveformEncoder):
             accelerate_encoder(network.body)
         use_fast_layers(network)

@@ -26,7 +26,7 @@ from ..core.progress import tracked
 from ..core.published import PackagedFile, Published, mention_if_unpinned, obtain, opening, webui_file, wheel
 from ..core.tensor_files import read_checkpoint
 from ..core.tiling import tiles
-from ..core.weights import Renaming, restored, tensors_in
+from ..core.weights import Renaming, load_network, tensors_in
 from ..nn.fcpe import Fcpe
 from ..nn.rmvpe import Rmvpe
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, TILE_FRAMES
@@ -117,7 +117,7 @@ class SalienceTracker(nn.Module):
 
 def _build_rmvpe(path: Path, pinned: bool) -> SalienceTracker:
     fault = f"{path} is not RMVPE: {{}}. Delete it, and Menura will download the right file."
-    network = restored(Rmvpe, tensors_in(read_checkpoint(path, pinned)), fault, RMVPE_NAMES, pinned)
+    network = load_network(Rmvpe, tensors_in(read_checkpoint(path, pinned)), fault, RMVPE_NAMES, pinned)
     return SalienceTracker(RMVPE_MEL, network.folded(), RMVPE_CENTS, THRESHOLDS["rmvpe"])
 
 
@@ -125,7 +125,7 @@ def _build_fcpe(path: Path, pinned: bool) -> SalienceTracker:
     fault = f"{path} is not FCPE: {{}}. Delete it, and Menura will download the right file."
     stored = tensors_in(read_checkpoint(path, pinned).get("model"))
     used = {name: tensor for name, tensor in stored.items() if not _FCPE_UNUSED.match(name)}
-    network = restored(Fcpe, used, fault, FCPE_NAMES, pinned)
+    network = load_network(Fcpe, used, fault, FCPE_NAMES, pinned)
     use_fast_layers(network)
     return SalienceTracker(_FCPE_MEL, network, network.cents, THRESHOLDS["fcpe"])
 

@@ -11,7 +11,7 @@ from ..core.devices import full_precision
 from ..core.host import Host
 from ..core.published import ModelMissing, PackagedFile, obtain, opening, wheel
 from ..core.tensor_files import read_checkpoint
-from ..core.weights import restored, tensors_in
+from ..core.weights import load_network, tensors_in
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE
 
 SPEAKER_FILE = PackagedFile(
@@ -73,4 +73,4 @@ class SpeakerEncoder:
         with opening(self._weights, SPEAKER_FILE.sha256) as pinned:
             stored = tensors_in(read_checkpoint(self._weights, pinned).get("model_state"))
             used = {name: tensor for name, tensor in stored.items() if not name.startswith("similarity_")}
-            return restored(_Network, used, fault, pinned=pinned)
+            return load_network(_Network, used, fault, pinned=pinned)

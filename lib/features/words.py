@@ -12,7 +12,7 @@ from ..audio.sound import Samples
 from ..core.errors import require
 from ..core.host import Host
 from ..core.published import HubFile, obtain
-from ..core.weights import private_randomness
+from ..core.weights import forked_rng
 from .streams import ANALYSIS_RATE
 
 _REPO = "openai/whisper-base"
@@ -66,6 +66,6 @@ class Transcriber:
 
 
 def _load(folder: Path) -> Any:
-    with private_randomness():
+    with forked_rng():
         model = require("transformers").WhisperForConditionalGeneration.from_pretrained(folder, use_safetensors=True)
     return model.eval().requires_grad_(False)

@@ -15,7 +15,7 @@ from ..audio.stream import SoundStream
 from ..audio.write import format_of
 from ..core.devices import inferring
 from ..core.errors import BrokenPackage, MenuraError
-from ..core.files import file_sha256, remove_drafts, short_digest, sole_writer
+from ..core.files import file_sha256, folder_lock, remove_drafts, short_digest
 from ..core.host import Host, Quiet
 from ..core.progress import Item, Progress, tracked
 from ..core.results import Ledger, job_of
@@ -31,9 +31,8 @@ from ..pipeline.settings import ConvertSettings
 from ..pipeline.stages import Pipeline
 from ..voices.load import VOICE_SUFFIXES, LoadSettings
 from ..voices.voice import Voice
-from .batch_lines import Finder, Line, find_anywhere, list_lines
+from .batch_lines import Finder, Line, Voiceprint, find_anywhere, list_lines, speakers_of
 from .batch_records import mark_outdated, summary, write_report
-from .batch_speakers import Voiceprint, speakers_of
 from .convert import check_format_holds, is_long, open_stream, scratch_for, write_conversion
 from .load import shared_voice
 
@@ -94,7 +93,7 @@ def convert_batch(
     """`location` is a folder or a table. `voices` gives the voice of a table's name, and for '' the job's own."""
     remarks: list[str] = []
     lines, report = list_lines(location, output, f".{batch.format}", find, remarks.append), None
-    with nullcontext() if batch.dry_run else sole_writer(output):
+    with nullcontext() if batch.dry_run else folder_lock(output):
         work = _Work(host, Ledger(output), lines, location, voices(""), overwrite)
         plans = []
         for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):

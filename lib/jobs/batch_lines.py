@@ -1,17 +1,19 @@
-"""The lines of a batch job, from a folder tree or from a table of file, voice and shift."""
+"""The lines of a batch job, from a folder tree or a table of file, voice and shift; and who speaks each."""
 
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import chain, count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+import numpy as np
+
 from ..audio.read import SOUND_SUFFIXES
-from ..core.errors import MenuraError
+from ..core.errors import MenuraError, require
 from ..core.paths import unquoted
 from ..core.results import inputs_under
 from ..core.settings import AUTO
@@ -28,6 +30,15 @@ _TOO_MANY_CELLS = "it has more cells than the header. Put quotes around a cell t
 
 # Finds the file that a table names, given the table's folder. May raise MenuraError.
 Finder = Callable[[Path, str], Path]
+# Lines are apart by the cosine distance of their speaker embeddings, plus this for each semitone between their pitches.
+_PER_SEMITONE = 0.02
+_APART = 0.48
+# One shift suits two speakers who are this near. It also rejoins one speaker who was taken for two.
+_ALIKE_SEMITONES = 2.0
+_CLUSTERED_LINES = 600
+# A shorter line says too little to stand for a speaker, and joins the nearest.
+_TELLING_FRAMES = 30
+_WITHOUT_EMBEDDINGS = 0.3
 
 
 @dataclass
@@ -53,11 +64,11 @@ def find_anywhere(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def list_lines(location: Path, output: Path, suffix: str, find: Finder, tell: Callable[[str], None]) -> list[Line]:
+def list_lines(location: Path, output: Path, suffix: str, find: Finder, notify: Callable[[str], None]) -> list[Line]:
     if location.is_dir():
         if location.resolve().is_relative_to(output.resolve()):
             raise MenuraError(f"The results could replace the recordings in {location}. Give a new output folder.")
-        found = inputs_under(location, _is_sound, tell, output)
+        found = inputs_under(location, _is_sound, notify, output)
         found = [path for path in found if not _is_no_line(path.relative_to(location))]
         # Games keep files such as a.lip beside a.ogg.
         stems = {path.with_suffix("") for path in found if _is_sound(path)}
@@ -69,7 +80,7 @@ def list_lines(location: Path, output: Path, suffix: str, find: Finder, tell: Ca
         if len(data) > _MAX_TABLE_BYTES:
             raise MenuraError(f"{location.name} is over {_MAX_TABLE_BYTES >> 20} MiB. Split it.")
         rows = read_table(data, location.name, ("file",), _NAMES)
-        _check_columns(rows, location.name, tell)
+        _check_columns(rows, location.name, notify)
         lines = [_line_of(row, location, find) for row in rows]
     else:
         raise MenuraError(f"{location} is not a folder or a CSV file. Check the path; if it is a zip, unpack it.")
@@ -92,7 +103,7 @@ def _is_no_line(path: Path) -> bool:
     return is_hidden or path.suffix.lower() in TABLE_SUFFIXES
 
 
-def _check_columns(rows: list[Row], label: str, tell: Callable[[str], None]) -> None:
+def _check_columns(rows: list[Row], label: str, notify: Callable[[str], None]) -> None:
     """One that looks like a setting would seem to be obeyed. Any other may be the user's own notes."""
     unknown = [name for name in (rows[0].cells if rows else ()) if name and name not in _COLUMNS]
     if meant := [name for name in unknown if _looks_like_a_setting(name)]:
@@ -101,7 +112,9 @@ def _check_columns(rows: list[Row], label: str, tell: Callable[[str], None]) -> 
             "Remove or rename the column."
         )
     if unknown:
-        tell(f"{label}: only file, voice and shift are used, and not {', '.join(repr(name[:40]) for name in unknown)}.")
+        notify(
+            f"{label}: only file, voice and shift are used, and not {', '.join(repr(name[:40]) for name in unknown)}."
+        )
 
 
 def _looks_like_a_setting(column: str) -> bool:
@@ -141,3 +154,50 @@ def _name_outputs(lines: list[Line], suffix: str) -> None:
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+@dataclass(frozen=True)
+class Voiceprint:
+    """`pitch` is the median in semitones, over `frames` voiced ones. `embedding` is a unit vector, if there is one."""
+
+    pitch: float
+    frames: int
+    embedding: np.ndarray | None
+
+    @classmethod
+    def of(cls, f0: np.ndarray, embedding: np.ndarray | None) -> "Voiceprint":
+        voiced = f0[f0 > 0]
+        return cls(12 * float(np.log2(np.median(voiced))) if len(voiced) else 0.0, len(voiced), embedding)
+
+
+def _distances(prints: Sequence[Voiceprint], others: Sequence[Voiceprint]) -> np.ndarray:
+    pitches, theirs = (np.array([one.pitch for one in group]) for group in (prints, others))
+    apart = _PER_SEMITONE * np.abs(pitches[:, None] - theirs) * np.array([one.frames > 0 for one in prints])[:, None]
+    if others[0].embedding is None:
+        return apart + _WITHOUT_EMBEDDINGS
+    vectors, their_vectors = (np.array([one.embedding for one in group]) for group in (prints, others))
+    return apart + 1 - vectors @ their_vectors.T
+
+
+def speakers_of(prints: Sequence[Voiceprint]) -> list[int]:
+    """A number for each line: by average linkage on some lines, which the others then join."""
+    telling = [one for one in prints if one.frames >= _TELLING_FRAMES]
+    telling = telling[:: len(telling) // _CLUSTERED_LINES + 1]
+    if len(telling) < 2:
+        return [0] * len(prints)
+    hierarchy = require("scipy.cluster.hierarchy")
+    pairs = _distances(telling, telling)[np.triu_indices(len(telling), 1)].clip(0)
+    found = hierarchy.fcluster(hierarchy.linkage(pairs, "average"), _APART, "distance")
+    members = np.array([found == number for number in np.unique(found)])
+    pitches = [
+        float(np.median([one.pitch for one, is_in in zip(telling, row, strict=True) if is_in])) for row in members
+    ]
+    # From the largest down, each takes the number of the first that is near enough.
+    order, numbers = np.argsort(-members.sum(1), kind="stable").tolist(), dict[int, int]()
+    for index in order:
+        near = (other for other in numbers.values() if abs(pitches[other] - pitches[index]) < _ALIKE_SEMITONES)
+        numbers[index] = next(near, index)
+    weights, nearest = members.T / members.sum(1), []
+    for start in range(0, len(prints), _CLUSTERED_LINES):
+        nearest += (_distances(prints[start : start + _CLUSTERED_LINES], telling) @ weights).argmin(1).tolist()
+    return [numbers[index] for index in nearest]

@@ -1,13 +1,19 @@
-"""Opening what users name as a model: its file, a downloaded voice, a run, or any checkpoint of a run."""
+"""Opening or describing what users name: a model's file, a downloaded voice, a run or any checkpoint of one."""
 
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from ..audio.read import read_stream
 from ..audio.sound import Sound
-from ..core.files import file_stamp, short_digest
+from ..core.errors import MenuraError
+from ..core.files import file_stamp, read_json, short_digest
 from ..core.host import Host
-from ..training.run import Run, open_model
+from ..dataset.store import Dataset
+from ..training.run import Run, kind_at, open_model
+from ..voices.faiss_index import decode_index
 from ..voices.load import NO_INDEX, LoadSettings, apply_choices, check_file, files_beside, load_voice
-from ..voices.pairing import INDEX_SUFFIX
+from ..voices.pairing import INDEX_SUFFIX, MODEL_SUFFIXES
 from ..voices.pitch_range import Measurement, keep_range, kept_range, settle_range
 from ..voices.storage import Kind, kind_of, model_file
 from ..voices.voice import Voice
@@ -65,3 +71,27 @@ def _opened(host: Host, path: Path, settings: LoadSettings, given: Measurement |
         voice = load_voice(path, settings)
     settle_range(host, voice, path, given)
     return voice
+
+
+def inspect(host: Host, path: Path) -> dict[str, Any]:
+    """A file that cannot be used raises the same error, naming what it is, that using it would."""
+    if (path / "dataset.json").is_file():
+        return {"kind": "dataset", "version": Dataset.open(path).version, **read_json(path / "report.json")}
+    if (path / "run.json").is_file():
+        run = Run.open(path)
+        finished = run.finished and asdict(run.finished)
+        return {"kind": "run", "finished": finished, "dataset_version": run.dataset_version, **run.plan.to_json()}
+    if not path.is_file():
+        raise MenuraError(f"{path} is not a file, a dataset or a run. Check the path.")
+    suffix = path.suffix.lower()
+    if suffix == INDEX_SUFFIX:
+        rows, width = decode_index(path.read_bytes(), None, path.name).shape
+        return {"kind": "index", "rows": rows, "width": width}
+    if (kind := kind_at(path)) is not Voice:
+        return open_model(kind, path).describe()
+    if suffix in (*MODEL_SUFFIXES, ".zip", ".bin", ".ckpt", ".onnx"):
+        return open_voice(host, path, LoadSettings()).describe()
+    sound = read_stream(path)
+    seconds = sound.length / sound.rate
+    facts = {"sample_rate": sound.rate, "channels": sound.channels, "seconds": seconds}
+    return {"kind": "audio", **facts, **({"damage": list(sound.damage)} if sound.damage else {})}

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..audio.dynamics import limited
 from ..audio.filters import fit_length, resample
-from ..audio.level import HIGHEST_PEAK, peak
+from ..audio.level import HIGHEST_PEAK, limited, peak
 from ..audio.sound import Samples, Sound
 from ..core.errors import MenuraError, require
 from ..core.host import Host

@@ -15,7 +15,7 @@ from ..core.progress import tracked
 from ..core.published import WebFile, mention_if_unpinned, obtain, opening
 from ..core.tensor_files import read_checkpoint
 from ..core.tiling import faded, tiles
-from ..core.weights import Renaming, restored, tensors_in
+from ..core.weights import Renaming, load_network, tensors_in
 from ..nn.demucs import RATE, SOURCES, Demucs
 
 _NAME = "hdemucs_high_trained.pt"
@@ -56,7 +56,7 @@ def _build(host: Host, path: Path) -> Demucs:
     with opening(path, WEIGHTS.sha256) as pinned:
         stored = tensors_in(read_checkpoint(path, pinned))
         used = {name: tensor for name, tensor in stored.items() if not name.startswith(_UNUSED)}
-        network = restored(Demucs, used, fault, _NAMES, pinned)
+        network = load_network(Demucs, used, fault, _NAMES, pinned)
     mention_if_unpinned(host, WEIGHTS, path)
     return network
 

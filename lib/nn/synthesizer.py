@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.devices import uploaded
+from ..core.devices import to_device
 from ..core.errors import MenuraError
 
 # Gives a random draw shaped like its argument. `torch.zeros_like` is the silent one.
@@ -51,7 +51,7 @@ class Frames:
         return cls(*(torch.cat([getattr(batch, item.name) for batch in batches]) for item in fields(cls)))
 
     def to(self, device: torch.device) -> "Frames":
-        return Frames(*(uploaded(getattr(self, item.name), device) for item in fields(self)))
+        return Frames(*(to_device(getattr(self, item.name), device) for item in fields(self)))
 
 
 class Synthesizer(nn.Module, ABC):

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..audio.dynamics import Envelope, follow_loudness, within_full_scale
-from ..audio.level import SPEECH_RMS
+from ..audio.level import SPEECH_RMS, Envelope, follow_loudness, peak_limited
 from ..audio.sound import BLOCK, FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..audio.write import WAV, FileFormat
@@ -109,7 +108,7 @@ def convert_analysed(analysis: Analysis, form: FileFormat, pitch: PitchTrack | N
         shift, remark = 0.0, f"{analysis.label} is silent, and so is the result."
     # The limiter passes over them several times.
     replay = blocks if analysis.scratch.folder else list(blocks()).__iter__
-    limited, channels = within_full_scale(replay, rate), form.nearest_channels(stream.channels)
+    limited, channels = peak_limited(replay, rate), form.nearest_channels(stream.channels)
     return Conversion(limited, rate, channels, length, track, shift, remark, not pieces, pipeline.pitch_range)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import MenuraError
-from ..core.files import remove_drafts, sole_writer, write_bytes
+from ..core.files import folder_lock, remove_drafts, write_bytes
 
 Load = Callable[[], np.ndarray]
 
@@ -46,7 +46,7 @@ def _read(path: Path) -> np.ndarray:
 @contextmanager
 def scratch_on_disk(folder: Path, job: str) -> Iterator[Scratch]:
     """`job` must change whenever a tile could. `folder` is removed if the block ends well, and otherwise kept."""
-    with sole_writer(folder):
+    with folder_lock(folder):
         for other in folder.iterdir():
             if other.is_dir() and other.name != job:
                 shutil.rmtree(other)

@@ -3,16 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..audio.spectra import MelConfig
 from ..losses.adversarial import adversarial_loss, discriminator_loss, feature_matching_loss, gradient_penalty
-from ..losses.multiscale import MEL_COUNTS
 from ..losses.settings import TERMS
-from ..losses.spectral import MelDistance, SpectralExtras
+from ..losses.spectral import MEL_COUNTS, MelDistance, SpectralExtras
 from .recipe import DISCRIMINATOR, GENERATOR, Recipe
 from .step import Step
 
@@ -22,6 +21,32 @@ ADVERSARIAL_LOSSES = {"adversarial": 1.0, "features": 2.0}
 # Moving the multi-scale loss's bands reads the losses back and rebuilds the filters.
 _ADAPT_EVERY = 8
 _EDGE_NAMES = [(f"band/{count}/low", f"band/{count}/high") for count in MEL_COUNTS]
+
+
+class Resolution(NamedTuple):
+    envelope_bands: int
+    finest_fft: int
+
+
+RESOLUTIONS = {
+    16_000: Resolution(80, 1024),
+    24_000: Resolution(96, 1536),
+    32_000: Resolution(104, 2048),
+    40_000: Resolution(112, 2560),
+    48_000: Resolution(120, 3072),
+}
+
+
+def light_discriminator(rate: int, preset: str) -> dict[str, Any]:
+    """A MultiResolutionDiscriminator's arguments: windows of 16 and 32 ms. With longer ones it barely learns."""
+    finest = RESOLUTIONS[rate].finest_fft
+    return {"ffts": [finest // 4, finest // 2], "width": 12 if preset == "small" else 32}
+
+
+def mel_resolutions(rate: int) -> list[MelConfig]:
+    """Windows of 16, 32 and 64 ms."""
+    finest = RESOLUTIONS[rate].finest_fft
+    return [MelConfig(rate, finest // scale, finest // scale // 4, 128 // scale) for scale in (4, 2, 1)]
 
 
 class GanRecipe(Recipe):

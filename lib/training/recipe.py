@@ -16,7 +16,7 @@ from ..audio.sound import Sound
 from ..core.errors import MenuraError
 from ..core.host import Host, Network
 from ..core.registry import FAMILIES
-from ..core.weights import private_randomness
+from ..core.weights import forked_rng
 from ..dataset.store import Dataset
 from ..voices.models import Model
 from .budget import Budget
@@ -192,7 +192,7 @@ def recipe_class(given: Mapping[str, Any]) -> type[Recipe]:
 
 def build_recipe(host: Host, dataset: Dataset, plan: Plan, sources: Sequence[Sound] = ()) -> Recipe:
     """With the random weights of the plan's seed."""
-    with private_randomness(plan.settings.seed):
+    with forked_rng(plan.settings.seed):
         recipe = recipe_class(vars(plan.settings))(host, dataset, plan)
     accelerate(recipe.networks)
     recipe.sources = sources

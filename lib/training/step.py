@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor
 
-from ..core.devices import autocast, uploaded
+from ..core.devices import autocast, to_device
 
 Losses = Mapping[str, Tensor]
 
@@ -60,7 +60,7 @@ class Step:
         engine = torch.quasirandom.SobolEngine(
             1, scramble=True, seed=int(torch.randint(2**31, (), generator=self._on_cpu))
         )
-        return uploaded(engine.draw(self._examples)[self.rows, 0], self._device)
+        return to_device(engine.draw(self._examples)[self.rows, 0], self._device)
 
     def uniform(self, *shape: int) -> Tensor:
         """[batch, *shape] in 0…1, on the device."""

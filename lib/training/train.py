@@ -10,20 +10,19 @@ import torch
 from ..audio.sound import Sound
 from ..core.devices import is_out_of_memory
 from ..core.errors import MenuraError
-from ..core.files import file_sha256, sole_writer, write_bytes
+from ..core.files import file_sha256, folder_lock, write_bytes
 from ..core.host import Host
-from ..core.progress import spoken_duration
+from ..core.progress import format_duration
 from ..dataset.store import Dataset
 from ..voices.storage import encode_model
 from .budget import Budget, Position
 from .checkpoints import Checkpoint, DamagedCheckpoint, Retention
 from .distributed import SINGLE_PROCESS, ProcessGroup
-from .dry_run import dry_run
-from .fine_tuning import find_base
-from .planning import default_recipe, find_run
+from .planning import default_recipe, find_base, find_run
 from .recipe import Recipe, build_recipe, recipe_class
 from .run import Run, bundled_path
 from .settings import NO_BASE, AudioSettings, Request, TrainSettings
+from .step_runner import dry_run
 from .trainer import Trainer
 
 # Weights, gradients and two moments in float32, and as much again for activations.
@@ -88,14 +87,14 @@ def _train_run(recipe: Recipe, run: Run, budget: Budget, group: ProcessGroup, fi
     rate = f", {settings.sample_rate} Hz" if isinstance(settings, AudioSettings) else ""
     host.notify(
         f"Recipe {settings.recipe} ({settings.preset}{rate}) on {host.device}"
-        f"{f' in {group.size} processes' * (group.size > 1)}, {start}: about {spoken_duration(seconds)} of training."
+        f"{f' in {group.size} processes' * (group.size > 1)}, {start}: about {format_duration(seconds)} of training."
     )
     if micro_batch < settings.batch_size:
         host.notify(f"To fit in the GPU's free memory, each step takes its examples {micro_batch} at a time.")
     with ExitStack() as held:
 
         def take_over() -> None:
-            held.enter_context(sole_writer(run.folder))
+            held.enter_context(folder_lock(run.folder))
             if run.checkpoints.paths() != seen:
                 raise MenuraError(f"Another process has just trained {run.folder}. Run this again to go on from there.")
             run.save()
@@ -162,7 +161,7 @@ def _finish(recipe: Recipe, run: Run, trainer: Trainer) -> None:
     requested = run.requested | {"note": recipe.settings.note or None, "patience": recipe.settings.patience}
     digest = _bundled_digest(recipe.host, recipe.settings)
     replace(run, finished=position, best_step=best, requested=requested, vocoder_digest=digest).save()
-    duration = spoken_duration(position.seconds)
+    duration = format_duration(position.seconds)
     recipe.host.notify(f"Run '{run.folder.name}' is trained: {position.step} steps in {duration}.")
 
 

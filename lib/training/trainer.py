@@ -6,7 +6,7 @@ import traceback
 
 from ..core.devices import is_out_of_memory
 from ..core.errors import Cancelled, MenuraError
-from ..core.progress import spoken_duration
+from ..core.progress import format_duration
 from .budget import Budget, Position, lr_factor
 from .checkpoints import Checkpoint, Retention
 from .distributed import ProcessGroup
@@ -169,7 +169,7 @@ class Trainer:
         if now.step > first.step:
             pace = (now.seconds - first.seconds) / (now.step - first.step)
             status |= {"seconds_per_step": pace, "seconds_left": self._budget.seconds_left(now, pace)}
-            text += f", {spoken_duration(status['seconds_left'])} left"
+            text += f", {format_duration(status['seconds_left'])} left"
         if self._logger.held_out_loss is not None:
             text += f", held-out error {self._logger.held_out_loss:.3f}"
         is_cancelled = False

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ..core.devices import uploaded
+from ..core.devices import to_device
 from ..core.errors import MenuraError
 from ..nn.discriminators import DiscriminatorConfig
 from ..nn.synthesizer import gaussian_noise
@@ -45,7 +45,7 @@ class VitsRecipe(VoiceRecipe):
 
     def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         window, length = self.window_frames, self.segment_frames
-        segment = uploaded(step.integers(window - length + 1)[:, None] + torch.arange(length), self.host.device)
+        segment = to_device(step.integers(window - length + 1)[:, None] + torch.arange(length), self.host.device)
         real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
         mask, frames = torch.ones_like(batch.frames.f0)[:, None], self.with_dropout(batch.frames, step)
         result = self.generator(frames, self.spectrogram(batch.audio), mask, segment, step.noise)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ..audio.sound import FRAME_RATE, Sound
-from ..core.devices import uploaded
+from ..core.devices import to_device
 from ..core.files import short_digest
 from ..core.host import Host, Quiet
 from ..dataset.feature_cache import FeatureCache
 from ..dataset.store import Dataset
-from ..dataset.tape import Tape, measure_speakers
+from ..dataset.windows import ClipSequence, measure_speakers
 from ..evaluation.scores import Scorer
 from ..evaluation.sources import source_clips
 from ..features.speaker import missing_speaker_encoder
@@ -24,8 +24,8 @@ from ..nn.synthesizer import Frames, Synthesizer, gaussian_noise
 from ..pipeline.convert import convert
 from ..pipeline.settings import ConvertSettings
 from ..voices.voice import PitchRange, Profile, Search, Voice, VoiceInfo
-from .fine_tuning import contradiction
 from .gan_recipe import GanRecipe
+from .planning import contradiction
 from .recipe import Plan, frozen_copy
 from .settings import Request, VoiceSettings
 from .step import Step
@@ -88,36 +88,36 @@ class VoiceRecipe(GanRecipe):
         most = _DRY_RUN_CLIPS if dry_run else None
         training, held_out = (self.dataset.clips(held_out)[:most] for held_out in (False, True))
         self._features.compute(training if dry_run else training + held_out, first)
-        self.training_tape = Tape(training, self._features.load)
-        self.held_out_tape = Tape(held_out, self._features.load)
+        self.training_sequence = ClipSequence(training, self._features.load)
+        self.held_out_sequence = ClipSequence(held_out, self._features.load)
         count = training[-1].speaker + 1
-        self._speakers = measure_speakers(self.host, self.training_tape, count, self.inputs.width)
+        self._speakers = measure_speakers(self.host, self.training_sequence, count, self.inputs.width)
         self._moments = torch.stack([speaker.moments for speaker in self._speakers])
 
     def _standardised(self, content: Tensor, speakers: Tensor) -> Tensor:
         """`content` is [batch, rows, width]. Each speaker is standardised alone, as a source is in conversion."""
         if not self.inputs.standardised:
             return content.float()
-        return standardise(content, uploaded(self._moments[speakers], content.device).transpose(0, 1)[:, :, None])
+        return standardise(content, to_device(self._moments[speakers], content.device).transpose(0, 1)[:, :, None])
 
-    def batch(self, tape: Tape, starts: Sequence[int], length: int) -> Batch:
-        windows, device = tape.windows(starts, length), self.host.device
+    def batch(self, sequence: ClipSequence, starts: Sequence[int], length: int) -> Batch:
+        windows, device = sequence.windows(starts, length), self.host.device
         f0 = windows.f0
         if self.inputs.pitch_filled:
             spans = (self._speakers[index].pitch for index in windows.speaker.tolist())
             rows = zip(f0, spans, strict=True)
             f0 = torch.stack([fill_unvoiced(row, span[1] if span else REFERENCE_HZ) for row, span in rows])
-        content = self._standardised(uploaded(windows.content, device), windows.speaker).repeat_interleave(
+        content = self._standardised(to_device(windows.content, device), windows.speaker).repeat_interleave(
             CONTENT_STRIDE, 1
         )
         frames = Frames(
             content, f0, (windows.f0 > 0).float(), windows.energy, windows.speaker, torch.zeros(len(starts))
         )
-        return Batch(frames.to(device), uploaded(windows.audio, device), uploaded(windows.unbroken, device))
+        return Batch(frames.to(device), to_device(windows.audio, device), to_device(windows.unbroken, device))
 
     def draw_batch(self, step: Step) -> Batch:
-        starts = CONTENT_STRIDE * step.integers(self.training_tape.frames // CONTENT_STRIDE)
-        return self.batch(self.training_tape, starts.tolist(), self.window_frames)
+        starts = CONTENT_STRIDE * step.integers(self.training_sequence.frames // CONTENT_STRIDE)
+        return self.batch(self.training_sequence, starts.tolist(), self.window_frames)
 
     def with_dropout(self, frames: Frames, step: Step) -> Frames:
         """On the content, so that the voice leans on no single channel of its own speaker's."""
@@ -131,9 +131,9 @@ class VoiceRecipe(GanRecipe):
         return batch.audio, self.synthesizer(self.with_dropout(batch.frames, step), step.noise), {}
 
     def held_out_batches(self) -> Iterator[Batch]:
-        starts = self.held_out_tape.spread_starts(_VALIDATION_FRAMES, self.validation_windows)
+        starts = self.held_out_sequence.spread_starts(_VALIDATION_FRAMES, self.validation_windows)
         for first in range(0, len(starts), _VALIDATION_BATCH):
-            yield self.batch(self.held_out_tape, starts[first : first + _VALIDATION_BATCH], _VALIDATION_FRAMES)
+            yield self.batch(self.held_out_sequence, starts[first : first + _VALIDATION_BATCH], _VALIDATION_FRAMES)
 
     def held_out_errors(self) -> Tensor:
         """Each window's mel error by the path that conversion takes, which never sees the target audio."""
@@ -149,7 +149,9 @@ class VoiceRecipe(GanRecipe):
         return {"loss": float(self.held_out_errors().mean())}
 
     def samples(self) -> dict[str, Sound]:
-        batch = self.batch(self.held_out_tape, [0], min(_SAMPLE_SECONDS * FRAME_RATE, self.held_out_tape.frames))
+        batch = self.batch(
+            self.held_out_sequence, [0], min(_SAMPLE_SECONDS * FRAME_RATE, self.held_out_sequence.frames)
+        )
         rendered = self.synthesizer(batch.frames, gaussian_noise(torch.Generator().manual_seed(0)))
         return {
             "original": Sound(batch.audio.cpu().numpy(), self.rate),
@@ -183,10 +185,10 @@ class VoiceRecipe(GanRecipe):
 
     def _index(self, speaker: int) -> Tensor:
         """Whole clips, evenly chosen, so that the vectors stay in their spoken order."""
-        own = [clip for clip in self.training_tape.clips if clip.speaker == speaker]
+        own = [clip for clip in self.training_sequence.clips if clip.speaker == speaker]
         fraction = min(self.max_index_size * CONTENT_STRIDE / sum(clip.frames for clip in own), 1.0)
         rows = torch.cat(
-            [self.training_tape.load(clip).content for n, clip in enumerate(own) if n * fraction % 1 < fraction]
+            [self.training_sequence.load(clip).content for n, clip in enumerate(own) if n * fraction % 1 < fraction]
         )
         return self._standardised(rows[None], torch.tensor([speaker]))[0].half()
 

@@ -13,7 +13,7 @@ from ..accel.hifigan import accelerate
 from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.registry import FAMILIES, Family
-from ..core.weights import restored, stored_form
+from ..core.weights import load_network, stored_form
 
 
 class Model(nn.Module):
@@ -70,7 +70,9 @@ class Model(nn.Module):
     def from_stored(cls, family: Family, tensors: dict[str, Tensor], header: dict[str, Any], fault: str) -> Self:
         """Raises KeyError, TypeError or ValueError if a field is missing or senseless."""
         config = family.config_from(header["network"])
-        return cls(restored(lambda: family.network(config), tensors, fault), str(header["name"]), str(header["note"]))
+        return cls(
+            load_network(lambda: family.network(config), tensors, fault), str(header["name"]), str(header["note"])
+        )
 
 
 class VocoderModel(Model):

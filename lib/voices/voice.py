@@ -13,7 +13,7 @@ from ..core.errors import MenuraError
 from ..core.files import short_digest
 from ..core.registry import FAMILIES, Family
 from ..core.settings import Config
-from ..core.weights import restored, stored_form
+from ..core.weights import load_network, stored_form
 from ..features.streams import Inputs
 from ..nn.synthesizer import Frames, Synthesizer, gaussian_noise
 from .models import Model
@@ -156,7 +156,7 @@ class Voice(Model):
     def from_stored(cls, family: Family, tensors: dict[str, Tensor], header: dict[str, Any], fault: str) -> Self:
         index, moments = tensors.pop("bank", None), tensors.pop("content_moments", None)
         config = family.config_from(header["networks"]["synthesizer"])
-        network: Any = restored(lambda: family.network(config), tensors, fault, [("^", "synthesizer.")])
+        network: Any = load_network(lambda: family.network(config), tensors, fault, [("^", "synthesizer.")])
         info = VoiceInfo.from_json({item.name: header[item.name] for item in fields(VoiceInfo)})
         return cls(info, network, index, moments).checked()
 

@@ -45,12 +45,13 @@ def test_the_decoder_in_chunks_and_on_the_wanted_frames_alone(kind, tmp_path, mo
 
 @pytest.mark.slow
 @pytest.mark.parametrize("samples", [400, 8_079, 8_400, 33_333])
-def test_the_encoders_front_end_in_chunks(samples, stand_in_models):
+def test_the_encoders_front_end_in_chunks_and_its_positions_by_fourier(samples, stand_in_models):
     network = ContentEncoder(RecordingHost(stand_in_models), CONTENTVEC_V2)._build()
     audio = SPEECH[:, 16_000 : 16_000 + samples] + 0.01
     with torch.no_grad():
         found = network(audio)
         network.body.feature_extractor = network.body.feature_extractor.plain
+        network.body.encoder.pos_conv_embed.conv = network.body.encoder.pos_conv_embed.conv.plain
         assert 90 < decibels_apart(found, network(audio)) < torch.inf
 
 

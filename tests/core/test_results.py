@@ -9,7 +9,7 @@ import pytest
 import menura
 from menura import MenuraError
 from menura.cli import main
-from menura.core.files import sole_writer
+from menura.core.files import folder_lock
 from support.sounds import copy_sample, vowel, write
 from support.standins import snapshot
 
@@ -195,7 +195,7 @@ def test_datasets_and_results_within_the_recordings_are_passed_over(command, tmp
 @pytest.mark.slow
 def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
     line = [sys.executable, "-m", "menura", "prepare", copy_sample(tmp_path / "in", [1]), tmp_path / "ds"]
-    with sole_writer(tmp_path / "ds"):
+    with folder_lock(tmp_path / "ds"):
         second = subprocess.run(line, capture_output=True, text=True)
         assert second.returncode == 1 and "nother" in second.stderr
         assert not visible(tmp_path / "ds")

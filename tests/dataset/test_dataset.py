@@ -13,7 +13,7 @@ from menura.core.errors import Cancelled
 from menura.dataset.feature_cache import FeatureCache
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.dataset.tape import Tape
+from menura.dataset.windows import ClipSequence
 from menura.features.encoder_files import default_stream
 from menura.features.streams import Inputs
 from support.sounds import REAL_SPEECH, SAMPLE_RECORDINGS, copy_sample, rms, silence, vowel, write
@@ -164,14 +164,14 @@ def test_windows_cross_clips_and_wrap_with_all_streams_in_step(host, dataset):
     features = features_of(host, dataset)
     clips = dataset.clips(False)[:2]
     features.compute(clips)
-    tape = Tape(clips, features.load)
+    sequence = ClipSequence(clips, features.load)
     last, first = features.load(clips[1]), features.load(clips[0])
-    windows = tape.windows([tape.frames - 10, 0], 30)
+    windows = sequence.windows([sequence.frames - 10, 0], 30)
     assert torch.equal(windows.content[0], torch.cat([last.content[-5:], first.content[:10]]))
     assert torch.equal(windows.energy[0], torch.cat([last.energy[-10:], first.energy[:20]]))
     assert torch.equal(windows.audio[0], torch.cat([last.audio[-10:], first.audio[:20]]).flatten())
     assert torch.equal(windows.f0[1], first.f0[:30])
-    assert tape.windows([0], 3 * tape.frames).f0.shape == (1, 3 * tape.frames)
+    assert sequence.windows([0], 3 * sequence.frames).f0.shape == (1, 3 * sequence.frames)
 
 
 @pytest.mark.slow
@@ -197,11 +197,11 @@ def test_beyond_the_memory_limit_windows_come_from_disk_and_are_the_same(host, d
     clips, held, read = dataset.clips(False), features_of(host, dataset), features_of(host, dataset)
     held.compute(clips)
     starts = list(range(0, sum(clip.frames for clip in clips), 170))
-    wanted = Tape(clips, held.load).windows(starts, 100)
+    wanted = ClipSequence(clips, held.load).windows(starts, 100)
     in_memory = [held.load(clip) for clip in clips]
     assert held.bytes_held == sum(stream.nbytes for clip in in_memory for stream in vars(clip).values())
     monkeypatch.setattr("menura.dataset.feature_cache.MEMORY_BYTES", held.bytes_held // 3)
-    found = Tape(clips, read.load).windows(starts, 100)
+    found = ClipSequence(clips, read.load).windows(starts, 100)
     assert 0 < read.bytes_held <= held.bytes_held // 3
     assert all(map(torch.equal, vars(found).values(), vars(wanted).values()))
 

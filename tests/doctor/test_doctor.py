@@ -17,7 +17,7 @@ from menura.cli import main
 from menura.core import published
 from menura.doctor import self_test
 from menura.doctor.findings import anonymous, examine
-from menura.doctor.rehearsal import ENCODER, Rehearsal, Stage
+from menura.doctor.smoke_test import ENCODER, Fixtures, SmokeTest
 from menura.features.pitch import FCPE_FILE
 from support.runs import throw
 from support.sounds import ROOT
@@ -25,8 +25,8 @@ from support.standins import TINY_ENCODER, RecordingHost, save, snapshot
 
 
 @pytest.fixture(scope="module")
-def rehearsal(tmp_path_factory):
-    return Rehearsal(Stage.build(tmp_path_factory.mktemp("stage")), recipe="rvc", encoder=ENCODER, batch_size=1)
+def smoke_test(tmp_path_factory):
+    return SmokeTest(Fixtures.build(tmp_path_factory.mktemp("fixtures")), recipe="rvc", encoder=ENCODER, batch_size=1)
 
 
 @pytest.mark.slow
@@ -96,22 +96,22 @@ def test_a_pytorch_that_cannot_use_the_card_is_a_fault(host, monkeypatch):
 
 @pytest.mark.parametrize(("gain", "words"), [(3, "off the CPU's"), (torch.nan, "NaN or infinite")])
 @pytest.mark.slow
-def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, rehearsal, host):
-    with rehearsal.stepping(host, "fp32") as runner:
-        assert rehearsal.check_step(runner, "fp32") == 0
+def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, smoke_test, host):
+    with smoke_test.stepping(host, "fp32") as runner:
+        assert smoke_test.check_step(runner, "fp32") == 0
         runner.recipe.synthesizer.decoder.register_forward_hook(lambda module, given, audio: audio * gain)
         with pytest.raises(MenuraError, match=words):
-            rehearsal.check_step(runner, "fp32")
+            smoke_test.check_step(runner, "fp32")
 
 
 @pytest.mark.slow
-def test_a_device_that_converts_wrongly_is_caught(rehearsal, tmp_path):
+def test_a_device_that_converts_wrongly_is_caught(smoke_test, tmp_path):
     def render(host, precision):
-        sound = self_test.converted(rehearsal, host, precision)
+        sound = self_test.converted(smoke_test, host, precision)
         return replace(sound, samples=sound.samples * (1 if precision == "fp32" else 0.5))
 
     with pytest.raises(MenuraError, match=r"In bf16, the sound is \d\.\d dB off the CPU's. Set 'precision' to fp32"):
-        rehearsal.check_sound(RecordingHost(tmp_path), "bf16", render)
+        smoke_test.check_sound(RecordingHost(tmp_path), "bf16", render)
 
 
 @pytest.mark.slow

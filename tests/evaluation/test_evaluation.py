@@ -13,13 +13,11 @@ from menura.audio.level import speech_rms
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.core.tensor_files import read_tensors, write_tensors
-from menura.evaluation.comparison import within_noise
-from menura.evaluation.scores import Scorer, pause_noise, pitch_error
+from menura.evaluation.scores import Scorer, pause_noise, pitch_error, within_noise
 from menura.evaluation.sources import source_clips
 from menura.features.speaker import SPEAKER_FILE
 from menura.features.words import Transcriber, word_errors, words_of
-from menura.jobs.rank import rank_checkpoints
-from menura.jobs.score import ScoreSettings, score_voice
+from menura.jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from menura.pipeline.convert import Conversion
 from menura.pipeline.source import analysis_audio
 from menura.training.run import Run

@@ -9,7 +9,7 @@ import transformers
 
 from menura import MenuraError
 from menura.audio.read import read_sound
-from menura.core.weights import private_randomness
+from menura.core.weights import forked_rng
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import CONTENTVEC_V2, default_stream
 from menura.features.pitch import PitchTracker
@@ -41,7 +41,7 @@ def test_a_relative_path_is_remembered_in_full_and_a_name_as_it_is(host, models,
 
 def test_whisper_gives_fifty_rows_a_second(tmp_path):
     sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-    with private_randomness():
+    with forked_rng():
         whole = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes)).eval()
     whole.save_pretrained(tmp_path / "encoders/mine")
     mel = transformers.WhisperFeatureExtractor()(SPEECH, sampling_rate=16_000, return_tensors="pt").input_features
@@ -90,7 +90,7 @@ def test_fcpe_agrees_with_its_package(host):
     f0 = PitchTracker(host, "fcpe")(SPEECH)
     import torchfcpe
 
-    with private_randomness():
+    with forked_rng():
         package = torchfcpe.spawn_bundled_infer_model("cpu")
     # The package repeats the last frame, which moves its normalisation over time a little.
     mel = package.wav2mel(torch.from_numpy(SPEECH)[None, :, None], 16_000)[:, :200]

@@ -7,10 +7,9 @@ import torch
 
 from menura import MenuraError
 from menura.audio.spectra import NO_POWER_FLOOR, LogMel, MelConfig
-from menura.core.weights import private_randomness
+from menura.core.weights import forked_rng
 from menura.losses.adversarial import adversarial_loss, discriminator_loss, feature_matching_loss, gradient_penalty
-from menura.losses.multiscale import MultiScaleMel, moved_edges
-from menura.losses.spectral import MelDistance, hpss_loss, tefs_loss, tsi_loss
+from menura.losses.spectral import MelDistance, MultiScaleMel, hpss_loss, moved_edges, tefs_loss, tsi_loss
 from menura.nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator, MultiResolutionDiscriminator
 from menura.nn.vits import Reconstruction
 from menura.training.vits_recipe import kl_loss
@@ -21,7 +20,7 @@ GIVEN = vectors("losses")
 REAL, FAKE = (torch.stack([GIVEN[f"a_{side}"], GIVEN[f"b_{side}"]]) for side in ("real", "fake"))
 CONFIG = MelConfig(40_000, 2048, 400, 125, power_floor=NO_POWER_FLOOR)
 MEL = LogMel(CONFIG)
-with private_randomness():
+with forked_rng():
     LIGHT_DISCRIMINATORS = MultiResolutionDiscriminator((256, 1024), 16)
     WAVEFORM_DISCRIMINATORS = MultiPeriodDiscriminator(DiscriminatorConfig((2, 3), (4, 8), (4, 8, 8)))
 
@@ -153,7 +152,7 @@ def test_what_cannot_be_measured_is_refused():
 @pytest.mark.slow
 def test_discriminators_learn_to_tell_and_audio_learns_to_fool_them():
     real, first = REAL[:, :4096], FAKE[:, :4096]
-    with private_randomness():
+    with forked_rng():
         discriminators = MultiResolutionDiscriminator((256, 1024), 16)
     descend(
         lambda: discriminator_loss(discriminators(real), discriminators(first)),

@@ -12,7 +12,7 @@ from unittest import mock
 
 import torch
 
-from menura.core.weights import private_randomness
+from menura.core.weights import forked_rng
 
 from . import reference
 from .standins import save
@@ -92,7 +92,7 @@ def save_bases(models):
 def torchaudios_demucs():
     from torchaudio.models import hdemucs_high
 
-    with private_randomness():
+    with forked_rng():
         network = hdemucs_high(["drums", "bass", "other", "vocals"]).eval()
         # As they start, the residual branches are scaled to nearly nothing and every norm is alike.
         for vector in (weight for weight in network.parameters() if weight.ndim == 1):

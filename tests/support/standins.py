@@ -6,7 +6,7 @@ import zipfile
 import torch
 
 from menura.core.local_host import LocalHost
-from menura.core.weights import private_randomness, stored_form
+from menura.core.weights import forked_rng, stored_form
 from menura.families.rvc.layout import generator_names
 from menura.families.rvc.model import RvcConfig, RvcSynthesizer
 from menura.nn.hifigan import DecoderConfig
@@ -38,7 +38,7 @@ def save_tiny_encoder(folder, width=32, layers=2):
     from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
 
     sizes = {"hidden_size": width, "intermediate_size": 64, "num_hidden_layers": layers, "num_attention_heads": 2}
-    with private_randomness():
+    with forked_rng():
         model = Wav2Vec2ForCTC(Wav2Vec2Config(conv_dim=[16] * 7, num_conv_pos_embeddings=16, **sizes)).eval()
     model.save_pretrained(folder)
     return model
@@ -49,7 +49,7 @@ def tiny_rvc_voice(width=768, with_posterior=False, speakers=3):
     decoder = DecoderConfig(32, (10, 10, 2, 2), (16, 16, 4, 4), (3,), ((1, 3, 5),))
     sizes = {"latent": 8, "width": 8, "feed_forward": 8, "layers": 1, "speakers": speakers, "speaker_width": 4}
     config = RvcConfig(40_000, width, decoder, **sizes)
-    with private_randomness():
+    with forked_rng():
         generator = VitsGenerator(RvcSynthesizer(config), bins=1025, posterior_layers=2)
     network = generator if with_posterior else generator.synthesizer
     tensors = {name: tensor.half() for name, tensor in stored_form(network, generator_names(config)).items()}

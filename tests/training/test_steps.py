@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from menura.training.budget import Position
-from menura.training.dry_run import dry_run
 from menura.training.step import Step
-from menura.training.step_runner import StepRunner
+from menura.training.step_runner import StepRunner, dry_run
 from support.runs import (
     ADVERSARIAL,
     EVERY_LOSS,
@@ -110,7 +109,7 @@ def test_the_batch_is_sized_from_the_memory_that_the_host_can_free(free, freed, 
     draw, sizes, asked = recipe.draw_batch, [], []
     recipe.draw_batch = lambda step: (batch := draw(step), sizes.append(len(batch.audio)))[0]
     host.make_room = asked.append
-    monkeypatch.setattr("menura.training.dry_run._has_own_memory", lambda device: True)
+    monkeypatch.setattr("menura.training.step_runner._has_own_memory", lambda device: True)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 1200 + 100 * sizes[-1])
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1000)

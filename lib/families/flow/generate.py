@@ -13,8 +13,7 @@ from torch import Tensor
 from ...audio.filters import fit_length, resample
 from ...audio.level import SILENT_PEAK, limit_peak, peak
 from ...audio.sound import FRAME_RATE, Samples, Sound
-from ...audio.spool import Spool, blocks_of
-from ...audio.stream import SoundStream
+from ...audio.stream import SoundStream, Spool, blocks_of
 from ...core.devices import inferring
 from ...core.errors import MenuraError
 from ...core.host import Host, Quiet

@@ -10,19 +10,19 @@ from torch import nn
 
 from ...audio.sound import FRAME_RATE, Sound
 from ...audio.stream import SoundStream
-from ...core.devices import uploaded
+from ...core.devices import to_device
 from ...core.errors import MenuraError
 from ...core.host import Host, Quiet
-from ...dataset.latents import latent_facts, latent_tape
+from ...dataset.latents import latent_facts, latent_sequence
 from ...dataset.store import Dataset
-from ...dataset.tape import Tape
+from ...dataset.windows import ClipSequence
 from ...features.encoder_files import default_stream
 from ...features.streams import CONTENT_STRIDE, Inputs
 from ...nn.synthesizer import gaussian_noise
 from ...pipeline.settings import RepairSettings, SampleSettings
 from ...training.budget import Budget
+from ...training.gan_recipe import mel_resolutions
 from ...training.recipe import GENERATOR, Plan, Recipe, frozen_copy
-from ...training.resolutions import mel_resolutions
 from ...training.settings import Request
 from ...training.step import Step
 from ...training.voice_recipe import Batch, VoiceRecipe
@@ -143,7 +143,7 @@ class FlowRecipe(_DiffusionRecipe, VocodedRecipe, VoiceRecipe):
         return metrics | ({"mel": float(self.held_out_errors().mean())} if self.inputs.content else {})
 
     def samples(self) -> dict[str, Sound]:
-        batch, host = self.batch(self.held_out_tape, [0], _DEMO_SECONDS * FRAME_RATE), Quiet(self.host)
+        batch, host = self.batch(self.held_out_sequence, [0], _DEMO_SECONDS * FRAME_RATE), Quiet(self.host)
         found = {"original": Sound(batch.audio.cpu().numpy(), self.rate)}
         for guidance in _DEMO_GUIDANCE if self.inputs.content else ():
             noise = gaussian_noise(torch.Generator().manual_seed(0))
@@ -184,12 +184,12 @@ class LatentFlowRecipe(_DiffusionRecipe):
 
     def load_data(self, dry_run: bool, first: float = 0.0) -> None:
         name = str(self.settings.latents)
-        self._training, self._held_out = (latent_tape(self.dataset, name, held) for held in (False, True))
+        self._training, self._held_out = (latent_sequence(self.dataset, name, held) for held in (False, True))
 
-    def _batch(self, tape: Tape, starts: Sequence[int]) -> FlowBatch:
-        windows, device = tape.windows(starts, self._length), self.host.device
-        clean = uploaded(windows.content, device) / self._flow.config.latent_scale
-        return FlowBatch(clean, uploaded(windows.unbroken // CONTENT_STRIDE, device))
+    def _batch(self, sequence: ClipSequence, starts: Sequence[int]) -> FlowBatch:
+        windows, device = sequence.windows(starts, self._length), self.host.device
+        clean = to_device(windows.content, device) / self._flow.config.latent_scale
+        return FlowBatch(clean, to_device(windows.unbroken // CONTENT_STRIDE, device))
 
     def draw_batch(self, step: Step) -> FlowBatch:
         starts = CONTENT_STRIDE * step.integers(self._training.frames // CONTENT_STRIDE)

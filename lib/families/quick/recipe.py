@@ -14,9 +14,8 @@ from ...features.streams import Inputs
 from ...nn.discriminators import MultiResolutionDiscriminator
 from ...nn.source_filter import SourceFilterConfig
 from ...training.budget import Budget
-from ...training.gan_recipe import WAVEFORM_LOSSES
+from ...training.gan_recipe import RESOLUTIONS, WAVEFORM_LOSSES, light_discriminator, mel_resolutions
 from ...training.recipe import Plan
-from ...training.resolutions import RESOLUTIONS, light_discriminator, mel_resolutions
 from ...training.settings import Request, VoiceSettings, choose_rate
 from ...training.step import Step
 from ...training.voice_recipe import Batch, VoiceRecipe

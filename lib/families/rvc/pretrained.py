@@ -13,7 +13,7 @@ from ...core.errors import MenuraError
 from ...core.host import Host
 from ...core.published import mention_if_unpinned, obtain, opening, webui_file
 from ...core.tensor_files import read_checkpoint
-from ...core.weights import restored
+from ...core.weights import load_network
 from ...nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator
 from ...nn.synthesizer import Frames
 from ...nn.vits import VitsGenerator
@@ -85,7 +85,7 @@ def read_base(host: Host, name: str, d_name: str | None, rate: int | None = None
         weights = weights_of(read_checkpoint(path, pinned))
         config = layout.discriminator_config(weights, path.name)
         build = functools.partial(MultiPeriodDiscriminator, config)
-        discriminator = restored(build, weights, _fault(path), layout.DISCRIMINATOR_NAMES, pinned)
+        discriminator = load_network(build, weights, _fault(path), layout.DISCRIMINATOR_NAMES, pinned)
     for published in () if quiet else filter(_PUBLISHED.__contains__, (name, d_name)):
         mention_if_unpinned(host, _PUBLISHED[published], _locate(host, published))
     return Pretrained((name, d_name), generator, discriminator, config)
@@ -104,7 +104,9 @@ def _read_generator(path: Path, pinned: bool, rate: int | None) -> VitsGenerator
     if config.sample_rate not in SPECTRA:
         raise MenuraError(f"{path.name} runs at {config.sample_rate} Hz. Use a base of 24, 32, 40 or 48 kHz.")
     bins, names = SPECTRA[config.sample_rate].bins, layout.generator_names(config)
-    return restored(lambda: VitsGenerator(RvcSynthesizer(config), bins, layers), weights, _fault(path), names, pinned)
+    return load_network(
+        lambda: VitsGenerator(RvcSynthesizer(config), bins, layers), weights, _fault(path), names, pinned
+    )
 
 
 def _fault(path: Path) -> str:

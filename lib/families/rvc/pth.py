@@ -15,7 +15,7 @@ from ...core.errors import MenuraError, UnusableFile, one_line
 from ...core.files import check_format
 from ...core.host import Host
 from ...core.tensor_files import decode_checkpoint, is_safetensors, text_metadata
-from ...core.weights import restored, stored_form, tensors_in
+from ...core.weights import load_network, stored_form, tensors_in
 from ...features.encoder_files import CONTENTVEC, CONTENTVEC_V1, CONTENTVEC_V2, UNNAMED_ENCODER, tagged_encoder
 from ...features.streams import ContentStream, Inputs
 from ...voices.storage import FORMAT
@@ -81,7 +81,7 @@ def decode_rvc_voice(data: bytes, label: str) -> Voice:
     config = generator_config(tensors, fields, label)
     used = {name: tensor for name, tensor in tensors.items() if not name.startswith("enc_q.")}
     fault = f"{label} is not a whole RVC model: {{}}. Get it again from its source."
-    synthesizer = restored(lambda: RvcSynthesizer(config), used, fault, generator_names(config))
+    synthesizer = load_network(lambda: RvcSynthesizer(config), used, fault, generator_names(config))
     if _OWN_FIELD not in fields:
         return Voice(_inferred_info(fields, config, label), synthesizer)
     try:

@@ -18,8 +18,8 @@ from ...nn.hifigan import DecoderConfig
 from ...nn.source_filter import SourceFilterConfig
 from ...nn.vits import VitsGenerator
 from ...training.budget import Budget
+from ...training.gan_recipe import RESOLUTIONS, light_discriminator, mel_resolutions
 from ...training.recipe import Plan
-from ...training.resolutions import RESOLUTIONS, light_discriminator, mel_resolutions
 from ...training.settings import Request, VoiceSettings, choose_rate
 from ...training.vits_recipe import LACKING_PARTS, SMALL_DISCRIMINATOR, VITS_LOSSES, VitsRecipe
 from ...voices.models import Model

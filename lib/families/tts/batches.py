@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...audio.spectra import LogMel
-from ...core.devices import uploaded
+from ...core.devices import to_device
 from ...core.errors import MenuraError, require
 from ...core.host import Host, array_cache
 from ...dataset.alignment import Utterance
 from ...dataset.feature_cache import FeatureCache
 from ...dataset.store import Clip, Dataset
-from ...dataset.tape import Tape
+from ...dataset.windows import ClipSequence
 from ...features.phone_times import STATES
 from ...features.streams import Inputs, fill_unvoiced
 from ..vocoder.acoustics import AcousticCoder, Acoustics
@@ -55,7 +55,7 @@ class SpokenClips:
         self._features.compute(clips, first)
         self._log_mel, self._coder = LogMel(scale.mel), AcousticCoder(scale)
         self._pack = require("cachetools").cached(array_cache(_MEMORY_BYTES), lambda clip: clip.id)(self._packed)
-        self.tape = Tape(clips, self._features.load)
+        self.sequence = ClipSequence(clips, self._features.load)
 
     def _packed(self, clip: Clip) -> Tensor:
         scale, f0 = self._coder.scale, self._features.pitch(clip)
@@ -63,7 +63,7 @@ class SpokenClips:
         return self._coder.pack(Acoustics(mel, fill_unvoiced(f0, scale.pitch), (f0 > 0).float())).half()
 
     def _example(self, position: int, frames: int) -> list[Tensor]:
-        clip, middle = self.tape.place_of(position)
+        clip, middle = self.sequence.place_of(position)
         said, first = self._utterances[clip.id], max(min(middle - frames // 2, clip.frames - frames), 0)
         durations, window = torch.tensor(said.durations), slice(first, first + frames)
         if sum(said.durations) != clip.frames:
@@ -81,9 +81,9 @@ class SpokenClips:
         return [*padded, torch.tensor(clip.speaker)]
 
     def batch(self, positions: Sequence[int], frames: int) -> SpeechBatch:
-        """Windows around `positions` on the tape. A shorter clip is padded."""
+        """Windows around `positions` in the sequence. A shorter clip is padded."""
         examples = zip(*(self._example(position, frames) for position in positions), strict=True)
-        phones, timing, packed, speaker = (uploaded(torch.stack(parts), self._device) for parts in examples)
+        phones, timing, packed, speaker = (to_device(torch.stack(parts), self._device) for parts in examples)
         (numbers, tones, durations), (phone, offset, length) = phones.unbind(2), timing.unbind(2)
         timeline = Timeline(phone, offset, length.clamp_min(1))
         return SpeechBatch(numbers, tones, durations, speaker, timeline, packed.float(), (length > 0).float())

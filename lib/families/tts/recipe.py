@@ -1,4 +1,5 @@
-"""Training a speech model on aligned phones."""
+"""Training a speech model on aligned phones. Spectrograms are [batch, frames, bands], and a mask [batch, frames] is 0
+on padding."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...audio.sound import Sound
+from ...core.devices import full_precision
 from ...core.errors import MenuraError
 from ...core.host import Host, Quiet
 from ...core.settings import setting
@@ -26,8 +29,9 @@ from ..vocoder.acoustics import PROSODY_CHANNELS
 from ..vocoder.consumers import VocodedRecipe, VocodedSettings, choose_mel, measure_scale
 from .batches import SpeechBatch, SpokenClips
 from .generate import speak
-from .losses import duration_loss, masked_l1, ssim_loss
 from .model import Dropout, SpeechConfig, TextToSpeech
+
+_SSIM_REACH, _SSIM_SIGMA = 5, 1.5
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ class TtsRecipe(VocodedRecipe):
         )
 
     def draw_batch(self, step: Step) -> SpeechBatch:
-        return self._training.batch(step.integers(self._training.tape.frames).tolist(), self._frames)
+        return self._training.batch(step.integers(self._training.sequence.frames).tolist(), self._frames)
 
     def _terms(self, batch: SpeechBatch, drop: Dropout, drop_channels: Dropout) -> dict[str, Tensor]:
         network = self._speech.acoustic
@@ -142,14 +146,14 @@ class TtsRecipe(VocodedRecipe):
         step.update(GENERATOR, losses)
 
     def validate(self) -> dict[str, float]:
-        places = self._held_out.tape.spread_starts(self._frames // 2, _VALIDATION_WINDOWS)
+        places = self._held_out.sequence.spread_starts(self._frames // 2, _VALIDATION_WINDOWS)
         batches = (self._held_out.batch(places[first : first + 8], self._frames) for first in range(0, len(places), 8))
         found = [self._terms(batch, torch.clone, torch.clone) for batch in batches]
         terms = {name: mean(float(one[name]) for one in found) for name in found[0]}
         return {"loss": sum(self.loss_weights[GENERATOR][name] * value for name, value in terms.items()), **terms}
 
     def samples(self) -> dict[str, Sound]:
-        clip, rate = max(self._held_out.tape.clips[:8], key=lambda clip: clip.frames), self.settings.sample_rate
+        clip, rate = max(self._held_out.sequence.clips[:8], key=lambda clip: clip.frames), self.settings.sample_rate
         texts, chosen = (
             {"held-out": self._utterances[clip.id].text, "new-text": _SAMPLE_TEXT},
             SpeakSettings(speaker=str(clip.speaker)),
@@ -163,3 +167,39 @@ class TtsRecipe(VocodedRecipe):
         if len(self.dataset.speakers) == len(speech.config.speakers):
             speech.config = replace(speech.config, speakers=self.dataset.speakers)
         return SpeechModel(speech, name, self.settings.note)
+
+
+def _mean_where(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum()
+
+
+def masked_l1(wanted: Tensor, found: Tensor, mask: Tensor) -> Tensor:
+    return _mean_where((wanted - found).abs().mean(-1), mask)
+
+
+def duration_loss(durations: Tensor, log_predicted: Tensor, mask: Tensor) -> Tensor:
+    """Huber's loss against ln max(duration, 1). All are [batch, phones]."""
+    return _mean_where(functional.huber_loss(log_predicted, durations.clamp_min(1).log(), reduction="none"), mask)
+
+
+def _blurring(size: int, device: torch.device) -> Tensor:
+    """A zero-padded Gaussian of 11 taps, as a matrix [size, size]."""
+
+    def bell(offsets: Tensor) -> Tensor:
+        return (-0.5 * (offsets / _SSIM_SIGMA) ** 2).exp() * (offsets.abs() <= _SSIM_REACH)
+
+    places = torch.arange(size, device=device)
+    return bell(places[:, None] - places) / bell(torch.arange(-_SSIM_REACH, _SSIM_REACH + 1, device=device)).sum()
+
+
+def ssim_loss(wanted: Tensor, found: Tensor, mask: Tensor) -> Tensor:
+    """1 − (2μ₁μ₂ + 0.01²)(2 cov + 0.03²) / ((μ₁² + μ₂² + 0.01²)(var₁ + var₂ + 0.03²)), over 11 × 11 windows.
+    Padding is left out of the mean, where it would count as a perfect match."""
+    with full_precision(wanted.device):
+        first, second = wanted * mask[..., None], found * mask[..., None]
+        in_time, in_bands = (_blurring(size, wanted.device) for size in wanted.shape[1:])
+        parts = torch.stack([first, second, first * second, first.square() + second.square()])
+        one, other, product, squares = in_time @ (parts @ in_bands)
+        joint, apart = one * other, one.square() + other.square()
+        likeness = (2 * joint + 1e-4) * (2 * (product - joint) + 9e-4) / ((apart + 1e-4) * (squares - apart + 9e-4))
+        return 1 - _mean_where(likeness.mean(-1), mask)

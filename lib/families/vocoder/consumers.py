@@ -20,8 +20,8 @@ from ...dataset.store import Clip, Dataset
 from ...features.streams import Inputs
 from ...nn.source_filter import REFERENCE_HZ, SourceFilterConfig
 from ...training.budget import Budget
+from ...training.gan_recipe import RESOLUTIONS
 from ...training.recipe import Recipe, frozen_copy
-from ...training.resolutions import RESOLUTIONS
 from ...training.run import bundled_path, open_model
 from ...training.settings import AudioSettings, Request, choose_rate
 from ...voices.models import Model, VocoderModel

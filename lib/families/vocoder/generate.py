@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...audio.dynamics import within_full_scale
 from ...audio.filters import fit_length, high_pass, high_passed, resample
-from ...audio.level import SILENT_PEAK, SPEECH_RMS, active_rms, frame_power
+from ...audio.level import SILENT_PEAK, SPEECH_RMS, active_rms, frame_power, peak_limited
 from ...audio.sound import FRAME_RATE, Samples
 from ...audio.spectra import LogMel, MelConfig
-from ...audio.spool import Signal, Spool, blocks_of
-from ...audio.stream import SoundStream, resampled
+from ...audio.stream import Signal, SoundStream, Spool, blocks_of, resampled
 from ...core.devices import inferring
 from ...core.errors import MenuraError
 from ...core.host import Host
@@ -116,4 +114,4 @@ def resynthesize(vocoder: VocoderModel, host: Host, stream: SoundStream, scratch
             between = _acoustics(samples, mel, filled, f0 > 0)
             result = Spool(scratch, _vocoded(host, lambda: vocoder.placed(host).network, filled, between, generator))
     with result:
-        yield from within_full_scale(lambda: blocks_of(result.view(slice(length), 1 / gain)), mel.rate)()
+        yield from peak_limited(lambda: blocks_of(result.view(slice(length), 1 / gain)), mel.rate)()

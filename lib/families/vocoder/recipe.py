@@ -13,7 +13,7 @@ from torch.nn import functional
 from ...audio.sound import FRAME_RATE, Sound
 from ...audio.spectra import LogMel, MelConfig
 from ...audio.stream import SoundStream
-from ...core.devices import uploaded
+from ...core.devices import to_device
 from ...core.errors import MenuraError
 from ...core.files import file_sha256
 from ...core.host import Host, Quiet
@@ -21,16 +21,22 @@ from ...core.settings import AUTO, automatic, optional
 from ...dataset.clip_files import ClipFiles
 from ...dataset.feature_cache import ClipFeatures, FeatureCache
 from ...dataset.store import Clip, Dataset
-from ...dataset.tape import Tape
+from ...dataset.windows import ClipSequence
 from ...features.streams import CONTENT_STRIDE, Inputs, fill_unvoiced
 from ...nn.discriminators import HifiGanDiscriminator, MultiResolutionDiscriminator
 from ...nn.hifigan import DecoderConfig
 from ...nn.source_filter import REFERENCE_HZ, SourceFilterConfig
 from ...nn.synthesizer import gaussian_noise
 from ...training.budget import Budget
-from ...training.gan_recipe import ADVERSARIAL_LOSSES, WAVEFORM_LOSSES, GanRecipe
+from ...training.gan_recipe import (
+    ADVERSARIAL_LOSSES,
+    RESOLUTIONS,
+    WAVEFORM_LOSSES,
+    GanRecipe,
+    light_discriminator,
+    mel_resolutions,
+)
 from ...training.recipe import Plan, frozen_copy
-from ...training.resolutions import RESOLUTIONS, light_discriminator, mel_resolutions
 from ...training.run import kind_at, open_model
 from ...training.settings import Request
 from ...training.step import Step
@@ -182,14 +188,14 @@ class VocoderRecipe(GanRecipe):
         self._frames = _PRESETS[self.settings.decoder, self.settings.preset].segment_frames
 
     def load_data(self, dry_run: bool, first: float = 0.0) -> None:
-        self._training, self._held_out = (self._tape(held_out, dry_run, first) for held_out in (False, True))
+        self._training, self._held_out = (self._sequence(held_out, dry_run, first) for held_out in (False, True))
 
-    def _tape(self, held_out: bool, dry_run: bool, first: float) -> Tape:
+    def _sequence(self, held_out: bool, dry_run: bool, first: float) -> ClipSequence:
         """Predicted mels travel as content, two frames to a row."""
         clips = self.dataset.clips(held_out)[: 4 if dry_run else None]
         self._features.compute(clips, first)
         if not self.settings.mels_from:
-            return Tape(clips, self._features.load)
+            return ClipSequence(clips, self._features.load)
         teacher = _teacher(self.host, self.settings.mels_from)
         clips, predict = teacher.job("predict_mels")(self.host, self.dataset, clips)
         if not clips:
@@ -205,19 +211,19 @@ class VocoderRecipe(GanRecipe):
             rows = files.values(clip, slice(first, last)).view(-1, CONTENT_STRIDE * self._mel.bands)
             return replace(self._features.load(clip, first, last), content=rows)
 
-        return Tape(clips, load)
+        return ClipSequence(clips, load)
 
-    def batch(self, tape: Tape, starts: Sequence[int], frames: int) -> tuple[Acoustics, Tensor]:
+    def batch(self, sequence: ClipSequence, starts: Sequence[int], frames: int) -> tuple[Acoustics, Tensor]:
         """Acoustics with the generator's margin of true context, and the `frames` of audio that they should give."""
         device, outer = self.host.device, self.vocoder.margin + _EDGE_FRAMES
-        windows = tape.windows(starts, frames + 2 * outer)
-        audio = uploaded(windows.audio, device)
+        windows = sequence.windows(starts, frames + 2 * outer)
+        audio = to_device(windows.audio, device)
         f0 = torch.stack([fill_unvoiced(row, REFERENCE_HZ) for row in windows.f0])
         if self.settings.mels_from:
-            mel = uploaded(windows.content, device).float().view(len(starts), -1, self._mel.bands)
+            mel = to_device(windows.content, device).float().view(len(starts), -1, self._mel.bands)
         else:
             mel = self._log_mel(audio).mT
-        sound = Acoustics(mel, uploaded(f0, device), uploaded((windows.f0 > 0).float(), device))
+        sound = Acoustics(mel, to_device(f0, device), to_device((windows.f0 > 0).float(), device))
         return sound.between(_EDGE_FRAMES, -_EDGE_FRAMES), audio[:, outer * self._mel.hop : -outer * self._mel.hop]
 
     def draw_batch(self, step: Step) -> tuple[Acoustics, Tensor]:

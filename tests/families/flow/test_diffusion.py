@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from menura.core.weights import private_randomness
+from menura.core.weights import forked_rng
 from menura.families.flow.diffusion import OBJECTIVES, denoise, guided
 from menura.families.flow.loss import FlowBatch, FlowLoss, ema_decay, infill_mask, inpainting_mask, training_infill_mask
 from menura.families.flow.model import FlowField, Sampling
@@ -41,7 +41,7 @@ def test_a_full_rescale_gives_each_item_its_conditional_spread():
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_known_two_mode_distribution_is_recovered(objective, timesteps):
     """A quarter of the mass at −1.5 and the rest at 1, each with a spread of 0.15."""
-    with private_randomness():
+    with forked_rng():
         network = FlowField(objective, 1, 32, (1, 1), {})
     loss_of = FlowLoss(network, settings(task="unconditional", timesteps=timesteps))
     optimizer, steps = torch.optim.Adam(network.parameters(), fused=True), 500
@@ -96,7 +96,7 @@ def test_inpainting_hides_holes_everything_or_an_end():
 
 
 def test_padding_and_absent_conditions_change_nothing():
-    with private_randomness():
+    with forked_rng():
         network = FlowField("v", 3, 8, (1, 2), {"content": 2}).requires_grad_(False)
         torch.nn.init.normal_(network.to_output.weight)
         clean, content = torch.randn(2, 30, 3), torch.randn(2, 30, 2)

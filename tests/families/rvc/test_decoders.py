@@ -10,7 +10,7 @@ import torch
 
 import menura
 from menura import MenuraError
-from menura.core.weights import private_randomness, restored, stored_form
+from menura.core.weights import forked_rng, load_network, stored_form
 from menura.families.rvc.layout import (
     DISCRIMINATOR_NAMES,
     SPECTRA,
@@ -44,7 +44,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 def toy_tensors(kind, rate):
     decoder = DecoderConfig(32, *V2_UPSAMPLING[rate], (11,), ((1, 3, 5),))
     config = RvcConfig(rate, 768, decoder, decoder_kind=kind, **TOY_SIZES)
-    with private_randomness():
+    with forked_rng():
         generator = VitsGenerator(RvcSynthesizer(config), SPECTRA[rate].bins, 1)
     return stored_form(generator, generator_names(config))
 
@@ -55,7 +55,7 @@ def toy_voice(kind, rate=24_000):
 
 
 def toy_discriminator():
-    with private_randomness():
+    with forked_rng():
         return stored_form(MultiPeriodDiscriminator(TOY_DISCRIMINATOR), DISCRIMINATOR_NAMES)
 
 
@@ -86,7 +86,7 @@ def test_the_spectrogram_discriminators_are_applios():
     case, tensors = vectors("discriminator_resolutions"), toy_discriminator() | weights("discriminator_resolutions")
     config = discriminator_config(tensors, "D")
     assert config == replace(TOY_DISCRIMINATOR, resolution_channels=32)
-    outputs = restored(lambda: MultiPeriodDiscriminator(config), tensors, "{}", DISCRIMINATOR_NAMES)(case["audio"])
+    outputs = load_network(lambda: MultiPeriodDiscriminator(config), tensors, "{}", DISCRIMINATOR_NAMES)(case["audio"])
     for number in (6, 7, 8):
         assert_matches(outputs[number][-1], case[f"d{number}_score"])
         assert_matches([layer.abs().mean() for layer in outputs[number]], case[f"d{number}_abs_mean"])
@@ -188,7 +188,7 @@ def test_a_step_from_a_pair_moves_every_weight_and_draws_only_from_its_own_seed(
     recipe.load_data(dry_run=True)
     for seed in (0, 1):
         recipe.load_base()
-        with private_randomness(seed):
+        with forked_rng(seed):
             StepRunner(recipe).run(0, 0.5)
         results.append(copy.deepcopy(recipe.networks.state_dict()))
     assert same_tensors(*results)
@@ -201,7 +201,7 @@ def test_a_step_from_a_pair_moves_every_weight_and_draws_only_from_its_own_seed(
 
 
 def test_a_voice_takes_the_posterior_and_discriminators_of_its_own_kind_of_base(dataset, models, tmp_path, monkeypatch):
-    monkeypatch.setattr("menura.training.fine_tuning._FULL_SIZE_PARAMETERS", 0)
+    monkeypatch.setattr("menura.training.planning._FULL_SIZE_PARAMETERS", 0)
     monkeypatch.setitem(DECODERS, "RefineGAN", replace(DECODERS["RefineGAN"], discriminator=TOY_DISCRIMINATOR))
     for size in ("latent", "width", "speaker_width"):
         monkeypatch.setattr(RvcConfig, size, TOY_SIZES[size])

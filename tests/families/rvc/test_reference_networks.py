@@ -5,7 +5,7 @@ import torch
 
 import menura
 from menura.audio.spectra import LogMel
-from menura.core.weights import restored
+from menura.core.weights import load_network
 from menura.families.rvc.layout import (
     DISCRIMINATOR_NAMES,
     SPECTRA,
@@ -60,7 +60,7 @@ def test_training_generator_on_a_padded_batch():
     case = vectors("generator_v2_40k_f0")
     tensors = weights(case["manifest"])
     config = generator_config(tensors, {}, "G")
-    generator = restored(
+    generator = load_network(
         lambda: VitsGenerator(RvcSynthesizer(config), 1025, posterior_layers(tensors)),
         tensors,
         "{}",
@@ -82,7 +82,7 @@ def test_training_generator_on_a_padded_batch():
 def test_discriminators_and_their_losses(version, members):
     case = vectors(f"discriminator_{version}")
     tensors = weights(case["manifest"])
-    discriminators = restored(
+    discriminators = load_network(
         lambda: MultiPeriodDiscriminator(discriminator_config(tensors, "D")), tensors, "{}", DISCRIMINATOR_NAMES
     )
     by_side = {side: discriminators(case[side][:, 0]) for side in ("real", "fake")}
@@ -115,7 +115,7 @@ def test_rmvpe(stand_in_models):
     case = vectors("rmvpe")
     mel = LogMel(RMVPE_MEL)(case["audio"][None])
     assert_matches(mel, case["mel"])
-    assert_matches(restored(Rmvpe, weights("rmvpe"), "{}", RMVPE_NAMES)(mel.mT), case["salience"])
+    assert_matches(load_network(Rmvpe, weights("rmvpe"), "{}", RMVPE_NAMES)(mel.mT), case["salience"])
     assert_matches(PitchTracker(RecordingHost(stand_in_models), "rmvpe")(case["audio"].numpy()), case["f0"][:50])
 
 

@@ -43,12 +43,12 @@ def test_subfolders_are_speakers_only_on_request(duet, host, tmp_path):
 
 
 def test_no_window_holds_two_speakers(duet, host):
-    tape = ready_recipe(host, duet, recipe="vits-svc").training_tape
-    own = [clip for clip in tape.clips if clip.speaker == 0]
+    sequence = ready_recipe(host, duet, recipe="vits-svc").training_sequence
+    own = [clip for clip in sequence.clips if clip.speaker == 0]
     end = sum(clip.frames for clip in own)
-    windows = tape.windows([end - 10, end], 30)
+    windows = sequence.windows([end - 10, end], 30)
     assert windows.speaker.tolist() == [0, 1]
-    assert torch.equal(windows.energy[0, 10:], tape.load(own[0]).energy[:20])
+    assert torch.equal(windows.energy[0, 10:], sequence.load(own[0]).energy[:20])
 
 
 def test_each_speaker_has_a_name_a_range_and_a_retrieval_index(duet, run, host):

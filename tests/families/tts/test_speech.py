@@ -14,7 +14,7 @@ from menura.cli import main
 from menura.dataset.alignment import align
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.families.tts.losses import duration_loss, masked_l1, ssim_loss
+from menura.families.tts.recipe import duration_loss, masked_l1, ssim_loss
 from menura.features.phone_times import best_path
 from menura.features.phones import PAUSES, PHONES, phones_of, phrases_of
 from menura.training.settings import Request

@@ -10,7 +10,7 @@ import menura
 from menura import MenuraError, VocoderModel
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
-from menura.core.weights import private_randomness
+from menura.core.weights import forked_rng
 from menura.families.vocoder import generate as vocoding
 from menura.families.vocoder.acoustics import Acoustics, mel_config
 from menura.families.vocoder.model import Vocoder, VocoderConfig
@@ -34,7 +34,7 @@ def test_the_published_hifigan_needs_thirteen_frames_of_context():
 
 @pytest.mark.parametrize("kind", [1, 2, "source-filter"])
 def test_tiles_join_without_a_seam(kind, host, vocoder_path, monkeypatch):
-    with private_randomness():
+    with forked_rng():
         decoder = DecoderConfig(32, (5, 4, 4, 2), (11, 8, 8, 4), (3, 7), ((1, 3),) * 2)
         is_trained = kind == "source-filter"
         vocoder = (

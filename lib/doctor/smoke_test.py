@@ -12,10 +12,10 @@ from ..audio.sound import FRAME_RATE, Sound
 from ..audio.spectra import LogMel, MelConfig
 from ..core.errors import MenuraError, require
 from ..core.files import write_json
-from ..core.host import Host
+from ..core.host import Host, IsolatedHost
 from ..core.local_host import LocalHost
 from ..core.tensor_files import write_tensors
-from ..core.weights import private_randomness, stored_form
+from ..core.weights import forked_rng, stored_form
 from ..dataset.store import Dataset, Recording, store_clip
 from ..evaluation.sources import source_clips
 from ..features.pitch import FCPE_FILE, FCPE_NAMES
@@ -24,7 +24,6 @@ from ..training.planning import make_plan
 from ..training.recipe import Recipe, build_recipe
 from ..training.settings import Request
 from ..training.step_runner import StepRunner
-from .side_host import SideHost
 
 ENCODER = "stand-in"
 _ENCODER_CONFIG = {
@@ -46,7 +45,7 @@ _SPECTRUM_RANGE_DB = 50
 
 
 @dataclass(frozen=True)
-class Stage:
+class Fixtures:
     """A tiny encoder, a constant pitch tracker, and a few seconds of the built-in speech as a dataset."""
 
     models: Path
@@ -54,9 +53,9 @@ class Stage:
     source: Sound
 
     @classmethod
-    def build(cls, folder: Path) -> "Stage":
+    def build(cls, folder: Path) -> "Fixtures":
         transformers, models = require("transformers"), folder / "models"
-        with private_randomness(), torch.inference_mode(False):
+        with forked_rng(), torch.inference_mode(False):
             encoder, tracker = transformers.HubertModel(transformers.HubertConfig(**_ENCODER_CONFIG)), Fcpe()
         write_json(models / "encoders" / ENCODER / "config.json", _ENCODER_CONFIG)
         write_tensors(models / "encoders" / ENCODER / "model.safetensors", encoder.state_dict())
@@ -76,18 +75,18 @@ class Stage:
 
     @contextmanager
     def hosted(self, host: Host) -> Iterator[Host]:
-        with SideHost(host, self.models) as side, torch.inference_mode(False), torch.enable_grad():
+        with IsolatedHost(host, self.models) as side, torch.inference_mode(False), torch.enable_grad():
             yield side
 
 
-class Rehearsal:
+class SmokeTest:
     """The recipe of `settings`, after two steps on the CPU: some networks start with a last layer of zeros."""
 
-    def __init__(self, stage: Stage, **settings: Any) -> None:
-        self.stage, self._cpu = stage, LocalHost("cpu", stage.models)
+    def __init__(self, fixtures: Fixtures, **settings: Any) -> None:
+        self.fixtures, self._cpu = fixtures, LocalHost("cpu", fixtures.models)
         chosen = {"preset": "small", "pitch": "fcpe", "batch_size": 2, "precision": "fp32", "critics_from": 0}
-        with stage.hosted(self._cpu) as host:
-            self._plan = make_plan(host, stage.dataset, Request.of(chosen | settings))
+        with fixtures.hosted(self._cpu) as host:
+            self._plan = make_plan(host, fixtures.dataset, Request.of(chosen | settings))
             self.recipe = self._build_recipe(host, "fp32")
             runner = StepRunner(self.recipe)
             for number in range(2):
@@ -98,13 +97,13 @@ class Rehearsal:
 
     def _build_recipe(self, host: Host, precision: str) -> Recipe:
         plan = replace(self._plan, settings=replace(self._plan.settings, precision=precision))
-        recipe = build_recipe(host, self.stage.dataset, plan)
+        recipe = build_recipe(host, self.fixtures.dataset, plan)
         recipe.load_data(dry_run=False)
         return recipe
 
     @contextmanager
     def stepping(self, host: Host, precision: str) -> Iterator[StepRunner]:
-        with self.stage.hosted(host) as side:
+        with self.fixtures.hosted(host) as side:
             yield StepRunner(self._build_recipe(side, precision), draws_on_cpu=True)
 
     def _metrics(self, runner: StepRunner, precision: str) -> dict[str, float]:
@@ -131,7 +130,7 @@ class Rehearsal:
         """The mean difference in dB from the CPU's mel spectrogram. `render` makes a sound in a given precision."""
         spectra = []
         for place, number_format in ((self._cpu, "fp32"), (host, precision)):
-            with self.stage.hosted(place) as side:
+            with self.fixtures.hosted(place) as side:
                 sound = render(side, number_format)
             mel = LogMel(MelConfig(sound.rate, 2048, sound.rate // FRAME_RATE, 64))
             spectra.append(mel(torch.from_numpy(sound.samples)) * 20 / torch.tensor(10.0).log())

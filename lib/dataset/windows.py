@@ -33,7 +33,7 @@ class Windows:
     unbroken: Tensor
 
 
-class Tape:
+class ClipSequence:
     """The clips must be in order of speaker. Windows wrap around within a speaker, so that none holds two people.
 
     Positions and lengths are even numbers of frames.
@@ -90,11 +90,11 @@ class SpeakerStatistics:
     moments: Tensor
 
 
-def measure_speakers(host: Host, tape: Tape, count: int, width: int) -> list[SpeakerStatistics]:
+def measure_speakers(host: Host, sequence: ClipSequence, count: int, width: int) -> list[SpeakerStatistics]:
     pitches: list[list[Tensor]] = [[torch.zeros(0)] for _ in range(count)]
     sums, counts = torch.zeros(count, 2, width), [0] * count
-    for clip in tracked(host, "Reading features", tape.clips):
-        features = tape.load(clip)
+    for clip in tracked(host, "Reading features", sequence.clips):
+        features = sequence.load(clip)
         pitches[clip.speaker].append(features.f0[features.f0 > 0])
         speech = speech_rows(features.content, features.energy)
         sums[clip.speaker] += moments(speech)
