@@ -25,7 +25,7 @@ from .features.encoder_files import fetch_encoder
 from .features.pitch_edits import PitchEdits, edit_pitch
 from .features.pitch_track import PitchTrack
 from .jobs import generate
-from .jobs import inspect as inspection
+from .jobs import load as loading
 from .jobs import mix as mixing
 from .jobs import separate as separation
 from .jobs.batch import BatchSettings, convert_batch, voices_beside
@@ -210,7 +210,7 @@ def sample(voice: Voice, *, device: str | None = None, **settings: Any) -> Audio
 
 def inspect(path: Place) -> dict[str, Any]:
     """What a voice, model, index, recording, dataset or run is."""
-    return inspection.inspect(_host(), Path(path))
+    return loading.inspect(_host(), Path(path))
 
 
 def encode_latents(

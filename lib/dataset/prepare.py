@@ -13,7 +13,7 @@ from ..core.progress import Advance, Progress
 from .checkup import check_recordings
 from .cutting import cut_recording
 from .intake import Take, read_entries, takes_in_use
-from .report import make_report, quote_some, announce
+from .report import announce, make_report, quote_some
 from .settings import PrepareSettings
 from .sources import sources_at, sources_from
 from .store import Dataset, Recording, check_dataset_folder
