@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..audio.spectra import MelConfig
+from ..core.errors import MenuraError
 from ..losses.adversarial import adversarial_loss, discriminator_loss, feature_matching_loss, gradient_penalty
 from ..losses.settings import TERMS
 from ..losses.spectral import MEL_COUNTS, MelDistance, SpectralExtras
@@ -60,7 +61,11 @@ class GanRecipe(Recipe):
         self.loss_weights = weights = {
             GENERATOR: {term: getattr(settings, term) for term in TERMS if term != "penalty"}
         }
-        if discriminator is not None and settings.is_adversarial:
+        if settings.is_adversarial:
+            if discriminator is None:
+                raise MenuraError(
+                    f"The recipe {settings.recipe} has no discriminator. Set 'adversarial' and 'features' to 0."
+                )
             self.networks[DISCRIMINATOR] = discriminator
             weights[DISCRIMINATOR] = {"critic": 1.0, "penalty": settings.penalty}
         self.mel_loss = MelDistance(resolutions).to(device)

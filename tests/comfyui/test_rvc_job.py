@@ -90,7 +90,7 @@ def test_check_setup_runs_each_model_and_shows_a_report_without_private_paths(pa
     open_prompt(page, {"1": node("MenuraCheckSetup")})
     output = outputs_of(press_run(page), page, comfy)["1"]
     passed = {finding["name"].split(" (")[0] for finding in output["findings"] if finding["status"] == "ok"}
-    assert passed >= {"ContentVec", "FCPE", "Demucs", "Pretrained f0G40k.pth", "Training step", "Conversion"}
+    assert passed >= {"ContentVec", "FCPE", "Demucs", "Base f0G40k.pth", "Training step", "Conversion"}
     # The stand-in loads and runs, but its weights know no pitch.
     (fault,) = (finding for finding in output["findings"] if finding["status"] == "FAULT")
     assert fault["name"].startswith("RMVPE") and "in the test sentence, which has 118 Hz" in fault["text"]

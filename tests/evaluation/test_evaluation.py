@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,6 @@ from menura.evaluation.sources import source_clips
 from menura.features.speaker import SPEAKER_FILE
 from menura.features.words import Transcriber, word_errors, words_of
 from menura.jobs.score import ScoreSettings, rank_checkpoints, score_voice
-from menura.pipeline.convert import Conversion
 from menura.pipeline.source import analysis_audio
 from menura.training.run import Run
 from support.runs import metrics
@@ -79,10 +79,10 @@ def test_each_score_notices_its_own_fault(judges, host, dataset, monkeypatch):
     target = read_sound(SAMPLE_RECORDINGS / "20.ogg")
     hiss = 0.02 * np.random.default_rng(0).standard_normal(target.samples.shape).astype(np.float32)
     results = {
-        "perfect": Conversion(target, None, 0, "", None),
-        "stranger": Conversion(CLIPS[0], None, 0, "", None),
-        "off key": Conversion(target, None, 1, "", None),
-        "noisy": Conversion(Sound(target.samples + hiss, target.rate), None, 0, "", None),
+        "perfect": SimpleNamespace(sound=target, shift=0),
+        "stranger": SimpleNamespace(sound=CLIPS[0], shift=0),
+        "off key": SimpleNamespace(sound=target, shift=1),
+        "noisy": SimpleNamespace(sound=Sound(target.samples + hiss, target.rate), shift=0),
     }
     monkeypatch.setattr("menura.evaluation.scores.convert", lambda host, name, *_: results[name])
     scorer = Scorer(host, [target], dataset)

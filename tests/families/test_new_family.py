@@ -47,3 +47,5 @@ def test_it_trains_resumes_fine_tunes_converts_and_exports(toy, run, host, datas
     assert result.length == 16_000 and result.samples.std() > 0.01
     with pytest.raises(MenuraError, match="recipe quick has no choice of harmonics"):
         run(harmonics=3)
+    with pytest.raises(MenuraError, match="recipe toy has no discriminator"):
+        run(recipe="toy", adversarial=1)

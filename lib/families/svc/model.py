@@ -118,7 +118,7 @@ class SvcSynthesizer(VitsSynthesizer):
     def decode(
         self, latent: Tensor, speaker: Tensor, frames: Frames, noise: Noise, wanted: range | None = None
     ) -> Tensor:
-        if isinstance(self.decoder, HifiGanDecoder):
+        if not isinstance(self.decoder, SourceFilterSynthesizer):
             return self.decoder(latent, speaker, frames.f0 * frames.voiced, frames.phase, noise, wanted)
         content = torch.cat([latent, speaker.expand(-1, -1, latent.shape[2])], dim=1).mT
         return self.decoder(replace(frames, content=content), noise, wanted)
