@@ -40,24 +40,26 @@ class ChunkedFrontEnd(nn.Module):
         hop = math.prod(strides)
         field = 1 + sum((layer.kernel_size[0] - 1) * math.prod(strides[:index]) for index, layer in enumerate(others))
 
-        def packed(weight: Tensor, bias: Tensor | None, stride: int) -> Callable[[Tensor], Tensor]:
+        chunk_length = (_ROWS_AT_ONCE - 1) * hop + field
+
+        def packed(weight: Tensor, bias: Tensor | None, length: int, stride: int) -> Callable[[Tensor], Tensor]:
             bias = None if bias is None else bias.to(dtype)
-            return packed_convolution(weight.to(dtype), bias, _ROWS_AT_ONCE * hop, stride=stride, gelu=True)
+            return packed_convolution(weight.to(dtype), bias, length, stride=stride, gelu=True)
 
         if dtype not in self._packed:
-            self._packed[dtype] = [packed(layer.weight, layer.bias, layer.stride[0]) for layer in others]
+            length, ready = chunk_length, []
+            for layer in others:
+                ready.append(packed(layer.weight, layer.bias, length, layer.stride[0]))
+                length = (length - layer.kernel_size[0]) // layer.stride[0] + 1
+            self._packed[dtype] = ready
         weight, bias = _folded(first, self.plain.conv_layers[0].layer_norm, windows)
-        layers, rows = [packed(weight[..., None], bias, 1), *self._packed[dtype]], (len(windows) - field) // hop + 1
-        windows = functional.pad(windows, (0, 0, 0, (rows + -rows % _ROW_STEP - 1) * hop + field - len(windows))).to(
-            dtype
-        )
-        chunks = (
-            windows[start : start + (_ROWS_AT_ONCE - 1) * hop + field]
-            for start in range(0, rows * hop, _ROWS_AT_ONCE * hop)
-        )
-        return torch.cat([functools.reduce(lambda hidden, layer: layer(hidden), layers, chunk) for chunk in chunks])[
-            :rows
-        ]
+        layers = [packed(weight[..., None], bias, chunk_length, 1), *self._packed[dtype]]
+        rows = (len(windows) - field) // hop + 1
+        extra = (rows + -rows % _ROW_STEP - 1) * hop + field - len(windows)
+        windows = functional.pad(windows, (0, 0, 0, extra)).to(dtype)
+        chunks = (windows[start : start + chunk_length] for start in range(0, rows * hop, _ROWS_AT_ONCE * hop))
+        encoded = [functools.reduce(lambda hidden, layer: layer(hidden), layers, chunk) for chunk in chunks]
+        return torch.cat(encoded)[:rows]
 
 
 def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tensor, Tensor]:

@@ -103,7 +103,11 @@ def packed_convolution(
     stride: int = 1,
     gelu: bool = False,
 ) -> Callable[[Tensor], Tensor]:
-    """A convolution of [time, channels] whose weight [out, in, taps] is rearranged once, for about `rows` rows."""
+    """A convolution of [time, channels] whose weight [out, in, taps] is rearranged once, for signals of `rows`.
+
+    With AVX2 the arrangement depends on the length, and changing it takes many times as long as the convolution.
+    So any other length gets the plain weight.
+    """
     geometry = ([0, padding], [1, stride], [1, dilation], groups)
     activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
     kernel = weight[:, :, None].contiguous()
@@ -111,6 +115,7 @@ def packed_convolution(
 
     def convolve(signal: Tensor) -> Tensor:
         image = signal[None, None].permute(0, 3, 1, 2)
-        return torch.ops.mkldnn._convolution_pointwise(image, packed, bias, *geometry, *activation)[0, :, 0].T
+        chosen = packed if len(signal) == rows else kernel
+        return torch.ops.mkldnn._convolution_pointwise(image, chosen, bias, *geometry, *activation)[0, :, 0].T
 
     return convolve

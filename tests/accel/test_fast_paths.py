@@ -5,6 +5,7 @@ import torch
 
 import menura
 from menura.accel.few_shapes import fast_inference
+from menura.accel.onednn import packed_convolution
 from menura.audio.read import read_sound
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import CONTENTVEC_V2
@@ -53,6 +54,20 @@ def test_the_encoders_front_end_in_chunks_and_its_positions_by_fourier(samples, 
         network.body.feature_extractor = network.body.feature_extractor.plain
         network.body.encoder.pos_conv_embed.conv = network.body.encoder.pos_conv_embed.conv.plain
         assert 90 < decibels_apart(found, network(audio)) < torch.inf
+
+
+@pytest.mark.slow
+def test_the_front_ends_weights_are_arranged_for_the_lengths_that_they_meet(stand_in_models, monkeypatch):
+    lengths = []
+
+    def noting(weight, bias, rows, **options):
+        convolve = packed_convolution(weight, bias, rows, **options)
+        return lambda signal: lengths.append((rows, len(signal))) or convolve(signal)
+
+    monkeypatch.setattr("menura.accel.encoder.packed_convolution", noting)
+    with torch.no_grad():
+        ContentEncoder(RecordingHost(stand_in_models), CONTENTVEC_V2)._build()(SPEECH[:, :16_000])
+    assert [rows == met for rows, met in lengths] == [True] * 14 + [False] * 7
 
 
 @pytest.mark.slow
