@@ -11,6 +11,7 @@ from .host import register_folders
 from .losses import MenuraBalancer, MenuraLosses
 from .models import MenuraLoadSpeechModel, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
 from .pitch import MenuraEditPitch, MenuraExtractPitch, MenuraLoadPitch, MenuraSavePitch
+from .results import keep_results
 from .routes import register_routes
 from .songs import MenuraCover, MenuraMix, MenuraSeparate
 from .training import OPTION_NODES, MenuraTrainingOptions, MenuraTrainSpeechModel, MenuraTrainVocoder, MenuraTrainVoice
@@ -23,7 +24,7 @@ class MenuraExtension(ComfyExtension):
         register_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [
+        nodes: list[type[io.ComfyNode]] = [
             MenuraPrepareDataset,
             MenuraTrainVoice,
             MenuraTrainingOptions,
@@ -55,3 +56,6 @@ class MenuraExtension(ComfyExtension):
             MenuraSpeak,
             MenuraCheckSetup,
         ]
+        for node in nodes:
+            keep_results(node)
+        return nodes

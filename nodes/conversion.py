@@ -46,6 +46,7 @@ class MenuraConvert(io.ComfyNode):
             node_id="MenuraConvert",
             display_name="Convert (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "voice changer", "clone", "voice conversion", "speech to speech"],
             description="Puts speech or singing into a voice, keeping its words, melody and exact duration.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
@@ -64,6 +65,7 @@ class MenuraConvert(io.ComfyNode):
                 io.Float.Output("shift", tooltip="The semitones applied, to a batch's first item. Connect it to Mix."),
             ],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -95,6 +97,7 @@ class MenuraConvertFolder(io.ComfyNode):
             node_id="MenuraConvertFolder",
             display_name="Convert Folder (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "voice changer", "batch", "dubbing"],
             description="Converts every file of a folder or a CSV. Running it again converts only what has changed.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="For every line that names no voice of its own."),

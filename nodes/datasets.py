@@ -5,13 +5,15 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..lib.core.errors import MenuraError
-from ..lib.core.files import read_json
+from ..lib.core.files import file_stamp, read_json
 from ..lib.dataset.prepare import prepare
 from ..lib.dataset.settings import PrepareSettings
+from ..lib.dataset.store import Dataset
 from .host import hosted
 from .places import dataset_folder, find_recordings, recordings_stamp
 from .schema import CATEGORY, DatasetSocket, widgets, with_notices
 from .sounds import sounds_from
+from .uploads import note_use
 
 
 class MenuraPrepareDataset(io.ComfyNode):
@@ -21,6 +23,7 @@ class MenuraPrepareDataset(io.ComfyNode):
             node_id="MenuraPrepareDataset",
             display_name="Prepare Dataset (Menura)",
             category=CATEGORY,
+            search_aliases=["recordings", "RVC dataset"],
             description="Checks and cleans recordings, and cuts them into clips to train a voice on.",
             inputs=[
                 io.String.Input("name", default="my-voice", tooltip="The dataset's folder in output/menura/datasets."),
@@ -28,7 +31,8 @@ class MenuraPrepareDataset(io.ComfyNode):
                     "recordings",
                     default="",
                     optional=True,
-                    tooltip="A folder, zip or file inside ComfyUI's input folder. Subfolders are included.",
+                    tooltip="A folder, zip or file inside ComfyUI's input folder. Subfolders are included. "
+                    "Without any, the dataset of this name is used as it is.",
                 ),
                 io.Audio.Input("audio", optional=True, tooltip="Audio to use as well as, or instead of, 'recordings'."),
                 *widgets(PrepareSettings),
@@ -42,11 +46,17 @@ class MenuraPrepareDataset(io.ComfyNode):
     def fingerprint_inputs(cls, name: str | None = None, recordings: str | None = "", **others: Any) -> object:
         if name is None or recordings is None:
             return float("nan")  # A linked input cannot be seen from here, so the files are always checked.
-        return f"{recordings_stamp(recordings)} {dataset_folder(name).is_dir()}"
+        manifest = dataset_folder(name) / "dataset.json"
+        if not recordings.strip():
+            return str(manifest.is_file() and file_stamp(manifest))
+        return f"{recordings_stamp(recordings)} {manifest.parent.is_dir()}"
 
     @classmethod
     def execute(cls, name: str, recordings: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
         if not recordings.strip() and audio is None:
+            if (report := dataset_folder(name) / "report.json").is_file():
+                notice = f"No recordings are chosen, so the dataset '{name}' is used as it is."
+                return with_notices([notice], Dataset.open(report.parent), report=[read_json(report)])
             raise MenuraError(
                 "No recordings were given. Put a folder of them in ComfyUI's input folder and type its name "
                 "in 'recordings', or connect 'audio'."
@@ -55,4 +65,6 @@ class MenuraPrepareDataset(io.ComfyNode):
         with hosted(cls.hidden.unique_id) as host:
             sounds = [] if audio is None else sounds_from(host, audio)
             dataset = prepare(host, location, sounds, dataset_folder(name), PrepareSettings.of(settings))
+        if location:
+            note_use(location, name)
         return with_notices(host.notices, dataset, report=[read_json(dataset.folder / "report.json")])

@@ -1,22 +1,31 @@
 """Nodes that judge a voice, or a run's checkpoints."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
+from ..lib.core.errors import MenuraError
+from ..lib.core.files import file_stamp, short_digest
+from ..lib.core.settings import Spec
 from ..lib.dataset.store import Dataset
 from ..lib.evaluation.sources import read_sources
 from ..lib.jobs.load import shared_voice
-from ..lib.jobs.score import ScoreSettings, rank_checkpoints, score_voice
+from ..lib.jobs.score import Ranking, ScoreSettings, rank_checkpoints, score_voice
+from ..lib.training.run import Run
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.voice import Voice
 from .host import ComfyHost, hosted
 from .places import find_recordings, recordings_stamp
 from .previews import preview
-from .schema import CATEGORY, DatasetSocket, RunSocket, TrainedRun, VoiceSocket, savable, widgets, with_notices
+from .schema import CATEGORY, DatasetSocket, RunSocket, TrainedRun, VoiceSocket, savable, widget, widgets, with_notices
 from .sounds import sounds_from
+
+_PICK = Spec(0, "The step to send on, which the panel's Pick sets. 0 is the winner.", (0, 100_000_000), nullable=True)
+# The latest ranking and its previews, by what it was made from, so that another pick does not score everything again.
+_ranked: dict[str, tuple[Ranking, list[dict[str, str]]]] = {}
 
 
 def _source_inputs() -> list[Any]:
@@ -35,7 +44,7 @@ def _source_inputs() -> list[Any]:
 
 def _sources(host: ComfyHost, sources: str, audio: Any) -> list[Sound]:
     files = read_sources(find_recordings(sources)) if sources.strip() else []
-    return files + (sounds_from(host, audio) if audio else [])
+    return (sounds_from(host, audio) if audio else []) + files
 
 
 class _JudgingNode(io.ComfyNode):
@@ -80,10 +89,13 @@ class MenuraRankCheckpoints(_JudgingNode):
             node_id="MenuraRankCheckpoints",
             display_name="Rank Checkpoints (Menura)",
             category=CATEGORY,
+            search_aliases=["best epoch", "compare"],
             description="Scores each checkpoint of a run on other people's speech, and gives the best as a voice.",
-            inputs=[RunSocket.Input("run", tooltip="From Train Voice."), *_source_inputs()],
+            inputs=[RunSocket.Input("run", tooltip="From Train Voice."), *_source_inputs(), widget("pick", _PICK)],
             outputs=[
-                VoiceSocket.Output("voice", tooltip="The winner. Connect it to Convert or Export Voice."),
+                VoiceSocket.Output(
+                    "voice", tooltip="Your pick, or else the winner. Connect it to Convert or Export Voice."
+                ),
                 io.Audio.Output("samples", tooltip="One clip by each of the top three, best first, at one level."),
                 io.String.Output("ranking", tooltip="The table, as JSON."),
             ],
@@ -92,17 +104,30 @@ class MenuraRankCheckpoints(_JudgingNode):
         )
 
     @classmethod
-    def execute(cls, run: TrainedRun, sources: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
+    def execute(
+        cls, run: TrainedRun, sources: str = "", audio: Any = None, pick: int = 0, **settings: Any
+    ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            chosen = ScoreSettings.of(settings)
-            ranking = rank_checkpoints(host, run.dataset, run.folder, _sources(host, sources, audio), chosen)
-            voice = shared_voice(host, ranking.winner, LoadSettings())
-        samples = savable(ranking.samples)
+            chosen, sounds, checkpoints = (
+                ScoreSettings.of(settings),
+                _sources(host, sources, audio),
+                Run.open(run.folder).checkpoints,
+            )
+            key = short_digest(
+                list(map(file_stamp, checkpoints.paths())), chosen, *(one.samples.tobytes() for one in sounds)
+            )
+            if key not in _ranked:
+                _ranked.clear()
+                ranking = rank_checkpoints(host, run.dataset, run.folder, sounds, chosen)
+                _ranked[key] = ranking, list(map(preview, ranking.samples))
+            ranking, previews = _ranked[key]
+            if (step := pick or ranking.table["checkpoints"][0]["step"]) not in ranking.scores:
+                steps = ", ".join(map(str, sorted(ranking.scores)))
+                raise MenuraError(f"The run has no checkpoint of step {step}. Set 'pick' to 0, or one of: {steps}.")
+            voice = shared_voice(host, checkpoints.path(step), LoadSettings())
+            voice.info = replace(voice.info, scores=ranking.scores[step])
+            host.notify(f"Sending on step {step}{', your pick' * bool(pick)}.")
+        table = json.dumps(ranking.table, indent=1)
         return with_notices(
-            host.notices,
-            voice,
-            samples,
-            json.dumps(ranking.table, indent=1),
-            ranking=[ranking.table],
-            samples=list(map(preview, ranking.samples)),
+            host.notices, voice, savable(ranking.samples), table, ranking=[ranking.table], samples=previews
         )

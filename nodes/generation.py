@@ -19,6 +19,7 @@ class MenuraRepairAudio(io.ComfyNode):
             node_id="MenuraRepairAudio",
             display_name="Repair Audio (Menura)",
             category=CATEGORY,
+            search_aliases=["inpaint", "declick"],
             description="Regenerates marked spans, such as a click, a dropout or a cough. No other sample changes.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="A diffusion voice of the same speaker."),
@@ -32,6 +33,7 @@ class MenuraRepairAudio(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="With the input's rate, channels and length.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -57,6 +59,7 @@ class MenuraSampleAudio(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="Mono, at the voice's sample rate.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -37,12 +37,14 @@ _WORKING_BYTES = 2**30
 _BAR_STEPS = 1000
 _TEXT_SECONDS = 0.25
 _EVENT_SECONDS = 1
-TRAINING_EVENT, NOTICES_EVENT = "menura.training", "menura.notices"
+TRAINING_EVENT, NOTICES_EVENT, MODELS_EVENT = "menura.training", "menura.notices", "menura.models"
 _WITHOUT_MARKUP = str.maketrans("<>&", "‹›＆")
 
 # By name within output/menura/runs: the status of what is training now, and what has been told to finish.
 live_runs: dict[str, dict[str, float]] = {}
 finishing_runs: set[str] = set()
+# Told of the running node's notices, as `text`, and of the `run` that it trains.
+observers: list[Callable[..., None]] = []
 
 log = logging.getLogger("menura")
 
@@ -80,6 +82,34 @@ def output_root() -> Path:
 
 def temporary_root() -> Path:
     return Path(folder_paths.get_temp_directory()) / "menura"
+
+
+def user_root() -> Path:
+    return Path(folder_paths.get_user_directory()) / "menura"
+
+
+def broadcast(event: str, details: Mapping[str, object]) -> None:
+    PromptServer.instance.send_sync(event, details)
+
+
+def _workflow_of(item: Sequence[Any]) -> Any:
+    """Of a queue's item. A prompt that did not come from the page has none."""
+    return (item[3].get("extra_pnginfo") or {}).get("workflow")
+
+
+def running_workflow() -> Any:
+    running, _ = PromptServer.instance.prompt_queue.get_current_queue_volatile()
+    return _workflow_of(running[0]) if running else None
+
+
+def finished_prompt(prompt_id: str) -> tuple[Any, dict[str, Any], list[str]]:
+    """Its workflow, its nodes' outputs, and the nodes that were cached. Nothing until it is in the history."""
+    if not (entry := PromptServer.instance.prompt_queue.get_history(prompt_id).get(prompt_id)):
+        return None, {}, []
+    cached = [
+        node for kind, details in entry["status"]["messages"] if kind == "execution_cached" for node in details["nodes"]
+    ]
+    return _workflow_of(entry["prompt"]), entry["outputs"], cached
 
 
 def add_route(method: str, path: str, handler: Callable[..., Any]) -> None:
@@ -164,11 +194,15 @@ class ComfyHost:
     def notify(self, text: str) -> None:
         log.info("Menura: %s", text)
         self.notices.append(text)
+        for observe in observers:
+            observe(text=list(self.notices))
         self.show_notices()
 
     def watch(self, run: Path, status: Mapping[str, float]) -> bool:
         name = run.relative_to(output_root().absolute() / "runs").as_posix()
         if live_runs.keys() - {name} or time.monotonic() - self._watched_at >= _EVENT_SECONDS:
+            for observe in observers if name not in live_runs else ():
+                observe(run=name.partition("/")[0])
             self._watched_at = time.monotonic()
             live_runs.clear()
             live_runs[name] = {key: float(value) for key, value in status.items() if math.isfinite(value)}

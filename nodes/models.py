@@ -55,6 +55,7 @@ class MenuraLoadVocoder(_LoadingNode):
             inputs=[cls.file_input()],
             outputs=[VocoderSocket.Output("vocoder", tooltip="Connect it to Resynthesize, or to a training node.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
 
@@ -71,6 +72,7 @@ class MenuraLoadSpeechModel(_LoadingNode):
             inputs=[cls.file_input()],
             outputs=[SpeechSocket.Output("model", tooltip="Connect it to Speak.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
 
@@ -88,6 +90,7 @@ class MenuraResynthesize(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="At the vocoder's sample rate, with the input's duration.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -104,6 +107,7 @@ class MenuraSpeak(io.ComfyNode):
             node_id="MenuraSpeak",
             display_name="Speak (Menura)",
             category=CATEGORY,
+            search_aliases=["TTS", "text to speech"],
             description="Says a text of any length in a speech model's voice.",
             inputs=[
                 SpeechSocket.Input("model", tooltip="From Train Speech Model or Load Speech Model."),
@@ -118,6 +122,7 @@ class MenuraSpeak(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="Mono. It can go on into Convert, for any other voice.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod

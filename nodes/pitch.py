@@ -31,6 +31,7 @@ class MenuraExtractPitch(io.ComfyNode):
             node_id="MenuraExtractPitch",
             display_name="Extract Pitch (Menura)",
             category=CATEGORY,
+            search_aliases=["f0"],
             description="Tracks and plots the pitch of one voice, every 10 ms.",
             inputs=[
                 io.Audio.Input("audio", tooltip="One person speaking or singing."),
@@ -57,6 +58,7 @@ class MenuraEditPitch(io.ComfyNode):
             node_id="MenuraEditPitch",
             display_name="Edit Pitch (Menura)",
             category=CATEGORY,
+            search_aliases=["f0", "autotune"],
             description="Repairs octave slips, smooths, and tunes to a key, and plots the change.",
             inputs=[
                 PitchSocket.Input("pitch_track", tooltip="From Extract Pitch or Load Pitch."),

@@ -1,6 +1,7 @@
 """What the panels ask the server. docs/api.md describes each route."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,9 +13,12 @@ from ..lib.core.files import read_json
 from ..lib.core.paths import checked_name
 from ..lib.dataset.sources import read_excerpt
 from ..lib.training.journal import latest_run, overview
-from .host import add_route, finishing_runs, live_runs, recording_roots
+from ..lib.training.run import Run
+from .downloads import download
+from .host import add_route, finishing_runs, live_runs, output_root, recording_roots
 from .places import dataset_folder, find_recordings, run_folder, viewable
-from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, upload
+from .results import collect_cached, results_for
+from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, destination, remove_upload, upload, uploaded_files
 
 _LISTENED_SECONDS = 60
 _MOST_LISTED = 500
@@ -44,8 +48,9 @@ def _dataset(request: web.Request) -> Any:
 
 def _run(request: web.Request) -> Any:
     """While a run trains its own vocoder, that is what is shown."""
-    run = latest_run(run_folder(request.query.get("name", "")))
-    if run is None:
+    folder = run_folder(request.query.get("name", ""))
+    run = latest_run(folder) if "exact" not in request.query else (folder / "run.json").is_file() and Run.open(folder)
+    if not run:
         return None
     name, inner = run.folder.name, run.prerequisite_folder
     if f"{name}/{inner.name}" in live_runs:
@@ -56,6 +61,28 @@ def _run(request: web.Request) -> Any:
         {"name": path.stem, "audio": viewable(path), "picture": viewable(path.with_suffix(".png"))} for path in files
     ]
     return found | {"run": name, "live": live_runs.get(name), "finishing": name in finishing_runs, "samples": samples}
+
+
+def _names(request: web.Request) -> Any:
+    kinds = {"datasets": "dataset.json", "runs": "run.json"}
+    return {
+        kind: sorted(path.parent.name for path in output_root().glob(f"{kind}/*/{file}"))
+        for kind, file in kinds.items()
+    }
+
+
+async def _results(request: web.Request) -> Any:
+    try:
+        asked = await request.json()
+        known = {
+            node: {"earlier": [*own["earlier"]], "version": own.get("version")} for node, own in asked["known"].items()
+        }
+        prompts, workflow = list(map(str, asked["finished"])), asked["workflow"]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise MenuraError("Send JSON with the 'workflow', what is 'known', and the 'finished' prompts.") from error
+    for prompt_id in prompts:
+        await asyncio.to_thread(collect_cached, prompt_id)
+    return await asyncio.to_thread(results_for, workflow, known)
 
 
 def _finish(request: web.Request) -> Any:
@@ -71,19 +98,30 @@ def _answering(work: Callable[[web.Request], Any]) -> Callable[[web.Request], Aw
 
     async def handle(request: web.Request) -> web.StreamResponse:
         try:
-            answer = await (upload(request) if work is upload else asyncio.to_thread(work, request))
+            answer = await (work(request) if inspect.iscoroutinefunction(work) else asyncio.to_thread(work, request))
         except (MenuraError, OSError) as error:
             message = str(error) if isinstance(error, MenuraError) else one_line(error)
-            return web.json_response({"error": message}, status=getattr(error, "status", 400))
-        response = answer if isinstance(answer, web.Response) else web.json_response(answer)
-        response.headers["Cache-Control"] = "no-store"
+            return web.json_response(
+                {"error": message, **getattr(error, "details", {})}, status=getattr(error, "status", 400)
+            )
+        response = answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
+        if not response.prepared:
+            response.headers["Cache-Control"] = "no-store"
         return response
 
     return handle
 
 
 def register_routes() -> None:
-    for path, work in (("recordings", _recordings), ("recording", _recording), ("dataset", _dataset), ("run", _run)):
-        add_route("GET", f"/menura/{path}", _answering(work))
-    add_route("POST", "/menura/finish", _answering(_finish))
-    add_route("POST", "/menura/upload", _answering(upload))
+    reading = {"recordings": _recordings, "recording": _recording, "dataset": _dataset, "run": _run, "names": _names}
+    reading |= {"file": download, "uploads": uploaded_files, "destination": destination}
+    changing = {
+        "finish": _finish,
+        "upload": upload,
+        "remove": remove_upload,
+        "destination": destination,
+        "results": _results,
+    }
+    for method, routes in (("GET", reading), ("POST", changing)):
+        for path, work in routes.items():
+            add_route(method, f"/menura/{path}", _answering(work))

@@ -44,6 +44,8 @@ def widgets(kind: type[Settings], **choices: Sequence[str]) -> list[Any]:
 def widget(name: str, spec: Spec, choices: Sequence[str] = (), folded: bool = False) -> Any:
     """Optional, because ComfyUI does not apply a required input's default to an API prompt."""
     shared = {"default": spec.default, "tooltip": spec.help, "optional": True, "advanced": folded}
+    if spec.nullable and spec.limits:
+        shared["extra_dict"] = {"automatic": spec.default}
     if options := choices or spec.choices:
         return io.Combo.Input(name, options=list(options), **shared)
     if isinstance(spec.default, bool):

@@ -20,6 +20,7 @@ class MenuraSeparate(io.ComfyNode):
             node_id="MenuraSeparate",
             display_name="Separate (Menura)",
             category=CATEGORY,
+            search_aliases=["stems", "vocal remover", "karaoke", "Demucs"],
             description="Splits a song into stereo vocals and backing, with Demucs. The two add up to the song.",
             inputs=[io.Audio.Input("audio", tooltip="A song, in mono or stereo.")],
             outputs=[
@@ -27,6 +28,7 @@ class MenuraSeparate(io.ComfyNode):
                 io.Audio.Output("backing", tooltip="Connect it to Mix."),
             ],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -43,6 +45,7 @@ class MenuraMix(io.ComfyNode):
             node_id="MenuraMix",
             display_name="Mix (Menura)",
             category=CATEGORY,
+            search_aliases=["cover", "song"],
             description="Puts a new vocal over a backing, as loud as the old one was, and never clips.",
             inputs=[
                 io.Audio.Input("vocal", tooltip="The new vocal, from Convert."),
@@ -52,6 +55,7 @@ class MenuraMix(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="With the backing's rate, channels and length.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -75,6 +79,7 @@ class MenuraCover(io.ComfyNode):
             node_id="MenuraCover",
             display_name="Cover (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "AI cover", "song"],
             description="Has a voice sing a song: Separate, Convert and Mix in one node.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
@@ -83,6 +88,7 @@ class MenuraCover(io.ComfyNode):
             ],
             outputs=[io.Audio.Output("audio", tooltip="In stereo, with the song's rate and length.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod

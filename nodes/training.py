@@ -17,7 +17,7 @@ from ..lib.training.train import train
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import SpeechModel, VocoderModel
 from ..lib.voices.voice import Voice
-from .host import ComfyHost, hosted
+from .host import MODELS_EVENT, ComfyHost, broadcast, hosted
 from .places import find_recordings, list_bases, list_models, list_voice_files, run_folder
 from .schema import (
     CATEGORY,
@@ -114,7 +114,11 @@ def _trained(host: ComfyHost, dataset: Dataset, name: str, own: dict[str, Any]) 
     settings |= {key: value for key, value in own.items() if value != _SPECS[key].default}
     sources = settings.pop("sources", "").strip()
     sounds = read_sources(find_recordings(sources)) if sources else []
-    return train(host, dataset, run_folder(name), Request.of(settings), sounds)
+    try:
+        return train(host, dataset, run_folder(name), Request.of(settings), sounds)
+    finally:
+        # Even a run that was stopped has checkpoints to list.
+        broadcast(MODELS_EVENT, {})
 
 
 class _TrainingNode(io.ComfyNode):
@@ -142,6 +146,7 @@ class MenuraTrainVoice(_TrainingNode):
             node_id="MenuraTrainVoice",
             display_name="Train Voice (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "voice changer", "clone", "voice cloning"],
             description="Trains a voice on a dataset. Cancelling saves; running again resumes, or returns at once.",
             inputs=[*_run_inputs("my-voice", *own), *sockets[:1], _vocoder_input(), *sockets[1:]],
             outputs=[
@@ -205,6 +210,7 @@ class MenuraTrainSpeechModel(_TrainingNode):
             node_id="MenuraTrainSpeechModel",
             display_name="Train Speech Model (Menura)",
             category=CATEGORY,
+            search_aliases=["TTS", "text to speech", "clone"],
             description="Trains text to speech on English recordings. Whisper writes any transcripts that are missing.",
             inputs=[*_run_inputs("my-speech", *own), _vocoder_input()],
             outputs=[SpeechSocket.Output("model", tooltip="Connect it to Speak.")],

@@ -1,43 +1,72 @@
-"""Receiving a file from the page, as a stream and without ComfyUI's limit of 100 MB."""
+"""Receiving files from the page, as streams and without ComfyUI's limit of 100 MB; and which folder they go to."""
 
 import asyncio
 import hashlib
+import re
 import shutil
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from aiohttp import web
 
 from ..lib.audio.read import SOUND_SUFFIXES
 from ..lib.core.errors import MenuraError
-from ..lib.core.files import file_sha256, replacing
-from ..lib.core.paths import checked_name
+from ..lib.core.files import file_sha256, replacing, short_digest
+from ..lib.core.paths import checked_name, files_under, find_inside
 from ..lib.core.tensor_files import ONNX
 from ..lib.voices.load import VOICE_SUFFIXES
 from ..lib.voices.pairing import INDEX_SUFFIX
-from .host import model_roots, recording_roots
+from .host import model_roots, recording_roots, user_root
+from .places import dataset_folder
 
 MAX_BYTES = 4 * 2**30
 _SPARE_BYTES = 2**29
 _CHUNK_BYTES = 2**20
 _MAX_DEPTH, _LONGEST_NAME = 8, 200
-SUFFIXES = {"recordings": (*SOUND_SUFFIXES, ".zip", ".csv", ".tsv", ".txt"), "voices": (*VOICE_SUFFIXES, INDEX_SUFFIX)}
+_TABLES = (".csv", ".tsv", ".txt")
+SUFFIXES = {
+    "recordings": (*SOUND_SUFFIXES, ".zip", *_TABLES),
+    "voices": (*VOICE_SUFFIXES, INDEX_SUFFIX),
+    "pitch": _TABLES,
+}
 REFUSED_VOICES = {".onnx": ONNX}
 
 
 class Refusal(MenuraError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, **details: object) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.details = status, details
 
 
 class _AlreadyThere(Exception):
     pass
 
 
-def _place(kind: str, path: str) -> tuple[Path, str]:
+def _root(kind: str) -> Path:
     if kind not in SUFFIXES:
         raise MenuraError(f"There is no kind of upload {kind[:40]!r}. Choose one of: {', '.join(SUFFIXES)}.")
-    parts = [checked_name(part, _LONGEST_NAME) for part in path.replace("\\", "/").split("/")]
+    return model_roots()[0] / "voices" if kind == "voices" else recording_roots()[0]
+
+
+def _safe_name(name: str) -> str:
+    """The name, or one like it that every system takes. A mark of the original keeps two such names apart."""
+    with suppress(MenuraError):
+        if checked_name(name, _LONGEST_NAME) == name and len(name.encode()) <= _LONGEST_NAME:
+            return name
+    if not name.strip(". "):
+        checked_name(name)
+    path = PurePosixPath(re.sub(r"[^\w .,()'+-]", "_", name).strip(". "))
+    suffix = path.suffix if len(path.suffix) < 20 else ""
+    stem = path.name.removesuffix(suffix).encode()[:120].decode(errors="ignore").replace(".", "_")
+    return f"{stem}-{short_digest(name)[:4]}{suffix}"
+
+
+def _place(kind: str, path: str) -> tuple[Path, str]:
+    root = _root(kind)
+    if PureWindowsPath(path).root:
+        raise MenuraError(f"{path[:200]} is a whole path. Give one within the folder.")
+    parts = [_safe_name(part) for part in path.replace("\\", "/").split("/")]
     if len(parts) > _MAX_DEPTH:
         raise MenuraError(f"{path[:200]} is more than {_MAX_DEPTH} folders deep. Upload it as a zip.")
     suffix = PurePosixPath(parts[-1]).suffix.lower()
@@ -45,12 +74,81 @@ def _place(kind: str, path: str) -> tuple[Path, str]:
         raise Refusal(415, f"{parts[-1]} is {REFUSED_VOICES[suffix]}.")
     if suffix not in SUFFIXES[kind]:
         raise Refusal(415, f"{parts[-1]} is not among the files taken as {kind}: {' '.join(SUFFIXES[kind])}")
-    root = recording_roots()[0] if kind == "recordings" else model_roots()[0] / "voices"
     return root, "/".join(parts)
 
 
+def _receipt(path: Path) -> Path:
+    """An empty file that exists only while `path` is as it was uploaded. Nothing else may be replaced or removed."""
+    status = path.stat()
+    return user_root() / "uploads" / short_digest(str(path.absolute()), status.st_size, status.st_mtime_ns)
+
+
+def _is_uploaded(path: Path) -> bool:
+    return path.is_file() and _receipt(path).exists()
+
+
+def _note_upload(path: Path) -> None:
+    _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+    _receipt(path).touch()
+
+
+def uploaded_files(request: web.Request) -> list[str]:
+    """Those in a folder, or the one file, that `path` names."""
+    root = _root(request.query.get("kind", ""))
+    found = find_inside([root], request.query.get("path", ""), "Name a folder in it.")
+    files = [] if found is None else files_under(found) if found.is_dir() else [found]
+    return [file.relative_to(root).as_posix() for file in files if _is_uploaded(file)]
+
+
+def remove_upload(request: web.Request) -> dict[str, str]:
+    root, name = _place(request.query.get("kind", ""), request.query.get("path", ""))
+    if not _is_uploaded(root / name):
+        raise Refusal(409, f"{name} is not as it was uploaded here, so it is kept. Delete it from {root} yourself.")
+    receipt = _receipt(root / name)
+    (root / name).unlink()
+    receipt.unlink()
+    return {"name": name}
+
+
+def _users_of(folder: Path) -> Path:
+    return user_root() / "folders" / short_digest(str(folder.absolute()))
+
+
+def note_use(location: Path, name: str) -> None:
+    """Remember that the dataset or batch `name` was made from these recordings."""
+    _users_of(location).mkdir(parents=True, exist_ok=True)
+    (_users_of(location) / name.strip()).touch()
+
+
+def destination(request: web.Request) -> dict[str, object]:
+    """Where a drop goes, for a node with this `name` whose recordings are now `chosen`.
+
+    It is added to the chosen ones, unless something of another name was made from those: that is another person's.
+    A new folder takes the name of the `dropped` one. A chosen zip or file is copied into it when asked by POST.
+    """
+    root, query = recording_roots()[0], request.query
+    name, text = checked_name(query.get("name", "")), query.get("chosen", "").strip()
+    chosen = find_inside(recording_roots(), text, "Choose recordings in ComfyUI's input folder.") if text else None
+    users = {path.name for path in _users_of(chosen).glob("*")} if chosen else set()
+    users |= {chosen.name} if chosen and dataset_folder(_safe_name(chosen.name)).is_dir() else set()
+    owner = min(users) if users and name not in users else None
+    if chosen and not owner and chosen.is_dir() and chosen.is_relative_to(root) and chosen != root:
+        return {"folder": chosen.relative_to(root).as_posix(), "is_new": False, "adds": True, "owner": None}
+    if chosen and not owner and chosen.is_dir():
+        raise MenuraError(f"Files cannot be added to {chosen} from here. Copy them there, or clear the choice.")
+    wanted = _safe_name(name if chosen and not owner else query.get("dropped") or name)
+    names = chain([wanted], (f"{wanted}-{number}" for number in count(2)))
+    folder = next(root / one for one in names if not (root / one).exists())
+    if request.method == "POST":
+        folder.mkdir(parents=True)
+        if chosen and not owner:
+            _note_upload(Path(shutil.copy(chosen, folder)))
+    return {"folder": folder.name, "is_new": True, "adds": bool(chosen and not owner), "owner": owner}
+
+
 async def upload(request: web.Request) -> dict[str, object]:
-    """The body is the file. Sending one that is already there changes nothing; a different one is refused."""
+    """The body is the file. Sending one that is already there changes nothing; a different one is refused,
+    unless it is to `replace` an upload."""
     root, name = _place(request.query.get("kind", ""), request.query.get("path", ""))
     target, digest, size = root / name, hashlib.sha256(), 0
     too_large = Refusal(413, f"{name} is over the limit of {MAX_BYTES >> 30} GiB. Copy it into {root} yourself.")
@@ -72,7 +170,14 @@ async def upload(request: web.Request) -> dict[str, object]:
             if target.exists():
                 if target.is_file() and await asyncio.to_thread(file_sha256, target) == digest.hexdigest():
                     raise _AlreadyThere
-                raise Refusal(409, f"A different {name} is already there, and was kept. Rename yours and try again.")
+                if not _is_uploaded(target):
+                    raise Refusal(
+                        409, f"A different {name} is already there, and was kept. Rename yours and try again."
+                    )
+                if "replace" not in request.query:
+                    raise Refusal(409, f"A different {name} was uploaded before, and was kept.", replaceable=True)
+                _receipt(target).unlink()
     except _AlreadyThere:
         return {"name": name, "bytes": size, "new": False}
+    _note_upload(target)
     return {"name": name, "bytes": size, "new": True}

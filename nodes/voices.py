@@ -15,7 +15,7 @@ from ..lib.jobs.load import SAMPLE_HELP, shared_voice, voice_stamp
 from ..lib.voices.load import NO_INDEX, VOICE_SUFFIXES, LoadSettings
 from ..lib.voices.pairing import INDEX_SUFFIX
 from ..lib.voices.voice import Voice
-from .host import hosted
+from .host import MODELS_EVENT, broadcast, hosted
 from .places import export_folder, find_voice_file, list_checkpoints, list_voice_files, viewable
 from .schema import CATEGORY, VoiceSocket, widgets, with_notices
 from .sounds import paired
@@ -35,6 +35,7 @@ class MenuraLoadVoice(io.ComfyNode):
             node_id="MenuraLoadVoice",
             display_name="Load Voice (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "voice changer", "pth", "model"],
             description="Opens a voice that you trained, any of its checkpoints, or a downloaded voice as it came.",
             inputs=[
                 io.Combo.Input(
@@ -47,6 +48,7 @@ class MenuraLoadVoice(io.ComfyNode):
             ],
             outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod
@@ -81,6 +83,7 @@ class MenuraExportVoice(io.ComfyNode):
             node_id="MenuraExportVoice",
             display_name="Export Voice (Menura)",
             category=CATEGORY,
+            search_aliases=["RVC", "save", "download"],
             description="Writes a voice to output/menura/exports, for sharing or for RVC WebUI and Applio.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
@@ -107,6 +110,7 @@ class MenuraExportVoice(io.ComfyNode):
         with hosted(cls.hidden.unique_id) as host:
             paths = export_into(host, voice, export_folder(), checked_name(name), format)
             host.notify(f"Wrote {' and '.join(path.name for path in paths)} in output/menura/exports.")
+        broadcast(MODELS_EVENT, {})
         return with_notices(host.notices, files=list(map(viewable, paths)))
 
 
@@ -138,6 +142,7 @@ class MenuraBlendVoices(io.ComfyNode):
             node_id="MenuraBlendVoices",
             display_name="Blend Voices (Menura)",
             category=CATEGORY,
+            search_aliases=["merge", "fusion"],
             description="Makes a voice between two that grew from the same base.",
             inputs=[
                 VoiceSocket.Input("first", tooltip="From Train Voice or Load Voice."),
@@ -146,6 +151,7 @@ class MenuraBlendVoices(io.ComfyNode):
             ],
             outputs=[VoiceSocket.Output("voice", tooltip="Connect it to Convert or Export Voice.")],
             hidden=[io.Hidden.unique_id],
+            has_intermediate_output=True,
         )
 
     @classmethod

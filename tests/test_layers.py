@@ -68,10 +68,10 @@ def mentions(source):
     """Where code, a message or a comment names a family.
 
     Not counted are the names that a release has promised, such as flow_steps and MenuraTrainVocoder; the program
-    RVC WebUI; 'vocoder', which is also a kind of model; and VITS's own normalising flow.
+    RVC WebUI; what users search for; 'vocoder', which is also a kind of model; and VITS's own normalising flow.
     """
     promised = set(re.findall(r"\w+", "".join(path.read_text() for path in RELEASED.glob("*.json")))) - set(WORDS)
-    text = re.sub(r"RVC[ -]WebUI|RVC-Project", "", source)
+    text = re.sub(r"RVC[ -]WebUI|RVC-Project|search_aliases=.*", "", source)
     for word in set(re.findall(r"\w+", text)) - promised:
         if {part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", word)} & {"rvc", "svc", "tts"}:
             yield word

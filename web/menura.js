@@ -3,58 +3,59 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { conversionPanel } from "./panels/conversion.js";
 import { datasetPanel } from "./panels/dataset.js";
+import { filesPanel } from "./panels/files.js";
 import { linesPanel } from "./panels/lines.js";
 import { pitchPanel } from "./panels/pitch.js";
 import { rankingPanel } from "./panels/ranking.js";
 import { trainingPanel } from "./panels/training.js";
 import { voicePanel } from "./panels/voice.js";
-import { element } from "./parts/dom.js";
+import { box, element, keepWheelInLists } from "./parts/dom.js";
+import { simplifyInputs } from "./parts/inputs.js";
 import { addNotices } from "./parts/notices.js";
+import { follow, followedNodes, refill, startFollowing } from "./parts/results.js";
+import { runAfterUploads } from "./parts/upload.js";
+import { addElement, onChange } from "./parts/widgets.js";
 
 const WIDTH = 380;
 // For each node: what builds its panel, and the least height that the panel needs.
 const PANELS = {
-  MenuraPrepareDataset: [datasetPanel, 330],
+  MenuraPrepareDataset: [datasetPanel, 380],
   MenuraTrainVoice: [trainingPanel, 360],
   MenuraTrainVocoder: [trainingPanel, 360],
   MenuraTrainSpeechModel: [trainingPanel, 360],
-  MenuraLoadVoice: [voicePanel, 210],
+  MenuraLoadVoice: [voicePanel, 220],
   MenuraBlendVoices: [voicePanel, 150],
   MenuraConvert: [conversionPanel, 200],
-  MenuraConvertFolder: [linesPanel, 240],
-  MenuraRankCheckpoints: [rankingPanel, 240],
+  MenuraConvertFolder: [linesPanel, 320],
+  MenuraRankCheckpoints: [rankingPanel, 260],
   MenuraExtractPitch: [pitchPanel, 170],
   MenuraEditPitch: [pitchPanel, 170],
-  MenuraLoadPitch: [pitchPanel, 170],
+  MenuraLoadPitch: [pitchPanel, 220],
+  MenuraExportVoice: [filesPanel, 110],
+  MenuraSavePitch: [filesPanel, 90],
 };
+const OUT_OF_DATE = "Out of date: something has changed since. Run again.";
+const [NOTICE_LINES, REPORT_LINES] = [7, 30];
 
-const [NOTICE_LINES, REPORT_LINES] = [8, 30];
-
-// Every node of ours has say(notices). With a panel, it may also have show(ui output), refill() and onTraining(event).
-const panels = new WeakMap();
-let made = 0;
-
-function* openPanels(graph = app.rootGraph ?? app.graph, prefix = "") {
-  for (const node of graph.nodes) {
-    if (panels.has(node)) yield [`${prefix}${node.id}`, panels.get(node)];
-    if (node.subgraph) yield* openPanels(node.subgraph, `${prefix}${node.id}:`);
-  }
-}
-
-function showOutput(panel, output) {
-  panel.show?.(output);
-  panel.say(output?.text ?? []);
-}
-
-function addPanel(node) {
-  const [build, height] = PANELS[node.comfyClass];
+// A panel has an `element`, and `show(result)`, which is given null when its node has no result. If it then shows
+// something all the same, it answers with a doubt about that. It may also have `redraw()`, for what follows
+// from its node's inputs, and `onTraining(event)`.
+function addPanel(node, build, height) {
   const panel = build(node);
+  const doubt = box("menura-doubt");
   const frame = element("div", { className: "menura", style: `min-height: ${height - 20}px` }, panel.element);
-  Object.assign(frame.dataset, { panel: node.comfyClass, captureWheel: "true" });
-  // The option keeps it out of prompts, and the property out of saved workflows. Under one name, the Vue
-  // renderer would go on showing the panel of the previous workflow's node of this id.
-  node.addDOMWidget(`panel-${++made}`, "menura", frame, { serialize: false, getMinHeight: () => height }).serialize = false;
-  return panel;
+  panel.element.prepend(doubt);
+  frame.dataset.panel = node.comfyClass;
+  addElement(node, frame, { getMinHeight: () => height });
+  let drawn = 0;
+
+  async function show(result, isCurrent, isNew) {
+    if (!isNew && result) return void (doubt.textContent = isCurrent ? "" : OUT_OF_DATE);
+    const number = ++drawn;
+    const answer = await panel.show(result);
+    if (number === drawn) doubt.textContent = result ? (isCurrent ? "" : OUT_OF_DATE) : (answer ?? "");
+  }
+  return { ...panel, show };
 }
 
 app.registerExtension({
@@ -62,32 +63,32 @@ app.registerExtension({
 
   setup() {
     document.head.append(element("link", { rel: "stylesheet", href: new URL("menura.css", import.meta.url) }));
-    api.addEventListener("executed", ({ detail }) => {
-      for (const [id, panel] of openPanels()) if (id === String(detail.node)) showOutput(panel, detail.output);
-    });
-    api.addEventListener("menura.notices", ({ detail }) => {
-      for (const [id, panel] of openPanels()) if (id === detail.node) panel.say(detail.text);
-    });
     api.addEventListener("menura.training", ({ detail }) => {
-      for (const [, panel] of openPanels()) panel.onTraining?.(detail);
+      for (const [, follower] of followedNodes()) follower.onTraining?.(detail);
     });
-    api.addEventListener("reconnected", () => {
-      for (const [, panel] of openPanels()) panel.refill?.();
-    });
+    keepWheelInLists();
+    startFollowing();
+    runAfterUploads();
   },
 
   nodeCreated(node) {
     if (node.constructor.nodeData?.category !== "audio/Menura") return;
     const [hasPanel, isReport] = [Object.hasOwn(PANELS, node.comfyClass), node.comfyClass === "MenuraCheckSetup"];
-    const panel = hasPanel ? addPanel(node) : {};
-    panels.set(node, { ...panel, say: addNotices(node, `notices-${++made}`, isReport ? REPORT_LINES : NOTICE_LINES) });
-    if (hasPanel || isReport) node.setSize([Math.max(node.size[0], WIDTH), node.computeSize()[1]]);
+    for (const widget of node.widgets ?? []) onChange(node, widget.name, refill);
+    const redrawInputs = simplifyInputs(node);
+    const panel = hasPanel ? addPanel(node, ...PANELS[node.comfyClass]) : {};
+    const say = addNotices(node, isReport ? REPORT_LINES : NOTICE_LINES);
+    follow(node, {
+      onTraining: panel.onTraining,
+      show(result, isCurrent, isNew) {
+        redrawInputs();
+        panel.redraw?.();
+        panel.show?.(result, isCurrent, isNew);
+        say(result, isCurrent);
+      },
+    });
+    node.setSize([Math.max(node.size[0], hasPanel || isReport ? WIDTH : 0), node.computeSize()[1]]);
   },
 
-  afterConfigureGraph() {
-    for (const [id, panel] of openPanels()) {
-      panel.refill?.();
-      if (app.nodeOutputs?.[id]) showOutput(panel, app.nodeOutputs[id]);
-    }
-  },
+  afterConfigureGraph: refill,
 });

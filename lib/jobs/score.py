@@ -62,11 +62,13 @@ def score_voice(
 
 @dataclass(frozen=True)
 class Ranking:
-    """`table` is JSON values, best first; `samples` are those of its first rows, at one level."""
+    """`table` is JSON values, best first; `samples` are those of its first rows, at one level. `scores` are
+    each step's in words, for a voice's card."""
 
     winner: Path
     table: dict[str, Any]
     samples: list[Sound]
+    scores: dict[int, str]
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,16 @@ def rank_checkpoints(
             raise MenuraError(f"The run '{folder.name}' has no whole checkpoint to rank. Train it first.")
         results = folder / "ranking"
         Checkpoint.read(run.checkpoints.path(entries[0].step)).load_into(recipe.networks)
-        write_bytes(results / "best.safetensors", encode_model(recipe.result(f"{folder.name}, step {entries[0].step}")))
+        scores = {entry.step: ", ".join(format_scores(entry.figures)) for entry in entries}
+        winner = recipe.result(f"{folder.name}, step {entries[0].step}")
+        winner.info = replace(winner.info, scores=scores[entries[0].step])
+        write_bytes(results / "best.safetensors", encode_model(winner))
         samples = level_matched([entry.sample for entry in entries[:_SAMPLED]])
         for place, sample in enumerate(samples, 1):
             write_sound(results / f"place-{place}.wav", sample)
         table = _table(host, entries, missing)
         write_json(results / "ranking.json", table)
-    return Ranking(results / "best.safetensors", table, samples)
+    return Ranking(results / "best.safetensors", table, samples, scores)
 
 
 def _judge_all(recipe: VoiceRecipe, run: Run, scorer: Scorer | None, speaker: int) -> list[_Entry]:

@@ -56,6 +56,7 @@ class VoiceInfo(Config):
     note: str = ""
     profiles: tuple[Profile, ...] = ()
     retrieval: float = 0.5
+    scores: str = ""
 
     @property
     def names_speakers(self) -> bool:
@@ -104,7 +105,10 @@ class Voice(Model):
         tensors = (
             value.detach().cpu().contiguous().flatten().view(torch.uint8) for value in self.state_dict().values()
         )
-        described = replace(self.info, name="", note="", speakers=self.info.speakers[1:]), self.network.config
+        described = (
+            replace(self.info, name="", note="", scores="", speakers=self.info.speakers[1:]),
+            self.network.config,
+        )
         return short_digest(described, *(short_digest(value.numpy().tobytes()) for value in tensors))
 
     def speaker_index(self, speaker: int | str) -> int:
@@ -138,6 +142,7 @@ class Voice(Model):
             "Pitch": pitch,
             "Speakers": ", ".join(info.speakers) if info.names_speakers else len(info.speakers),
             "Retrieval": "none" if self.index is None else f"{len(self.index):,} frames",
+            "Scores": info.scores,
             "Note": info.note,
         }
         return "\n".join(f"{title}: {value}" for title, value in lines.items() if value != "")
@@ -157,7 +162,7 @@ class Voice(Model):
         index, moments = tensors.pop("bank", None), tensors.pop("content_moments", None)
         config = family.config_from(header["networks"]["synthesizer"])
         network: Any = load_network(lambda: family.network(config), tensors, fault, [("^", "synthesizer.")])
-        info = VoiceInfo.from_json({item.name: header[item.name] for item in fields(VoiceInfo)})
+        info = VoiceInfo.from_json({item.name: header[item.name] for item in fields(VoiceInfo) if item.name in header})
         return cls(info, network, index, moments).checked()
 
     def checked(self) -> Self:

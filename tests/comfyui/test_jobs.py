@@ -31,7 +31,7 @@ JOBS = {
     "sample": ["SampleAudio"],
 }
 # These say where something is, which a command and a function take as a path or an argument.
-PLACES = {"name", "recordings", "files", "text", "spans", "sources"}
+PLACES = {"name", "recordings", "files", "text", "spans", "sources", "pick"}
 
 
 def settings_of(function):

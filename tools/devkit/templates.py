@@ -1,13 +1,10 @@
 """Lays out each API prompt of example_workflows as a template with a note and a thumbnail, in ComfyUI's own page."""
 
-import io
 import json
 import os
 import tempfile
 import tomllib
 from pathlib import Path
-
-from PIL import Image, ImageOps
 
 from .browser import opened_page, wait_until_ready
 from .comfy_server import ComfyServer
@@ -15,42 +12,59 @@ from .environment import PLUGIN
 
 FOLDER = PLUGIN / "example_workflows"
 _THUMBNAIL = (640, 640)
-# A node goes in the column before the first one that needs it. One of ours has room below for its notices.
+# It must be readable on a screen of 1366 by 768, where the text of a smaller scale than 0.6 is no longer drawn.
+# A node goes in the column after what it needs. One that needs nothing goes as near to its user as there is room.
+# Ours have room below for their notices, and all for the Vue renderer, which draws them taller.
 _LAY_OUT = """async ([prompt, name, text]) => {
   await app.loadApiJson(prompt, name);
+  const [WIDTH, PITCH, LEFT, TOP, TALLEST] = [380, 410, 130, 300, 1180];
   const needs = id => Object.values(prompt[id].inputs).filter(Array.isArray).map(([from]) => from);
   const earliest = id => Math.max(-1, ...needs(id).map(earliest)) + 1;
   const users = id => Object.keys(prompt).filter(other => needs(other).includes(id));
-  const column = id => needs(id).length ? earliest(id) : Math.min(...users(id).map(earliest)) - 1;
+  const isOurs = id => prompt[id].class_type.startsWith("Menura");
+  const order = id => (needs(id).length ? 0 : isOurs(id) ? 1 : 2);
+  const bottoms = Array(Math.max(...Object.keys(prompt).map(earliest)) + 1).fill(TOP);
+  for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
+    const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");
+    node.setSize([WIDTH, node.computeSize()[1] + 60 * Boolean(isText)]);
+    const room = node.size[1] + (isOurs(id) ? 250 : 130);
+    let column = earliest(id);
+    if (!needs(id).length) {
+      const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];
+      const near = [...columns.slice(0, user).reverse(), ...columns.slice(user)];
+      column = near.find(one => bottoms[one] + room <= TALLEST + 100) ?? bottoms.push(TOP) - 1;
+    }
+    node.pos = [LEFT + PITCH * column, bottoms[column]];
+    bottoms[column] += room;
+  }
   const note = app.graph.add(Object.assign(LiteGraph.createNode("MarkdownNote"), {title: "How to use this"}));
   note.widgets[0].value = text;
-  const bottoms = [], boxes = [];
-  const isOurs = id => prompt[id].class_type.startsWith("Menura");
-  const ids = Object.keys(prompt).sort((one, other) => isOurs(one) - isOurs(other));
-  for (const [node, place] of [[note, 0], ...ids.map(id => [app.graph.getNodeById(id), column(id)])]) {
-    const top = bottoms[place] ?? 140, isText = node.widgets?.some(widget => widget.type === "customtext");
-    node.setSize([380, node === note ? 130 : node.computeSize()[1] + 60 * Boolean(isText)]);
-    node.pos = [100 + 440 * place, top];
-    bottoms[place] = top + node.size[1] + (node.type.startsWith("Menura") ? 290 : 70);
-    boxes.push([node.pos[0] + 380, top + node.size[1]]);
-  }
-  Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});
-  app.canvas.setDirty(true, true);
-  const [width, height] = [0, 1].map(axis => Math.max(...boxes.map(box => box[axis])));
+  note.setSize([PITCH * Math.min(Math.max(bottoms.length, 2), 3) - 30, 90]);
+  note.pos = [LEFT, 150];
   const workflow = app.graph.serialize();
   delete workflow.id;
   for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
-  workflow.extra.ds = {scale: Math.min(1500 / width, 850 / height, 1), offset: [0, 0]};
-  return [workflow, {x: 80, y: 95, width: width - 60, height: height - 75}];
+  const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 750 / (Math.max(...bottoms) - 100), 0.9);
+  workflow.extra.ds = {scale: Math.max(Math.floor(100 * scale) / 100, 0.6), offset: [0, 30]};
+  return workflow;
+}"""
+_PICTURE = """words => {
+  const step = (text, last) => Object.assign(document.createElement("div"), {
+    textContent: text,
+    style: `padding: 26px 20px; border-radius: 22px; background: ${last ? "#3d94e6" : "#33363d"}`,
+  });
+  document.body.style = "margin: 0; height: 100vh; padding: 0 44px; background: #1c1d21; color: #fff;"
+    + "font: 600 40px/1.15 sans-serif; text-align: center; display: grid; align-content: center; gap: 10px";
+  document.body.replaceChildren(step(words[0]), "↓", step(words[1]), "↓", step(words[2], true));
 }"""
 
 
 def main() -> None:
-    notes = tomllib.loads((FOLDER / "notes.toml").read_text(encoding="utf-8"))
+    templates = tomllib.loads((FOLDER / "notes.toml").read_text(encoding="utf-8"))
     with tempfile.TemporaryDirectory() as base:
         server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), Path(base), {}, ["--cpu"])
-        with server, opened_page(server.client, 2900, 1700) as page:
-            for name, note in notes.items():
+        with server, opened_page(server.client, *_THUMBNAIL) as page:
+            for name, template in templates.items():
                 # Else a widget keeps the value of the last template's widget of its name and node id.
                 page.evaluate("app.graph.clear()")
                 page.reload()
@@ -59,11 +73,12 @@ def main() -> None:
                 for item in prompt.values():
                     # ComfyUI marks a file that the user does not have as an error.
                     item["inputs"] |= {"audio": ""} if item["class_type"] == "LoadAudio" else {}
-                workflow, clip = page.evaluate(_LAY_OUT, [prompt, name, note])
+                workflow = page.evaluate(_LAY_OUT, [prompt, name, template["note"]])
                 (FOLDER / f"{name}.json").write_text(json.dumps(workflow) + "\n", encoding="utf-8")
-                page.wait_for_timeout(1000)
-                picture = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
-                ImageOps.pad(picture, _THUMBNAIL, color=picture.getpixel((3, 3))).save(FOLDER / f"{name}.jpg")
+            page.goto("about:blank")
+            for name, template in templates.items():
+                page.evaluate(_PICTURE, template["picture"])
+                page.screenshot(path=FOLDER / f"{name}.jpg", quality=85)
 
 
 if __name__ == "__main__":

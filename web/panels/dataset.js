@@ -1,10 +1,10 @@
 // Prepare Dataset: what the recordings hold, and which of them to keep.
-import { chart } from "../parts/chart.js";
-import { box, element, facts, hint, whole } from "../parts/dom.js";
+import { chart, noteAndHertz } from "../parts/chart.js";
+import { box, element, facts, hint, menu, whole } from "../parts/dom.js";
 import { longList } from "../parts/list.js";
 import { playButton } from "../parts/player.js";
 import { recordingsChooser } from "../parts/recordings.js";
-import { address, ask, view } from "../parts/server.js";
+import { address, ask, fileAddress } from "../parts/server.js";
 import { onChange, setValue, valueOf } from "../parts/widgets.js";
 
 // A leading slash names exactly one file. A bar would end the name, and ? stands for any letter.
@@ -17,6 +17,7 @@ export function datasetPanel(node) {
   const list = longList(rowOf);
   const named = (input) => new Set(valueOf(node, input).split("|").map((name) => name.trim()).filter(Boolean));
   let [include, exclude] = [new Set(), new Set()];
+  let [version, stored] = ["", null];
 
   function isKept(file) {
     if (exclude.has(nameOf(file))) return false;
@@ -32,11 +33,11 @@ export function datasetPanel(node) {
   }
 
   function soundOf(file) {
-    if (!/^audio input \d+$/.test(file.path)) {
-      return address("/menura/recording", { recordings: valueOf(node, "recordings"), file: file.path });
+    if (valueOf(node, "recordings") && !/^audio input \d+$/.test(file.path)) {
+      return address("recording", { recordings: valueOf(node, "recordings"), file: file.path, version });
     }
     const subfolder = `menura/datasets/${valueOf(node, "name")}/clips`;
-    return view({ type: "output", subfolder, filename: `${file.first_clip}.wav` });
+    return fileAddress({ type: "output", subfolder, filename: `${file.first_clip}.wav` });
   }
 
   function rowOf(file) {
@@ -69,23 +70,33 @@ export function datasetPanel(node) {
       [report.pitch_hz ? `${whole(report.pitch_hz.median)} Hz` : "–", "median pitch"],
     ]);
     const series = [{ colour: "first", bars: true, points: report.pitch_histogram ?? [] }];
-    const histogram = report.pitch_histogram && chart({ series, logX: true, formatX: (hz) => `${whole(hz)} Hz`, formatY: null });
+    const histogram = report.pitch_histogram && chart({ series, logX: true, formatX: noteAndHertz, formatY: null });
     body.replaceChildren(summary, histogram ?? "", list.element);
     list.fill([...troubled, ...report.files.filter((file) => !file.problems.length && isSound(file))]);
     readChoices();
   }
 
-  function refill() {
-    const name = valueOf(node, "name");
-    ask("dataset", { name }).then(
-      (report) => name === valueOf(node, "name") && fill(report),
-      (error) => body.replaceChildren(hint(error.message)),
-    );
+  // With no recordings chosen, the node gives the dataset as it is.
+  function reopen(name) {
+    setValue(node, "name", name);
+    for (const input of ["recordings", "include", "exclude"]) setValue(node, input, "");
   }
 
-  root.append(recordingsChooser(node, "recordings", root), body);
-  fill(null);
-  onChange(node, "name", refill);
+  async function show(result) {
+    version = result?.version ?? "";
+    if (result) return (stored = null), fill(result.output?.report[0]);
+    const name = valueOf(node, "name");
+    // A name that cannot be a dataset's has none, and the chooser says why.
+    const report = await ask("dataset", { name }).catch(() => null);
+    if (version || name !== valueOf(node, "name")) return;
+    const state = JSON.stringify(report);
+    if (state !== stored) fill(report);
+    stored = state;
+    return report && "May be out of date: this is the dataset as it was last made under this name.";
+  }
+
+  const chooser = recordingsChooser(node, "recordings", root);
+  root.append(menu("Use an earlier dataset…", async () => (await ask("names")).datasets, reopen), chooser.element, body);
   for (const input of ["include", "exclude"]) onChange(node, input, readChoices);
-  return { element: root, refill, show: (output) => output.report && fill(output.report[0]) };
+  return { element: root, show, redraw: chooser.redraw };
 }

@@ -3,31 +3,31 @@ import { box, element, facts, hint, whole } from "../parts/dom.js";
 import { longList } from "../parts/list.js";
 import { playButton } from "../parts/player.js";
 import { recordingsChooser } from "../parts/recordings.js";
-import { view } from "../parts/server.js";
+import { downloadLink, fileAddress } from "../parts/server.js";
 
 export function linesPanel(node) {
-  const root = box("menura-panel");
-  const body = box("menura-body", hint("Run the workflow to convert the lines and list them here."));
-  const list = longList(rowOf);
-  let folder = null;
+  const [root, body] = [box("menura-panel"), box("menura-body")];
+  const [list, chooser] = [longList(rowOf), recordingsChooser(node, "files", root)];
+  let [report, version] = [null, ""];
 
   function rowOf({ file, status, problems, output }) {
-    const parts = output.split("/");
-    const result = folder && output && view({ type: "output", filename: parts.pop(), subfolder: [folder, ...parts].join("/") });
+    const result = report && output && { ...report, filename: output };
     const tag = status === "failed" ? "failed" : problems && "doubtful";
-    const cells = [result && playButton("", result), box("menura-grow", file), tag && box("menura-tag", tag)];
-    return element("div", { className: "menura-row", title: problems || file }, cells);
+    const cells = [result && playButton("", fileAddress(result, version)), box("menura-grow", file), tag && box("menura-tag", tag)];
+    return element("div", { className: "menura-row", title: problems || file }, cells, result && downloadLink("", result));
   }
 
-  function show({ lines, files }) {
-    if (!lines) return;
-    folder = files[0]?.subfolder;
+  function show(result) {
+    if (!result?.output) return body.replaceChildren(hint("Run the workflow to convert the lines and list them here."));
+    const { lines, files } = result.output;
+    [report, version] = [files[0], result.version];
     const count = (status) => whole(lines.filter((line) => line.status === status).length);
-    const work = folder ? [count("converted"), "converted"] : [count("new"), "to convert"];
-    body.replaceChildren(facts([work, [count("unchanged"), "unchanged"], [count("failed"), "failed"]]), list.element);
+    const work = report ? [count("converted"), "converted"] : [count("new"), "to convert"];
+    const links = report ? box("menura-bar", downloadLink("All as a zip", { ...report, filename: "" }), downloadLink("Report", report)) : "";
+    body.replaceChildren(facts([work, [count("unchanged"), "unchanged"], [count("failed"), "failed"]]), list.element, links);
     list.fill(lines);
   }
 
-  root.append(recordingsChooser(node, "files", root), body);
-  return { element: root, show };
+  root.append(chooser.element, body);
+  return { element: root, show, redraw: chooser.redraw };
 }

@@ -1,9 +1,10 @@
 // The training nodes: how the run stands, read from its folder.
+import { api } from "../../../scripts/api.js";
 import { chart } from "../parts/chart.js";
-import { box, button, duration, element, facts, hint, tabs, whole } from "../parts/dom.js";
+import { box, button, duration, element, facts, hint, menu, tabs, whole } from "../parts/dom.js";
 import { playButton } from "../parts/player.js";
-import { ask, view } from "../parts/server.js";
-import { onChange, valueOf } from "../parts/widgets.js";
+import { ask, downloadLink, fileAddress } from "../parts/server.js";
+import { setValue, valueOf } from "../parts/widgets.js";
 
 const REFILL_MILLISECONDS = 2000;
 const COLOURS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "faint"];
@@ -26,13 +27,14 @@ function weightsChart({ curves }) {
   return series.length ? chart({ series, logY: true, formatX: whole }) : hint("The weights are logged every 25 steps.");
 }
 
-function samplesList({ samples, sample_step }) {
+function samplesList({ samples, sample_step, seconds }) {
   if (!samples.length) return hint("There are samples after each tenth of the run.");
   const rows = samples.map(({ name, audio, picture }) =>
     box(
       "menura-sample",
-      playButton(name, view(audio)),
-      element("img", { src: view(picture), alt: `Spectrogram of ${name}`, draggable: false }),
+      playButton(name, fileAddress(audio, seconds)),
+      element("img", { src: fileAddress(picture, seconds), alt: `Spectrogram of ${name}`, draggable: false }),
+      downloadLink("", audio),
     ),
   );
   return box("menura-scroll menura-samples", box("menura-dim", `At step ${whole(sample_step)}`), rows);
@@ -42,12 +44,17 @@ export function trainingPanel(node) {
   const [figures, page, title] = [box(""), box("menura-body"), box("menura-grow menura-dim")];
   const bar = element("progress", { max: 1, hidden: true });
   const finish = button("Finish now", askToFinish, { hidden: true, title: "End this training here, and let the workflow go on" });
+  const stop = button("Stop", () => api.interrupt(null), { hidden: true, title: "Stop and save. Running again resumes." });
+  const resumes = box("menura-dim", "Stop saves first, and running again resumes.");
   const pages = [errorChart, weightsChart, samplesList];
+  // `own` is the run that the node is known to use.
+  let own = null;
   let [run, shown, drawn, askedAt, asked] = [null, 0, "", 0, 0];
 
   function drawStatus() {
     const live = run?.live;
-    bar.hidden = finish.hidden = !live;
+    bar.hidden = finish.hidden = stop.hidden = !live;
+    resumes.hidden = !run || (run.finished && !live);
     if (!run) return (title.textContent = ""), figures.replaceChildren();
     const pace = live?.seconds_per_step ?? run.seconds / run.step;
     title.textContent = `${run.run} · ${run.recipe} · ${live ? "training" : run.finished ? "finished" : "stopped"}`;
@@ -76,7 +83,7 @@ export function trainingPanel(node) {
     const number = ++asked;
     askedAt = Date.now();
     try {
-      const found = await ask("run", { name: valueOf(node, "name") });
+      const found = await ask("run", own ? { name: own, exact: "" } : { name: valueOf(node, "name") });
       if (number !== asked) return;
       run = found;
       drawStatus();
@@ -91,8 +98,8 @@ export function trainingPanel(node) {
   }
 
   function onTraining(event) {
-    const name = valueOf(node, "name");
-    if (!event.run.startsWith(name) || !/^(\.\d+)?(\/|$)/.test(event.run.slice(name.length))) return;
+    const name = own ?? valueOf(node, "name");
+    if (!event.run.startsWith(name) || !(own ? /^(\/|$)/ : /^(\.\d+)?(\/|$)/).test(event.run.slice(name.length))) return;
     if (event.ended || Date.now() - askedAt > REFILL_MILLISECONDS) refill();
     if (!event.ended && run?.run === event.run) {
       run.live = event;
@@ -100,9 +107,21 @@ export function trainingPanel(node) {
     }
   }
 
+  async function show(result) {
+    own = result?.run ?? null;
+    if (result && !own) {
+      // The node has started, and has not found its run yet.
+      [run, asked] = [null, asked + 1];
+      return drawStatus(), drawPage();
+    }
+    await refill();
+    return run && "May be out of date: this is the latest run of this name.";
+  }
+
   const choice = tabs(["Error", "Weights", "Samples"], (index) => ((shown = index), drawPage()));
+  const earlier = menu("Runs…", async () => (await ask("names")).runs, (name) => setValue(node, "name", name));
+  const root = box("menura-panel", box("menura-bar", title, stop, finish, earlier), bar, resumes, figures, choice, page);
+  drawStatus();
   drawPage();
-  onChange(node, "name", refill);
-  const root = box("menura-panel", box("menura-bar", title, finish), bar, figures, choice, page);
-  return { element: root, refill, show: refill, onTraining };
+  return { element: root, show, onTraining };
 }

@@ -3,7 +3,7 @@ import { box, element, hint, whole } from "../parts/dom.js";
 import { uploader } from "../parts/upload.js";
 import { onChange, refreshLists, setValue } from "../parts/widgets.js";
 
-function card({ name, title, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, note }) {
+function card({ name, title, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, scores, note }) {
   const range = pitch_range && `${whole(pitch_range.low)} to ${whole(pitch_range.high)} Hz, median ${whole(pitch_range.median)}`;
   const lines = {
     Kind: `${title}, ${sample_rate / 1000} kHz`,
@@ -11,6 +11,7 @@ function card({ name, title, sample_rate, inputs, pitch_range, speakers, profile
     Encoder: inputs.content.map((stream) => `${stream.encoder}, layer ${stream.layer}`).join(" + "),
     Retrieval: bank_rows ? `${whole(bank_rows)} frames` : "no index",
     Speakers: profiles.length || speakers.slice(1).some(isNaN) ? speakers.join(", ") : "",
+    Scores: scores,
     Note: note,
   };
   const cells = Object.entries(lines).flatMap(([title, text]) => (text ? [element("dt", {}, title), element("dd", {}, text)] : []));
@@ -19,7 +20,6 @@ function card({ name, title, sample_rate, inputs, pitch_range, speakers, profile
 
 export function voicePanel(node) {
   const [root, body] = [box("menura-panel"), box("menura-body")];
-  const clear = () => body.replaceChildren(hint("Run the workflow to see what this voice is."));
 
   async function done(names) {
     await refreshLists();
@@ -30,10 +30,10 @@ export function voicePanel(node) {
   }
 
   if (node.comfyClass === "MenuraLoadVoice") {
-    root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here", done }));
-    onChange(node, "voice", clear);
+    root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here.", done, listed: () => "" }));
+    onChange(node, "voice", () => setValue(node, "index", "auto"));
   }
   root.append(body);
-  clear();
-  return { element: root, show: ({ voice }) => voice && body.replaceChildren(card(voice[0])) };
+  const show = (result) => body.replaceChildren(result?.output ? card(result.output.voice[0]) : hint("Run the workflow to see what this voice is."));
+  return { element: root, show };
 }

@@ -26,7 +26,7 @@ const brief = (value) => String(Number(value.toPrecision(3)));
 const label = (className, text, style = "") => element("span", { className, style }, text);
 
 // series: [{name, colour, points: [[x, y or null]], bars}]; band: {name, low, high}; mark: {name, x, y}
-export function chart({ series, band, mark, logX = false, logY = false, formatX = brief, formatY = brief }) {
+export function chart({ series, band, mark, logX = false, logY = false, formatX = brief, formatY = brief, snapY = (value) => Number(value.toPrecision(2)) }) {
   const points = series.flatMap((one) => one.points);
   const bars = series.some((one) => one.bars);
   const heights = [...points.map(([, y]) => y ?? NaN), ...(band ? [band.low, band.high] : []), ...(bars ? [0] : [])];
@@ -36,7 +36,7 @@ export function chart({ series, band, mark, logX = false, logY = false, formatX 
   const drawing = shape("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none" });
   const plot = box("menura-plot", drawing);
   if (band) drawing.append(shape("rect", { class: "menura-band", width: SIZE, y: y(band.high), height: y(band.low) - y(band.high) }));
-  const rounded = [0.12, 0.5, 0.88].map((share) => Number(up.at(share).toPrecision(2)));
+  const rounded = [0.12, 0.5, 0.88].map((share) => snapY(up.at(share)));
   const fits = new Set(rounded).size === 3 && rounded.every((value) => Math.abs(up.share(value) - 0.5) < 0.5);
   for (const share of formatY ? (fits ? rounded.map(up.share) : [0.12, 0.5, 0.88]) : []) {
     drawing.append(shape("path", { class: "menura-grid", d: `M0 ${SIZE * (1 - share)}H${SIZE}` }));
@@ -62,8 +62,18 @@ export function chart({ series, band, mark, logX = false, logY = false, formatX 
   ];
   const axis = box("menura-x", [0, 0.5, 1].map((share) => label("", formatX(across.at(share)))));
   const made = box(`menura-chart${formatY ? "" : " menura-bare"}`, box("menura-keys", keys), plot, axis);
+  if (formatY === noteAndHertz) made.style.setProperty("--axis", "76px");
   made.pointAt = (along) => (cursor.style.cssText = `left: ${Math.min(100 * across.share(along), 100)}%`);
   return made;
+}
+
+const NOTES = ["C", "C♯", "D", "D♯", "E", "F", "F♯", "G", "G♯", "A", "A♯", "B"];
+
+const nearestNote = (hz) => 440 * 2 ** (Math.round(12 * Math.log2(hz / 440)) / 12);
+
+export function noteAndHertz(hz) {
+  const key = Math.round(69 + 12 * Math.log2(hz / 440));
+  return `${NOTES[key % 12]}${Math.floor(key / 12) - 1} · ${Math.round(hz)} Hz`;
 }
 
 // tracks: [[name, colour, {step, hz}]]
@@ -73,5 +83,5 @@ export function pitchChart(tracks, band) {
     colour,
     points: hz.map((value, index) => [index * step, value]),
   }));
-  return chart({ series, band, logY: true, formatX: (seconds) => `${seconds.toFixed(1)} s`, formatY: (hz) => `${Math.round(hz)} Hz` });
+  return chart({ series, band, logY: true, formatX: (seconds) => `${seconds.toFixed(1)} s`, formatY: noteAndHertz, snapY: nearestNote });
 }

@@ -30,6 +30,33 @@ export function tabs(titles, choose) {
   return bar;
 }
 
+// ComfyUI takes the wheel for zooming, before any element of a node gets it.
+export function keepWheelInLists() {
+  const keep = (event) => {
+    const list = event.target.closest?.(".menura :is(.menura-list, .menura-scroll, .menura-said, .menura-status)");
+    if (list && !event.ctrlKey && list.scrollHeight > list.clientHeight) event.stopPropagation();
+  };
+  window.addEventListener("wheel", keep, { capture: true, passive: true });
+}
+
+// A list whose choice is an action. `names()` gives its entries anew each time that it is about to be opened.
+export function menu(title, names, choose) {
+  const made = element("select", { ariaLabel: title, className: "menura-menu" });
+  const fill = (entries) => made.replaceChildren(element("option", { value: "" }, title), ...entries);
+  const refill = () =>
+    names().then(
+      (found) => fill(found.map((name) => element("option", { value: name }, name))),
+      (error) => fill([element("option", { disabled: true }, error.message)]),
+    );
+  fill([]);
+  made.onpointerenter = made.onfocus = refill;
+  made.onchange = () => {
+    if (made.value) choose(made.value);
+    made.value = "";
+  };
+  return made;
+}
+
 export function duration(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;

@@ -1,9 +1,10 @@
 // What a node has said, in a widget that lasts: the page clears its own progress text when the node ends.
 import { box, button } from "./dom.js";
+import { addElement } from "./widgets.js";
 
 const [LINE_HEIGHT, MARGINS, LETTERS_A_LINE] = [16, 34, 44];
 
-export function addNotices(node, name, mostLines) {
+export function addNotices(node, mostLines) {
   const text = box("menura-said");
   const copy = button("Copy", () => {
     // The clipboard's own API is not there on a remote page without HTTPS.
@@ -11,18 +12,21 @@ export function addNotices(node, name, mostLines) {
     document.execCommand("copy");
   });
   const frame = box("menura menura-notices", box("menura-panel", text, copy));
-  Object.assign(frame.dataset, { notices: node.comfyClass, captureWheel: "true" });
-  let height = 0;
-  const options = { serialize: false, getMinHeight: () => height, getMaxHeight: () => height };
-  const widget = node.addDOMWidget(name, "menura", frame, options);
-  widget.serialize = false;
+  frame.dataset.notices = node.comfyClass;
+  let [height, said] = [0, null];
+  const widget = addElement(node, frame, { getMinHeight: () => height, getMaxHeight: () => height });
 
-  function show(notices) {
-    const rows = notices.flatMap((notice) => notice.split("\n"));
+  function show(result, isCurrent) {
+    const [error, notices] = [result?.error, result?.text ?? []];
+    const heading = !isCurrent && (error || notices.length) ? "From an earlier run:" : null;
+    const rows = [heading, error, ...notices].filter(Boolean).flatMap((notice) => notice.split("\n"));
+    // Drawing the same again would lose the reader's place and selection.
+    if (rows.join("\n") === said) return;
+    said = rows.join("\n");
     const lines = rows.reduce((sum, row) => sum + Math.ceil(row.length / LETTERS_A_LINE), 0);
     const earlier = height;
     height = lines && MARGINS + LINE_HEIGHT * Math.min(Math.max(lines, 2), mostLines);
-    text.textContent = rows.join("\n");
+    text.replaceChildren(box("menura-dim", heading), box("menura-bad", error), notices.join("\n"));
     frame.style.minHeight = `${Math.max(height - 20, 0)}px`;
     frame.hidden = widget.hidden = !lines;
     // A saved workflow's size may already have room for the notices of its last run.
@@ -30,6 +34,6 @@ export function addNotices(node, name, mostLines) {
     if (height !== earlier) node.setSize([node.size[0], Math.max(node.size[1] - spare, node.computeSize()[1])]);
     node.graph?.setDirtyCanvas(true, true);
   }
-  show([]);
+  show(null);
   return show;
 }

@@ -1,45 +1,54 @@
 // Getting recordings into a node's text input: by upload, or from what is already in the input folder.
-import { box, element } from "./dom.js";
+import { element, menu } from "./dom.js";
 import { ask } from "./server.js";
 import { uploader } from "./upload.js";
 import { setValue, valueOf } from "./widgets.js";
 
-// Loose files go into the folder that is chosen, or one named after the node's `name`. One zip, table or folder
-// stands alone. A table among lines says what to do with them, so it is what gets chosen.
+const isTable = (path) => /\.[ct]sv$/i.test(path) && !/(transcripts|metadata|report)\.csv$/i.test(path);
+
+// A drop is added to what is chosen; the server's `destination` has the exception. A table among lines says what to
+// do with them, so it is what gets chosen. `redraw()` says again where the next drop would go.
 export function recordingsChooser(node, input, target) {
-  const choices = element("select", { ariaLabel: "Already in the input folder" });
   const takesLines = input === "files";
   const unusable = takesLines ? /\.zip$/i : /\.[ct]sv$/i;
-  let chosen = "";
+  const where = element("span", { className: "menura-where" });
+  const table = () => (takesLines && isTable(valueOf(node, input)) ? valueOf(node, input) : null);
+  const chosen = () => (table() ? table().replace(/\/?[^/]*$/, "") : valueOf(node, input));
+  const query = () => ({ name: valueOf(node, "name"), chosen: chosen() });
+  let [folder, asked] = ["", 0];
 
-  async function list() {
-    const { names } = await ask("recordings");
-    const options = names.filter((name) => !unusable.test(name)).map((name) => element("option", { value: name }, name));
-    choices.replaceChildren(element("option", { value: "" }, "Or choose from the input folder…"), ...options);
-  }
-
-  function place(paths) {
-    const tops = new Set(paths.map((path) => path.split("/")[0]));
-    const [top] = tops;
-    const current = valueOf(node, input);
-    const tables = takesLines ? paths.filter((path) => /\.[ct]sv$/i.test(path) && !/(transcripts|metadata|report)\.csv$/i.test(path)) : [];
+  async function place(paths) {
     if (takesLines && paths.some((path) => unusable.test(path))) throw new Error("Unpack the zip, and drop its folder.");
-    const standsAlone = tops.size === 1 && (paths[0].includes("/") || /\.zip$/i.test(top) || tables.length > 0);
-    const isFolder = current && !/\.\w{2,4}$|^[\\/"]|:/.test(current);
-    const folder = standsAlone ? top : isFolder ? current : valueOf(node, "name");
-    const prefix = standsAlone ? "" : `${folder}/`;
-    chosen = tables.length === 1 ? prefix + tables[0] : folder;
-    return prefix;
+    // A table alone names files that are already in the input folder.
+    if (takesLines && !chosen() && paths.every(isTable)) return paths;
+    const tops = new Set(paths.map((path) => (path.includes("/") ? path.split("/")[0] : "")));
+    const isSpeaker = !takesLines && valueOf(node, "speakers") === "true" && paths.some((path) => path.split("/").length === 2);
+    const dropped = tops.size === 1 && !isSpeaker ? [...tops][0] : "";
+    const found = await ask("destination", { ...query(), dropped }, "POST");
+    folder = found.folder;
+    // One folder that starts a choice is that choice. The choice's own folder, dropped again, is the same folder.
+    const isWhole = dropped && (!found.adds || folder === dropped);
+    return paths.map((path) => `${folder}/${isWhole ? path.slice(dropped.length + 1) : path}`);
   }
 
-  const refill = () => list().catch((error) => choices.replaceChildren(element("option", { value: "" }, error.message)));
-  choices.onpointerenter = refill;
-  choices.onchange = () => {
-    if (choices.value) setValue(node, input, choices.value);
-    choices.value = "";
-  };
-  refill();
-  const text = `Drop files, a folder or a ${takesLines ? "CSV" : "zip"}`;
-  const done = () => (setValue(node, input, chosen), refill());
-  return box("menura-upload", uploader({ node, target, kind: "recordings", text, folders: true, place, done }), choices);
+  function done(names) {
+    const tables = takesLines ? names.filter(isTable) : [];
+    setValue(node, input, tables.length === 1 ? tables[0] : table() && chosen() === folder ? table() : folder);
+  }
+
+  async function redraw() {
+    const number = ++asked;
+    const text = await ask("destination", query()).then(
+      ({ folder, is_new, owner }) =>
+        !is_new ? `They are added to input/${folder}.` : `They go to a new folder in input${owner ? `: '${chosen()}' is the dataset ${owner}'s` : ""}.`,
+      (error) => error.message,
+    );
+    if (number === asked) where.textContent = text;
+  }
+
+  const names = async () => (await ask("recordings")).names.filter((name) => !unusable.test(name));
+  const extra = menu("In input…", names, (name) => setValue(node, input, name));
+  const text = [`Drop files, folders or ${takesLines ? "a CSV" : "zips"}. `, where];
+  const listed = () => chosen() || table();
+  return { element: uploader({ node, target, kind: "recordings", text, folders: true, place, done, listed, extra }), redraw };
 }

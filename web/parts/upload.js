@@ -1,6 +1,9 @@
 // Picking or dropping files, and sending them with a bar.
-import { box, button, element } from "./dom.js";
+import { app } from "../../../scripts/app.js";
+import { box, button, element, menu } from "./dom.js";
+import { noteQueued, refill } from "./results.js";
 import { ask, send } from "./server.js";
+import { refreshLists } from "./widgets.js";
 
 const isClutter = (path) => path.split("/").some((part) => part.startsWith(".") || part === "__MACOSX");
 
@@ -28,13 +31,37 @@ async function dropped(transfer) {
   return files;
 }
 
-// `place(paths)` gives the folder that they go into, and `done(names)` gets those that arrived.
-export function uploader({ node, target, kind, text, folders = false, place = () => "", done }) {
+const confirmed = (title, message, itemList) => app.extensionManager.dialog.confirm({ title, message, itemList });
+
+// Each resolves to whether all its files arrived.
+const pending = new Set();
+
+export function runAfterUploads() {
+  const queuePrompt = app.queuePrompt;
+  // No hook of the page's can be waited for before it reads the workflow.
+  app.queuePrompt = async function (...values) {
+    const { workflow, toast } = app.extensionManager;
+    const [open, tell] = [workflow.activeWorkflow, (severity, detail) => toast.add({ severity, summary: "Menura", detail, life: 6000 })];
+    if (pending.size) tell("info", "The workflow will run when the upload is done.");
+    while (pending.size) {
+      const isWhole = (await Promise.all(pending)).every(Boolean);
+      if (isWhole && workflow.activeWorkflow === open) continue;
+      tell("warn", isWhole ? "Another workflow is open now, so nothing was run." : "Some files did not arrive, so nothing was run. The node says why.");
+      return false;
+    }
+    await noteQueued();
+    return queuePrompt.apply(this, values);
+  };
+}
+
+// The one way to upload. `place(paths)` gives the path on the server for each, and `done(names)` gets those that
+// arrived. `listed()` names the folder whose uploads the user can remove.
+export function uploader({ node, target, kind, text, folders = false, place = (paths) => paths, done, listed, extra = null }) {
   const bar = element("progress", { hidden: true });
   const status = box("menura-status");
   let queue = Promise.resolve();
 
-  async function sendAll(given) {
+  async function usable(given) {
     const { suffixes, refused } = await ask("recordings");
     const files = given.filter(([path]) => !isClutter(path));
     const fitting = files.filter(([path]) => suffixes[kind].some((suffix) => path.toLowerCase().endsWith(suffix)));
@@ -43,33 +70,68 @@ export function uploader({ node, target, kind, text, folders = false, place = ()
       if (path && fitting.every(([other]) => /\.index$/i.test(other))) throw new Error(`${path} is ${what}.`);
     }
     if (!fitting.length) throw new Error(`None of those can be used. This takes ${suffixes[kind].join(" ")}`);
-    const folder = place(fitting.map(([path]) => path));
-    const [arrived, problems] = [[], []];
-    let sent = 0;
-    Object.assign(bar, { hidden: false, max: fitting.reduce((sum, [, file]) => sum + file.size, 1) });
-    for (const [index, [path, file]] of fitting.entries()) {
-      status.textContent = `Sending ${index + 1} of ${fitting.length}: ${path}`;
-      await send(kind, folder + path, file, (bytes) => (bar.value = sent + bytes)).then(
-        (answer) => arrived.push(answer.name),
-        (error) => problems.push(error.message),
-      );
-      sent += file.size;
-    }
-    if (arrived.length) await done(arrived);
-    const others = files.length > fitting.length ? ` ${files.length - fitting.length} of other types were left out.` : "";
-    const summary = `${arrived.length} of ${fitting.length} files arrived.${others}`;
-    if (problems.length) throw new Error(`${summary} ${problems.join(" ")}`);
-    status.textContent = summary;
+    return [fitting, files.length - fitting.length];
   }
 
-  function start(finding) {
-    queue = queue
-      .then(async () => (status.classList.remove("menura-bad"), sendAll(await finding)))
+  async function sendAll(given) {
+    const [fitting, others] = await usable(given);
+    const paths = await place(fitting.map(([path]) => path));
+    const [arrived, remarks, problems, taken] = [[], [], [], []];
+    let sent = 0;
+    Object.assign(bar, { hidden: false, max: fitting.reduce((sum, [, file]) => sum + file.size, 1) });
+
+    async function sendOne(index, options = {}) {
+      const [path, [, file]] = [paths[index], fitting[index]];
+      status.textContent = `Sending ${index + 1} of ${fitting.length}: ${path}`;
+      try {
+        const { name } = await send({ kind, path, ...options }, file, (bytes) => (bar.value = sent + bytes));
+        arrived.push(name);
+        if (name !== path) remarks.push(`${path} is stored as ${name}, a name that every system takes.`);
+      } catch (error) {
+        if (error.replaceable) taken.push(index);
+        else problems.push(error.message);
+      }
+      sent += file.size;
+    }
+
+    for (const index of fitting.keys()) await sendOne(index);
+    if (taken.length) {
+      const names = taken.map((index) => paths[index]);
+      if (await confirmed("Replace?", "Other files were uploaded under these names. Replace them?", names.slice(0, 12))) {
+        for (const index of taken.splice(0)) await sendOne(index, { replace: "" });
+      } else problems.push(`The earlier ${names.join(", ")} ${names.length > 1 ? "were" : "was"} kept.`);
+    }
+    if (arrived.length) await done(arrived);
+    const summary = [`${arrived.length} of ${fitting.length} files arrived.`, others && `${others} of other types were left out.`, ...remarks, ...problems];
+    if (problems.length) throw new Error(summary.filter(Boolean).join(" "));
+    status.textContent = summary.filter(Boolean).join(" ");
+  }
+
+  function inTurn(work) {
+    const mine = queue
+      .then(async () => (status.classList.remove("menura-bad"), await work(), true))
       .catch((error) => {
         status.textContent = error.message;
         status.classList.add("menura-bad");
+        return false;
       })
-      .finally(() => (bar.hidden = true));
+      .finally(() => {
+        bar.hidden = true;
+        pending.delete(mine);
+        refill();
+      });
+    pending.add((queue = mine));
+  }
+
+  const start = (finding) => inTurn(async () => sendAll(await finding));
+
+  async function remove(path) {
+    if (!(await confirmed("Remove?", "This deletes the uploaded file from the server.", [path]))) return;
+    inTurn(async () => {
+      await ask("remove", { kind, path }, "POST");
+      status.textContent = `${path} was removed.`;
+      if (kind === "voices") await refreshLists();
+    });
   }
 
   function picker(title, properties) {
@@ -95,5 +157,6 @@ export function uploader({ node, target, kind, text, folders = false, place = ()
     });
   }
   const pickers = [...picker("Files…"), ...(folders ? picker("Folder…", { webkitdirectory: true }) : [])];
-  return box("menura-upload", box("menura-bar", box("menura-grow menura-dim", text), pickers), bar, status);
+  const uploads = async () => (listed() === null ? [] : ask("uploads", { kind, path: listed() }));
+  return box("menura-upload", box("menura-dim", text), box("menura-bar", pickers, extra, menu("Remove…", uploads, remove)), bar, status);
 }

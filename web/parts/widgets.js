@@ -23,4 +23,15 @@ export function onChange(node, name, react) {
   };
 }
 
-export const refreshLists = () => app.refreshComboInNodes();
+// Unlike refreshComboInNodes, this shows no toast.
+export const refreshLists = () => app.reloadNodeDefs();
+
+let made = 0;
+
+export function addElement(node, element, options) {
+  // The option keeps it out of prompts, and the property out of saved workflows. Under one name, the Vue
+  // renderer would go on showing the element of the previous workflow's node of this id.
+  const widget = node.addDOMWidget(`menura-${++made}`, "menura", element, { serialize: false, ...options });
+  widget.serialize = false;
+  return widget;
+}

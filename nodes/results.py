@@ -1,0 +1,121 @@
+"""Each node's result, kept under its signature, so that a panel shows what its own node would give.
+
+A result has the node's `output` once it has ended well, or its `error`; its notices, as `text`; the `run` that it
+trains; and a `version` that changes with any of them.
+"""
+
+import functools
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from comfy_api.latest import io
+from comfy_execution.utils import get_executing_context
+
+from ..lib.core.errors import MenuraError
+from ..lib.core.files import file_stamp, short_digest, write_bytes
+from ..lib.core.paths import checked_name
+from .host import broadcast, finished_prompt, log, observers, output_root, running_workflow, temporary_root, user_root
+from .signatures import signatures
+
+EVENT = "menura.results"
+_MOST_KEPT = 300
+# These name previews, which ComfyUI deletes when it ends. So does it their results.
+_TEMPORARY = ("conversion", "samples")
+
+
+def _paths(signature: str) -> list[Path]:
+    return [root / "results" / f"{checked_name(signature)}.json" for root in (temporary_root(), user_root())]
+
+
+def _read(signature: str) -> dict[str, Any] | None:
+    for path in _paths(signature):
+        with suppress(FileNotFoundError):
+            return json.loads(path.read_bytes())
+    return None
+
+
+def _write(signature: str, result: dict[str, Any]) -> None:
+    path, other = _paths(signature)[:: 1 if result.get("output", {}).keys() & _TEMPORARY else -1]
+    is_new = not path.exists()
+    try:
+        write_bytes(path, json.dumps(result | {"version": secrets.token_hex(8)}).encode())
+        for old in [other, *(sorted(path.parent.glob("*.json"), key=os.path.getmtime)[:-_MOST_KEPT] if is_new else ())]:
+            old.unlink(missing_ok=True)
+    except (MenuraError, OSError) as error:
+        # The job's own work must not be lost for the sake of its panel.
+        log.warning("Menura: a panel's result was not kept: %s", error)
+    broadcast(EVENT, {})
+
+
+def _stamp(output: dict[str, Any]) -> str:
+    """Of the files that a result offers, which a run with other settings may since have written again."""
+    paths = [output_root().parent / file["subfolder"] / file["filename"] for file in output.get("files", ())]
+    return short_digest([path.is_file() and file_stamp(path) for path in paths])
+
+
+def _ended(output: dict[str, Any]) -> dict[str, Any]:
+    run = {"run": output["run"][0]} if "run" in output else {}
+    return {"output": output, "text": output.get("text", []), "stamp": _stamp(output)} | run
+
+
+def _signatures_of(workflow: Any) -> dict[str, str]:
+    """A client of the API may send anything as the workflow, and has no panels."""
+    with suppress(MenuraError):
+        return signatures(workflow) if workflow else {}
+    return {}
+
+
+def keep_results(node: Any) -> None:
+    """Have a node's class keep what it says and returns."""
+    execute = node.execute.__func__
+
+    @functools.wraps(execute)
+    def keeping(cls: type, **inputs: Any) -> io.NodeOutput:
+        signature = _signatures_of(running_workflow()).get(str(get_executing_context().node_id))
+        result: dict[str, Any] = {}
+
+        def observe(**changes: Any) -> None:
+            result.update(changes)
+            if signature:
+                _write(signature, result)
+
+        observers[:] = [observe]
+        try:
+            outputs = execute(cls, **inputs)
+        except Exception as error:
+            observe(error=str(error) or type(error).__name__)
+            raise
+        finally:
+            observers.clear()
+        observe(**_ended(outputs.ui or {}))
+        return outputs
+
+    node.execute = classmethod(keeping)
+
+
+def collect_cached(prompt_id: str) -> None:
+    """Right after a prompt. A node that ComfyUI had cached did not run, but its output is in the history."""
+    workflow, outputs, cached = finished_prompt(prompt_id)
+    for node, signature in _signatures_of(workflow).items():
+        if node in cached and node in outputs and "output" not in (_read(signature) or {}):
+            _write(signature, _ended(outputs[node]))
+
+
+def results_for(workflow: Any, known: Mapping[str, Any]) -> dict[str, Any]:
+    """For each node: its `signature`, and the result of that, or else of the first of its `earlier` signatures that
+    has one, which `shown` then names. A result whose `version` the page knows is cut down to that."""
+    found = {}
+    for node, signature in signatures(workflow).items():
+        own = known.get(node) or {}
+        candidates = ((name, _read(str(name))) for name in (signature, *own.get("earlier", ())))
+        shown, result = next((pair for pair in candidates if pair[1]), (None, None))
+        is_current = shown == signature and result and result.get("stamp") in (None, _stamp(result.get("output", {})))
+        if result and result["version"] == own.get("version"):
+            result = {"version": result["version"]}
+        found[node] = {"signature": signature, "shown": shown, "is_current": bool(is_current), "result": result}
+    return found

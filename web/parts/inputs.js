@@ -1,0 +1,36 @@
+// Making a node's inputs plain: rare ones are folded away, and a number that means automatic says so.
+import { app } from "../../../scripts/app.js";
+import { onChange, widgetOf } from "./widgets.js";
+
+const isVue = () => app.extensionManager.setting.get("Comfy.VueNodes.Enabled");
+
+// Gives a function that draws them again, for when values or links may have changed.
+export function simplifyInputs(node) {
+  const specs = Object.entries(node.constructor.nodeData.input?.optional ?? {}).filter(([name]) => node.widgets?.some((one) => one.name === name));
+  const inputs = specs.map(([name, [, options]]) => ({ widget: widgetOf(node, name), ...options }));
+  const rare = inputs.filter((input) => input.advanced);
+  // The Vue renderer has a button of its own for this.
+  const toggle = rare.length && node.addWidget("button", "more", null, () => ((node.showAdvanced = !node.showAdvanced), redraw()), { serialize: false });
+  if (toggle) toggle.serialize = false;
+
+  function redraw() {
+    for (const { widget, automatic } of inputs.filter((input) => "automatic" in input)) {
+      const isAutomatic = widget.value === automatic || (automatic < 0 && widget.value < 0);
+      widget.label = isAutomatic ? `${widget.name}: automatic` : `${widget.name} (${automatic} is automatic)`;
+    }
+    if (!toggle) return;
+    const isLinked = (widget) => node.inputs.some((slot, index) => slot.widget?.name === widget.name && node.isInputConnected(index));
+    const before = node.computeSize()[1];
+    for (const { widget } of rare) widget.hidden = !isVue() && !node.showAdvanced && !isLinked(widget);
+    const changed = rare.filter((input) => input.widget.value !== input.default).length;
+    toggle.hidden = isVue();
+    toggle.label = node.showAdvanced ? "Fewer settings" : `More settings${changed ? ` (${changed} changed)` : ""}…`;
+    const height = node.computeSize()[1];
+    if (height !== before) node.setSize([node.size[0], Math.max(node.size[1] + Math.min(height - before, 0), height)]);
+    node.graph?.setDirtyCanvas(true, true);
+  }
+
+  for (const { widget } of inputs) onChange(node, widget.name, redraw);
+  redraw();
+  return redraw;
+}
