@@ -1,20 +1,27 @@
 """The templates and panels in a real browser, on the pinned and the newest frontend, under both node renderers."""
 
-import base64
 import functools
+import io
 import json
 import re
 import shutil
 import sys
+import zipfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+import menura
 from devkit.browser import opened_page, wait_until_ready
 from menura.core.files import write_json
 from support.pages import (
     add_training_options,
+    choose,
+    confirm,
+    downloaded,
+    drop,
     needs_a_browser,
     notices,
     open_prompt,
@@ -24,7 +31,11 @@ from support.pages import (
     plays,
     press_run,
     prompt_of,
+    reload,
+    run,
     set_widgets,
+    switch_to,
+    value_of,
 )
 from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, THRIFTY, TRAIN, node, saved_sounds, shortened_sample
 from support.sounds import ROOT, vowel, write
@@ -149,14 +160,14 @@ def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, render
     plays(training.get_by_role("button", name="held-out"))
     assert training.locator("img").first.evaluate("image => image.naturalWidth") > 0
 
-    run = snapshot(comfy.base / "output/menura/runs")
+    before = snapshot(comfy.base / "output/menura/runs")
     (tmp_path / "saved.json").write_text(json.dumps(page.evaluate("app.graph.serialize()")))
     open_workflow(page, tmp_path / "saved.json")
     assert prompt_of(page) == queued
     comfy.client.post("/free", {"free_memory": True})
     set_widgets(page, CONVERT, shift=2)
-    assert "already trained" in outputs_of(press_run(page), page, comfy)[TRAIN]["text"][0]
-    assert snapshot(comfy.base / "output/menura/runs") == run
+    assert "already trained" in run(page, comfy)[TRAIN]["text"][0]
+    assert snapshot(comfy.base / "output/menura/runs") == before
     expect(panel(page, "Convert")).to_contain_text("+2 semitones")
     plays(panel(page, "Convert").get_by_role("button", name="B output"))
 
@@ -166,13 +177,13 @@ def test_files_are_played_and_dropped_and_their_names_stay_text(page, comfy, ren
     name = f"{MARKUP}.ogg" if sys.platform != "win32" else "&lt; co.ogg"
     (folder / "03.ogg").rename(folder / name)
     open_prompt(page, {PREPARE: node("MenuraPrepareDataset", name=folder.name, recordings=folder.name)})
-    outputs_of(press_run(page), page, comfy)
+    run(page, comfy)
     row = panel(page, "PrepareDataset").locator(".menura-row", has_text=name)
     plays(row.get_by_role("button"))
     assert page.locator("#injected").count() == 0
     row.get_by_role("switch").uncheck()
     assert f"/{name}" in page.evaluate("app.graph.serialize()")["nodes"][0]["widgets_values"]
-    (report,) = outputs_of(press_run(page), page, comfy)[PREPARE]["report"]
+    (report,) = run(page, comfy)[PREPARE]["report"]
     assert [file["path"] for file in report["files"] if not file["used"]] == [name]
     expect(row).to_contain_text("excluded")
     row.get_by_role("switch").check()
@@ -184,15 +195,16 @@ def test_thousands_of_files_and_a_long_run_draw_only_a_little(page, comfy, quick
         {"path": f"{number}.wav", "used": True, "problems": [], "faults": [], "seconds": 2} for number in range(5000)
     ]
     write_json(comfy.base / "output/menura/datasets/huge/report.json", {"usable_minutes": 166, "files": files})
-    run = shutil.copytree(quick_voice_path.parent, comfy.base / "output/menura/runs/huge", dirs_exist_ok=True)
+    folder = shutil.copytree(quick_voice_path.parent, comfy.base / "output/menura/runs/huge", dirs_exist_ok=True)
     rows = ({"step": step, "seconds": step, "loss/mel": 1 + 1 / step} for step in range(25, 100_001, 25))
-    (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     open_prompt(
         page, {PREPARE: node("MenuraPrepareDataset", name="huge"), TRAIN: node("MenuraTrainVoice", name="huge")}
     )
     listing = panel(page, "PrepareDataset").locator(".menura-list")
     expect(listing).to_contain_text("0.wav")
-    listing.evaluate("list => list.scrollTop = list.scrollHeight")
+    listing.hover()
+    page.mouse.wheel(0, 200_000)
     expect(listing).to_contain_text("4999.wav")
     assert listing.locator(".menura-row").count() < 30
     expect(panel(page, "TrainVoice")).to_contain_text("100,000")
@@ -203,19 +215,245 @@ def test_a_dropped_voice_is_chosen_at_once_and_its_strangers_text_stays_text(pag
     note, name = f"{MARKUP} [[a link|http://127.0.0.1/]]", f"noted-{renderer}.pth"
     data = save(tmp_path / name, tiny_rvc_voice() | {"info": note}).read_bytes()
     open_prompt(page, {"1": node("MenuraLoadVoice"), "2": node("MenuraVoiceInfo", voice=["1", 0])})
-    script = """([name, text]) => {
-      const transfer = new DataTransfer();
-      transfer.items.add(new File([Uint8Array.from(atob(text), letter => letter.charCodeAt(0))], name));
-      return transfer;
-    }"""
-    transfer = page.evaluate_handle(script, [name, base64.b64encode(data).decode()])
-    panel(page, "LoadVoice").locator(".menura-panel").dispatch_event("drop", {"dataTransfer": transfer})
+    drop(panel(page, "LoadVoice"), {name: data})
     expect(panel(page, "LoadVoice")).to_contain_text("1 of 1 files arrived")
     assert prompt_of(page)["1"]["inputs"]["voice"] == name
-    outputs_of(press_run(page), page, comfy)
+    run(page, comfy)
     expect(panel(page, "LoadVoice")).to_contain_text(note)
     # The page has by now cleared its own progress text.
     expect(notices(page, "VoiceInfo")).to_be_visible()
     expect(notices(page, "VoiceInfo")).to_contain_text(note)
     expect(notices(page, "LoadVoice")).to_contain_text("converts without retrieval")
     assert page.locator("#injected, a[href^='http://127.0.0.1/']").count() == 0
+
+
+@pytest.fixture
+def voice(comfy, quick_voice_path):
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    return Path(shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/shown.safetensors")).name
+
+
+def doubt(page, kind):
+    return panel(page, kind).locator(".menura-doubt")
+
+
+def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(page, comfy, voice, no_console_error):
+    def conversion(shift):
+        return {
+            "1": node("MenuraLoadVoice", voice=voice),
+            "2": node("MenuraConvert", voice=["1", 0], audio=["4", 0], shift=shift),
+            "3": node("MenuraExtractPitch", audio=["4", 0]),
+            "4": node("LoadAudio", audio="speech.wav"),
+            "6": node("PreviewAudio", audio=["2", 0]),
+            "7": node("MenuraSavePitch", pitch_track=["3", 0]),
+        }
+
+    def is_filled(text):
+        expect(panel(page, "Convert")).to_contain_text(text)
+        expect(panel(page, "LoadVoice")).to_contain_text("24 kHz")
+        expect(panel(page, "ExtractPitch")).to_contain_text("A3")
+        expect(doubt(page, "Convert")).to_be_empty()
+
+    write(comfy.base / "input/speech.wav", vowel(1))
+    open_prompt(page, conversion(3), "upwards")
+    comfy.client.post("/test/pause", {"seconds": 0.3}).raise_for_status()
+    queued = press_run(page)
+    open_prompt(page, conversion(-3), "downwards")
+    comfy.client.post("/test/pause", {"seconds": 0})
+    outputs_of(queued, page, comfy)
+    expect(panel(page, "LoadVoice")).to_contain_text("24 kHz")
+    expect(panel(page, "Convert")).to_contain_text("Run the workflow")
+    switch_to(page, "upwards")
+    is_filled("+3 semitones")
+    reload(page)
+    is_filled("+3 semitones")
+
+    set_widgets(page, "2", shift=4)
+    expect(doubt(page, "Convert")).to_contain_text("Out of date")
+    expect(doubt(page, "LoadVoice")).to_be_empty()
+    run(page, comfy)
+    is_filled("+4 semitones")
+
+    comfy.restart()
+    reload(page)
+    # A restart deletes the previews, so Convert must not offer them.
+    expect(panel(page, "LoadVoice")).to_contain_text("24 kHz")
+    expect(panel(page, "Convert")).to_contain_text("Run the workflow")
+    assert b"seconds" in downloaded(panel(page, "SavePitch").get_by_role("link"))[1]
+    run(page, comfy)
+    is_filled("+4 semitones")
+    plays(panel(page, "Convert").get_by_role("button", name="B output"))
+    no_console_error[:] = [error for error in no_console_error if "ERR_CONNECTION" not in str(error)]
+
+
+def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, renderer, tmp_path):
+    alice, bob = f"alice-{renderer}", f"bob-{renderer}"
+    takes = {path.name: path.read_bytes() for path in shortened_sample(tmp_path / "takes", [1, 2, 3, 4]).iterdir()}
+    shown = panel(page, "PrepareDataset")
+
+    def used():
+        return sorted(file["path"] for file in run(page, comfy)[PREPARE]["report"][0]["files"])
+
+    open_prompt(page, {PREPARE: node("MenuraPrepareDataset", name=alice)})
+    drop(shown, {"1.ogg": takes["01.ogg"], "what?.ogg": takes["02.ogg"]})
+    expect(shown).to_contain_text("what?.ogg is stored as what_-")
+    # Run is pressed while this one is held up.
+    held = []
+    page.route("**/menura/upload?*", lambda route: held.append(route), times=1)
+    shown.locator("input[webkitdirectory]").set_input_files(shortened_sample(tmp_path / "more", [5]))
+    expect(shown).to_contain_text("Sending 1 of 1")
+    with page.expect_response("**/api/prompt") as answer:
+        page.get_by_test_id("queue-button").click()
+        expect(page.get_by_text("will run when the upload is done")).to_be_visible()
+        held[0].continue_()
+    (report,) = outputs_of(answer.value.json()["prompt_id"], page, comfy)[PREPARE]["report"]
+    assert sorted(file["path"][:5] for file in report["files"]) == ["1.ogg", "more/", "what_"]
+
+    play = shown.locator(".menura-row", has_text="1.ogg").get_by_role("button")
+    address = play.get_attribute("data-address")
+    drop(shown, {"1.ogg": takes["03.ogg"]})
+    confirm(page)
+    expect(doubt(page, "PrepareDataset")).to_contain_text("Out of date")
+    assert (comfy.base / "input" / alice / "1.ogg").read_bytes() == takes["03.ogg"]
+    choose(shown, "Remove…", f"{alice}/more/05.ogg")
+    confirm(page)
+    expect(shown).to_contain_text("was removed")
+    assert len(used()) == 2
+    expect(play).not_to_have_attribute("data-address", address)
+
+    set_widgets(page, PREPARE, name=bob)
+    expect(shown).to_contain_text(f"is the dataset {alice}'s")
+    drop(shown, {"4.ogg": takes["04.ogg"], "2.ogg": takes["02.ogg"]})
+    expect(shown).to_contain_text(f"added to input/{bob}")
+    expect(doubt(page, "PrepareDataset")).to_contain_text("Out of date")
+    assert used() == ["2.ogg", "4.ogg"]
+    assert len(list((comfy.base / "input" / alice).glob("*.ogg"))) == 2
+
+    choose(shown, "Use an earlier dataset…", alice)
+    assert "is used as it is" in run(page, comfy)[PREPARE]["text"][0]
+    expect(shown.locator(".menura-list")).to_contain_text("1.ogg")
+
+
+def test_lines_go_in_as_a_folder_and_come_back_as_a_zip(page, comfy, renderer, voice, tmp_path):
+    name, odd = f"lines-{renderer}", "wait... what"
+    for stem in (odd, "plain"):
+        write(tmp_path / name / f"{stem}.wav", vowel(0.5))
+    shown = panel(page, "ConvertFolder")
+    open_prompt(
+        page, {"1": node("MenuraLoadVoice", voice=voice), "2": node("MenuraConvertFolder", voice=["1", 0], name=name)}
+    )
+    shown.locator("input[webkitdirectory]").set_input_files(tmp_path / name)
+    run(page, comfy)
+    row, results = shown.locator(".menura-row", has_text=odd), comfy.base / "output/menura/converted" / name
+    plays(row.get_by_role("button"))
+    assert downloaded(row.get_by_role("link")) == (f"{odd}.wav", (results / f"{odd}.wav").read_bytes())
+    assert odd.encode() in downloaded(shown.get_by_role("link", name="Report"))[1]
+    with zipfile.ZipFile(io.BytesIO(downloaded(shown.get_by_role("link", name="All as a zip"))[1])) as archive:
+        assert sorted(archive.namelist()) == ["plain.wav", "report.csv", f"{odd}.wav"]
+        assert archive.read("plain.wav") == (results / "plain.wav").read_bytes()
+    # The files are now another run's, so going back does not make the first result current again.
+    set_widgets(page, "2", shift=5)
+    run(page, comfy)
+    expect(doubt(page, "ConvertFolder")).to_be_empty()
+    set_widgets(page, "2", shift=0)
+    expect(doubt(page, "ConvertFolder")).to_contain_text("Out of date")
+
+
+def test_a_run_is_stopped_resumed_told_from_its_twin_and_picked_from_by_ear(page, comfy, renderer, tmp_path):
+    name, training, ranking = f"twin-{renderer}", panel(page, "TrainVoice"), panel(page, "RankCheckpoints")
+    options = node("MenuraTrainingOptions", **THRIFTY, save_every=1)
+    prompt = {
+        "1": node("MenuraTrainVoice", dataset=["5", 0], options=["6", 0], name=name, recipe="quick", steps=30_000),
+        "2": node("MenuraRankCheckpoints", run=["1", 1], sources="brief"),
+        "3": node("MenuraExportVoice", voice=["2", 0], name=name),
+        "4": node("MenuraLoadVoice"),
+        "5": node("MenuraPrepareDataset", name="my-voice", recordings="my-recordings"),
+        "6": options,
+    }
+    open_prompt(page, prompt)
+    set_widgets(page, "1", encoder=TINY_ENCODER)
+    comfy.client.post("/test/pause", {"seconds": 0.05}).raise_for_status()
+    press_run(page)
+    expect(training.locator("path[data-name=held-out]")).to_have_attribute("d", re.compile("L"))
+    expect(training).to_contain_text("running again resumes")
+    training.get_by_role("button", name="Stop").click()
+    expect(training).to_contain_text("stopped")
+    queued = press_run(page)
+    training.get_by_role("button", name="Finish now").click()
+    comfy.client.post("/test/pause", {"seconds": 0})
+    outputs = outputs_of(queued, page, comfy)
+    assert "resum" in " ".join(outputs["1"]["text"]).lower()
+
+    expect(ranking).to_contain_text("Listen, and pick one")
+    assert ranking.locator("table").count() == 0
+    plays(ranking.get_by_role("button", name="B", exact=True))
+    ranking.get_by_role("button", name="Pick B").click()
+    step = value_of(page, "2", "pick")
+    expect(ranking.locator(".menura-winner td").first).to_have_text("B")
+    assert f"step {step}, your pick" in run(page, comfy)["2"]["text"][-1]
+    expect(doubt(page, "ExportVoice")).to_be_empty()
+    file, data = downloaded(panel(page, "ExportVoice").get_by_role("link").first)
+    (tmp_path / file).write_bytes(data)
+    assert "likeness" in menura.load_voice(tmp_path / file).info.scores.lower()
+    listed = "name => app.graph.getNodeById('4').widgets[0].options.values.filter(one => one.includes(name))"
+    assert {one.partition("/")[0] for one in page.evaluate(listed, name)} == {"runs", "exports"}
+
+    training.get_by_role("button", name="Samples").click()
+    assert downloaded(training.get_by_role("link").first)[1].startswith(b"RIFF")
+    page.evaluate("['2', '3'].forEach(id => app.graph.remove(app.graph.getNodeById(id)))")
+    set_widgets(page, "6", seed=1)
+    set_widgets(page, "1", steps=2)
+    run(page, comfy)
+    expect(training).to_contain_text(f"{name}.2 ·")
+    set_widgets(page, "6", seed=0)
+    set_widgets(page, "1", steps=30_000)
+    expect(training).to_contain_text(f"{name} ·")
+    expect(doubt(page, "TrainVoice")).to_be_empty()
+    choose(training, "Runs…", f"{name}.2")
+    assert value_of(page, "1", "name") == f"{name}.2"
+
+
+def test_rare_inputs_are_folded_and_automatic_says_so(page, renderer):
+    open_prompt(page, {"1": node("MenuraConvert", protect=0.2)})
+    before, convert = prompt_of(page), "app.graph.getNodeById('1')"
+    if renderer.endswith("vue"):
+        shown = page.locator("[data-node-id='1']")
+        expect(shown).to_contain_text("retrieval: automatic")
+        expect(shown).not_to_contain_text("protect")
+        shown.get_by_text("Show advanced inputs").click()
+        expect(shown).to_contain_text("protect")
+    else:
+        labels = f"{convert}.widgets.filter(one => !one.hidden && !one.element).map(one => one.label ?? one.name)"
+        page.wait_for_function(f"{labels}.includes('More settings (1 changed)…')")
+        assert len(page.evaluate(labels)) <= 6 and "retrieval: automatic" in page.evaluate(labels)
+        page.evaluate(f"{convert}.widgets.find(one => one.name === 'more').callback()")
+        assert "protect" in page.evaluate(labels)
+    assert prompt_of(page) == before
+
+
+@pytest.mark.parametrize("words", ["RVC", "voice changer", "clone"])
+def test_the_search_finds_the_nodes_by_their_users_words(page, words):
+    open_prompt(page, {"1": node("MenuraEditPitch")})
+    page.mouse.dblclick(1300, 800)
+    page.keyboard.type(words)
+    expect(page.get_by_role("dialog")).to_contain_text("Convert (Menura)")
+    page.keyboard.press("Escape")
+
+
+def test_a_pitch_file_is_dropped_and_an_error_is_read_on_the_node(page, comfy, renderer, no_console_error):
+    open_prompt(page, {"1": node("MenuraLoadPitch"), "2": node("MenuraSavePitch", pitch_track=["1", 0])})
+    drop(panel(page, "LoadPitch"), {f"bad-{renderer}.csv": b"who,what\nme,this\n"})
+    press_run(page)
+    expect(notices(page, "LoadPitch").locator(".menura-bad")).to_contain_text(f"bad-{renderer}.csv")
+    page.keyboard.press("Escape")
+    drop(panel(page, "LoadPitch"), {f"good-{renderer}.csv": b"seconds,hz\n0,220\n0.01,220\n0.02,440\n0.03,440\n"})
+    run(page, comfy)
+    expect(panel(page, "LoadPitch")).to_contain_text("A3")
+    expect(notices(page, "LoadPitch")).to_be_hidden()
+
+
+def test_another_voice_does_not_keep_the_index_of_the_last(page, voice):
+    open_prompt(page, {"1": node("MenuraLoadVoice", voice=voice, index="none")})
+    assert value_of(page, "1", "index") == "none"
+    set_widgets(page, "1", voice="another.pth")
+    assert value_of(page, "1", "index") == "auto"

@@ -1,9 +1,11 @@
 """Working ComfyUI's page as a user does."""
 
+import base64
+
 import pytest
 from playwright.sync_api import expect
 
-from devkit.browser import CHROMIUM, PATIENCE
+from devkit.browser import CHROMIUM, PATIENCE, wait_until_ready
 
 needs_a_browser = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
 expect.set_options(timeout=PATIENCE)
@@ -15,15 +17,15 @@ def open_workflow(page, path):
     page.wait_for_function("app.graph.nodes[0] && app.graph.nodes[0] !== window.earlier && !app.configuringGraph")
 
 
-def open_prompt(page, prompt):
-    script = """async prompt => {
+def open_prompt(page, prompt, name="prompt"):
+    script = """async ([prompt, name]) => {
       await app.refreshComboInNodes();
-      await app.loadApiJson(prompt, "prompt");
+      await app.loadApiJson(prompt, name);
       app.graph.nodes.forEach((node, index) => node.pos = [100 + 450 * index, 160]);
       Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});
       app.canvas.setDirty(true, true);
     }"""
-    page.evaluate(script, prompt)
+    page.evaluate(script, [prompt, name])
 
 
 def set_widgets(page, node, **values):
@@ -75,3 +77,51 @@ def plays(button):
 
 def notices(page, kind):
     return page.locator(f".menura[data-notices=Menura{kind}] .menura-said")
+
+
+def run(page, comfy):
+    return outputs_of(press_run(page), page, comfy)
+
+
+def value_of(page, node, name):
+    return prompt_of(page)[node]["inputs"][name]
+
+
+def drop(target, files):
+    """`files` are bytes by name."""
+    script = """files => {
+      const transfer = new DataTransfer();
+      for (const [name, text] of files)
+        transfer.items.add(new File([Uint8Array.from(atob(text), letter => letter.charCodeAt(0))], name));
+      return transfer;
+    }"""
+    encoded = [[name, base64.b64encode(data).decode()] for name, data in files.items()]
+    transfer = target.page.evaluate_handle(script, encoded)
+    target.locator(".menura-panel").dispatch_event("drop", {"dataTransfer": transfer})
+
+
+def choose(target, menu, name):
+    target.get_by_label(menu).hover()
+    target.get_by_label(menu).select_option(name)
+
+
+def confirm(page):
+    page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
+
+
+def downloaded(link):
+    with link.page.expect_download() as download:
+        link.click()
+    return download.value.suggested_filename, download.value.path().read_bytes()
+
+
+def reload(page):
+    """Once the page has kept its draft of the workflow, which it does a moment after a change."""
+    page.evaluate("app.extensionManager.workflow.activeWorkflow.changeTracker.checkState()")
+    page.wait_for_timeout(1000)
+    page.reload()
+    wait_until_ready(page)
+
+
+def switch_to(page, name):
+    page.locator(".workflow-tab", has_text=name).last.click()

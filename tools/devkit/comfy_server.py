@@ -47,10 +47,16 @@ class ComfyServer:
     def __exit__(self, *details: object) -> None:
         self.stop()
 
-    def start(self) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+    def restart(self) -> None:
+        """At the same address, so that an open page finds it again."""
+        self.stop()
+        self.start(int(self.client.address.rpartition(":")[2]))
+
+    def start(self, port: int = 0) -> None:
+        if not port:
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                port = probe.getsockname()[1]
         self.client = ComfyClient(f"127.0.0.1:{port}")
         command = [
             *(str(self._python), str(self._comfyui / "main.py"), "--listen", "127.0.0.1", "--port", str(port)),
