@@ -4,11 +4,14 @@ import io
 import json
 import threading
 import time
+import zipfile
+from urllib.parse import unquote
 
 import pytest
 import requests
 
 from menura.audio.read import decode_sound
+from menura.core.paths import checked_name
 from support.prompts import CONVERT, PREPARE, TRAIN, main_job, succeed
 from support.sounds import SAMPLE_SOURCE
 from support.standins import TINY_ENCODER, snapshot
@@ -39,12 +42,62 @@ def test_an_upload_may_pass_the_hosts_limit_and_never_overwrites(ask, comfy):
 
 
 @pytest.mark.parametrize(
-    "path", ["../out.wav", "/out.wav", "a/../../out.wav", "..\\out.wav", "C:/out.wav", "nul.wav", "node.py", ""]
+    "path", ["../out.wav", "/out.wav", "a/../../out.wav", "..\\out.wav", "C:/out.wav", "node.py", ""]
 )
 def test_an_upload_stays_in_our_folders(path, ask, comfy):
     refusal = ask("upload", "POST", b"data", kind="recordings", path=path)
     assert refusal.status_code in (400, 415) and refusal.json()["error"]
     assert not list(comfy.base.rglob("out.wav"))
+
+
+def test_names_that_some_system_refuses_are_stored_under_safe_ones_and_apart(ask, comfy):
+    paths = ["odd/nul.wav", "odd/what?.wav", "odd/what*.wav", "odd/a:b/c.wav", f"odd/{'é' * 200}.wav"]
+    names = [ask("upload", "POST", path.encode(), kind="recordings", path=path).json()["name"] for path in paths]
+    assert [(comfy.base / "input" / name).read_bytes().decode() for name in names] == paths
+    assert all(checked_name(part, 200) == part for name in names for part in name.split("/"))
+
+
+def test_only_uploads_are_replaced_and_removed(ask, comfy):
+    folder = comfy.base / "input/mixed"
+    for name in ("sent.wav", "edited.wav"):
+        ask("upload", "POST", b"one", kind="recordings", path=f"mixed/{name}").raise_for_status()
+    for name in ("edited.wav", "own.wav"):
+        (folder / name).write_bytes(b"mine")
+        assert ask("upload", "POST", b"two", kind="recordings", path=f"mixed/{name}", replace="").status_code == 409
+        assert ask("remove", "POST", kind="recordings", path=f"mixed/{name}").status_code == 409
+    assert ask("uploads", kind="recordings", path="mixed").json() == ["mixed/sent.wav"]
+    assert ask("upload", "POST", b"two", kind="recordings", path="mixed/sent.wav").json()["replaceable"]
+    ask("upload", "POST", b"two", kind="recordings", path="mixed/sent.wav", replace="").raise_for_status()
+    assert (folder / "sent.wav").read_bytes() == b"two"
+    ask("remove", "POST", kind="recordings", path="mixed/sent.wav").raise_for_status()
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"edited.wav": b"mine", "own.wav": b"mine"}
+
+
+def test_a_download_keeps_to_our_folders_and_never_becomes_a_page(ask, comfy):
+    folder = comfy.base / "output/menura/converted/served"
+    folder.mkdir(parents=True)
+    for path in (comfy.base / "output/private.wav", folder / "é 'a'...html", folder / ".lock"):
+        path.write_bytes(b"<script>")
+    for subfolder, filename in (
+        ("", "private.wav"),
+        ("menura", "../private.wav"),
+        ("menura/..", ""),
+        ("menura", str(comfy.base / "output/private.wav")),
+    ):
+        assert ask("file", subfolder=subfolder, filename=filename).status_code == 400
+    assert ask("file", subfolder="menura", filename="gone.wav").status_code == 404
+    page = ask("file", subfolder="menura/converted/served", filename="é 'a'...html")
+    assert (page.content, page.headers["Content-Type"]) == (b"<script>", "application/octet-stream")
+    assert unquote(page.headers["Content-Disposition"]) == "attachment; filename*=UTF-8''é 'a'...html"
+    whole = ask("file", subfolder="menura/converted/served")
+    assert whole.headers["Transfer-Encoding"] == "chunked"
+    assert zipfile.ZipFile(io.BytesIO(whole.content)).namelist() == ["é 'a'...html"]
+
+
+@pytest.mark.parametrize("body", ["", "[]", '{"workflow": {"nodes": [1]}, "known": {}, "finished": []}'])
+def test_a_workflow_that_cannot_be_read_gets_a_message(body, ask):
+    refusal = ask("results", "POST", body)
+    assert refusal.status_code == 400 and "workflow" in refusal.json()["error"]
 
 
 def test_nothing_outside_our_folders_is_served(ask, comfy):
