@@ -58,7 +58,7 @@ class MenuraPrepareDataset(io.ComfyNode):
                 notice = f"No recordings are chosen, so the dataset '{name}' is used as it is."
                 return with_notices([notice], Dataset.open(report.parent), report=[read_json(report)])
             raise MenuraError(
-                "No recordings were given. Put a folder of them in ComfyUI's input folder and type its name "
+                "No recordings were given. Drop them on this node, name a folder of ComfyUI's input folder "
                 "in 'recordings', or connect 'audio'."
             )
         location = find_recordings(recordings) if recordings.strip() else None

@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 import menura
 from devkit.browser import opened_page, wait_until_ready
+from devkit.templates import USERS_FILES
 from menura.core.files import write_json
 from support.pages import (
     add_training_options,
@@ -112,7 +113,8 @@ def test_every_template_is_listed_and_is_its_api_prompt(page, comfy):
         assert page.evaluate("app.graph.nodes.every(node => node.type in LiteGraph.registered_node_types)")
         assert graph.keys() == shipped.keys()
         for key, item in shipped.items():
-            assert item["class_type"] == "LoadAudio" or item["inputs"].items() <= graph[key]["inputs"].items()
+            wanted = item["inputs"] | USERS_FILES.get(item["class_type"], {})
+            assert item["class_type"] == "LoadAudio" or wanted.items() <= graph[key]["inputs"].items()
 
 
 def test_a_workflow_saved_by_a_release_means_what_it_did(page):
@@ -251,7 +253,7 @@ def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(
     def is_filled(text):
         expect(panel(page, "Convert")).to_contain_text(text)
         expect(panel(page, "LoadVoice")).to_contain_text("24 kHz")
-        expect(panel(page, "ExtractPitch")).to_contain_text("A3")
+        expect(panel(page, "ExtractPitch")).to_contain_text(re.compile(r"[A-G]♯?\d · \d+ Hz"))
         expect(doubt(page, "Convert")).to_be_empty()
 
     write(comfy.base / "input/speech.wav", vowel(1))
@@ -296,7 +298,7 @@ def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, ren
 
     open_prompt(page, {PREPARE: node("MenuraPrepareDataset", name=alice)})
     drop(shown, {"1.ogg": takes["01.ogg"], "what?.ogg": takes["02.ogg"]})
-    expect(shown).to_contain_text("what?.ogg is stored as what_-")
+    expect(shown).to_contain_text(f"what?.ogg is stored as {alice}/what_-")
     # Run is pressed while this one is held up.
     held = []
     page.route("**/menura/upload?*", lambda route: held.append(route), times=1)
@@ -448,12 +450,12 @@ def test_a_pitch_file_is_dropped_and_an_error_is_read_on_the_node(page, comfy, r
     page.keyboard.press("Escape")
     drop(panel(page, "LoadPitch"), {f"good-{renderer}.csv": b"seconds,hz\n0,220\n0.01,220\n0.02,440\n0.03,440\n"})
     run(page, comfy)
-    expect(panel(page, "LoadPitch")).to_contain_text("A3")
+    expect(panel(page, "LoadPitch")).to_contain_text("D♯4 · 311 Hz")
     expect(notices(page, "LoadPitch")).to_be_hidden()
 
 
 def test_another_voice_does_not_keep_the_index_of_the_last(page, voice):
-    open_prompt(page, {"1": node("MenuraLoadVoice", voice=voice, index="none")})
+    open_prompt(page, {"1": node("MenuraLoadVoice", index="none", voice=voice)})
     assert value_of(page, "1", "index") == "none"
     set_widgets(page, "1", voice="another.pth")
     assert value_of(page, "1", "index") == "auto"

@@ -20,6 +20,9 @@ def open_workflow(page, path):
 def open_prompt(page, prompt, name="prompt"):
     script = """async ([prompt, name]) => {
       await app.refreshComboInNodes();
+      // Prompts all get one graph id, under which the page would keep the last one's values.
+      const graph = app.rootGraph;
+      graph.clear = () => (delete graph.clear, graph.clear(), graph.id = crypto.randomUUID());
       await app.loadApiJson(prompt, name);
       app.graph.nodes.forEach((node, index) => node.pos = [100 + 450 * index, 160]);
       Object.assign(app.canvas.ds, {scale: 1, offset: [0, 0]});
@@ -125,3 +128,5 @@ def reload(page):
 
 def switch_to(page, name):
     page.locator(".workflow-tab", has_text=name).last.click()
+    # A tab under the pointer shows a preview, over the Run button.
+    page.mouse.move(900, 900)

@@ -11,6 +11,12 @@ from .comfy_server import ComfyServer
 from .environment import PLUGIN
 
 FOLDER = PLUGIN / "example_workflows"
+# Left empty: ComfyUI marks a file that the user does not have as an error, and a drop is added to what is chosen.
+USERS_FILES = {
+    "LoadAudio": {"audio": ""},
+    "MenuraPrepareDataset": {"recordings": ""},
+    "MenuraConvertFolder": {"files": ""},
+}
 _THUMBNAIL = (640, 640)
 # It must be readable on a screen of 1366 by 768, where the text of a smaller scale than 0.6 is no longer drawn.
 # A node goes in the column after what it needs. One that needs nothing goes as near to its user as there is room.
@@ -71,8 +77,7 @@ def main() -> None:
                 wait_until_ready(page)
                 prompt = json.loads((FOLDER / "api" / f"{name}.json").read_text(encoding="utf-8"))
                 for item in prompt.values():
-                    # ComfyUI marks a file that the user does not have as an error.
-                    item["inputs"] |= {"audio": ""} if item["class_type"] == "LoadAudio" else {}
+                    item["inputs"] |= USERS_FILES.get(item["class_type"], {})
                 workflow = page.evaluate(_LAY_OUT, [prompt, name, template["note"]])
                 (FOLDER / f"{name}.json").write_text(json.dumps(workflow) + "\n", encoding="utf-8")
             page.goto("about:blank")

@@ -1,7 +1,7 @@
 // Load Voice and Blend Voices: what the voice is, and a way to bring one in.
 import { box, element, hint, whole } from "../parts/dom.js";
 import { uploader } from "../parts/upload.js";
-import { onChange, refreshLists, setValue } from "../parts/widgets.js";
+import { onChange, refreshLists, setValue, valueOf } from "../parts/widgets.js";
 
 function card({ name, title, sample_rate, inputs, pitch_range, speakers, profiles, bank_rows, scores, note }) {
   const range = pitch_range && `${whole(pitch_range.low)} to ${whole(pitch_range.high)} Hz, median ${whole(pitch_range.median)}`;
@@ -20,6 +20,9 @@ function card({ name, title, sample_rate, inputs, pitch_range, speakers, profile
 
 export function voicePanel(node) {
   const [root, body] = [box("menura-panel"), box("menura-body")];
+  const loads = node.comfyClass === "MenuraLoadVoice";
+  let chosen = null;
+  const redraw = () => (chosen = loads && valueOf(node, "voice"));
 
   async function done(names) {
     await refreshLists();
@@ -29,11 +32,12 @@ export function voicePanel(node) {
     setValue(node, "index", index.length === 1 && voice.length < 2 ? index[0] : "auto");
   }
 
-  if (node.comfyClass === "MenuraLoadVoice") {
+  if (loads) {
     root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here.", done, listed: () => "" }));
-    onChange(node, "voice", () => setValue(node, "index", "auto"));
+    // Opening an API prompt also calls this, with the voice that is already chosen.
+    onChange(node, "voice", () => chosen !== redraw() && setValue(node, "index", "auto"));
   }
   root.append(body);
   const show = (result) => body.replaceChildren(result?.output ? card(result.output.voice[0]) : hint("Run the workflow to see what this voice is."));
-  return { element: root, show };
+  return { element: root, show, redraw };
 }

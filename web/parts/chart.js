@@ -83,5 +83,5 @@ export function pitchChart(tracks, band) {
     colour,
     points: hz.map((value, index) => [index * step, value]),
   }));
-  return chart({ series, band, logY: true, formatX: (seconds) => `${seconds.toFixed(1)} s`, formatY: noteAndHertz, snapY: nearestNote });
+  return chart({ series, band, logY: true, formatX: (seconds) => `${Number(seconds.toFixed(seconds < 10 ? 2 : 0))} s`, formatY: noteAndHertz, snapY: nearestNote });
 }

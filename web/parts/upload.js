@@ -86,7 +86,7 @@ export function uploader({ node, target, kind, text, folders = false, place = (p
       try {
         const { name } = await send({ kind, path, ...options }, file, (bytes) => (bar.value = sent + bytes));
         arrived.push(name);
-        if (name !== path) remarks.push(`${path} is stored as ${name}, a name that every system takes.`);
+        if (name !== path) remarks.push(`${fitting[index][0]} is stored as ${name}, a name that every system takes.`);
       } catch (error) {
         if (error.replaceable) taken.push(index);
         else problems.push(error.message);
