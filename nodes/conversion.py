@@ -125,7 +125,7 @@ class MenuraConvertFolder(io.ComfyNode):
         cls, voice: Voice, files: str, name: str, vocoder: VocoderModel | None = None, **settings: Any
     ) -> io.NodeOutput:
         if not files.strip():
-            raise MenuraError("No files were given. Type the name of a folder or CSV file in 'files'.")
+            raise MenuraError("No files were given. Drop them on this node, or name a folder or CSV file in 'files'.")
         folder, chosen, batch = batch_folder(name), ConvertSettings.among(settings), BatchSettings.among(settings)
         with hosted(cls.hidden.unique_id) as host:
 

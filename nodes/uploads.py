@@ -115,7 +115,7 @@ def _users_of(folder: Path) -> Path:
 
 
 def note_use(location: Path, name: str) -> None:
-    """Remember that the dataset or batch `name` was made from these recordings."""
+    """Remember that the dataset `name` was made from these recordings."""
     _users_of(location).mkdir(parents=True, exist_ok=True)
     (_users_of(location) / name.strip()).touch()
 

@@ -11,7 +11,7 @@ import { trainingPanel } from "./panels/training.js";
 import { voicePanel } from "./panels/voice.js";
 import { box, element, keepWheelInLists } from "./parts/dom.js";
 import { simplifyInputs } from "./parts/inputs.js";
-import { addNotices } from "./parts/notices.js";
+import { addNotices, dropProgressText } from "./parts/notices.js";
 import { follow, followedNodes, refill, startFollowing } from "./parts/results.js";
 import { runAfterUploads } from "./parts/upload.js";
 import { addElement, onChange } from "./parts/widgets.js";
@@ -20,10 +20,10 @@ const WIDTH = 380;
 // For each node: what builds its panel, and the least height that the panel needs.
 const PANELS = {
   MenuraPrepareDataset: [datasetPanel, 380],
-  MenuraTrainVoice: [trainingPanel, 360],
-  MenuraTrainVocoder: [trainingPanel, 360],
-  MenuraTrainSpeechModel: [trainingPanel, 360],
-  MenuraLoadVoice: [voicePanel, 220],
+  MenuraTrainVoice: [trainingPanel, 330],
+  MenuraTrainVocoder: [trainingPanel, 330],
+  MenuraTrainSpeechModel: [trainingPanel, 330],
+  MenuraLoadVoice: [voicePanel, 200],
   MenuraBlendVoices: [voicePanel, 150],
   MenuraConvert: [conversionPanel, 200],
   MenuraConvertFolder: [linesPanel, 320],
@@ -65,6 +65,9 @@ app.registerExtension({
     document.head.append(element("link", { rel: "stylesheet", href: new URL("menura.css", import.meta.url) }));
     api.addEventListener("menura.training", ({ detail }) => {
       for (const [, follower] of followedNodes()) follower.onTraining?.(detail);
+    });
+    api.addEventListener("executing", ({ detail }) => {
+      if (detail === null) for (const [, { node }] of followedNodes()) dropProgressText(node);
     });
     keepWheelInLists();
     startFollowing();

@@ -56,6 +56,7 @@ class BatchSettings(Settings):
         "Each source speaker gets one automatic shift. With 'job' they are told apart by their voices, and with "
         "'folder' each folder of lines is one speaker.",
         choices=("job", "folder"),
+        advanced=True,
     )
     dry_run: bool = setting(False, "Only check the files, and list the problems and what would be converted.")
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import json
 import re
 import shutil
@@ -19,6 +20,7 @@ from devkit.templates import USERS_FILES
 from menura.core.files import write_json
 from support.pages import (
     add_training_options,
+    boxes_on_screen,
     choose,
     confirm,
     downloaded,
@@ -49,9 +51,10 @@ TEMPLATES = sorted((ROOT / "example_workflows").glob("*.json"))
 MARKUP = "<img src=x id=injected> & co"
 # ComfyUI's own scripts, under /assets, call outside while they start, which its policy then blocks. The newest page
 # asks for files that a new user lacks, and after a reload logs any event that arrives before it has the plugins.
+# The browser logs the answer that makes a panel ask before it replaces a file.
 THE_PAGES_OWN = re.compile(
     r"^(Connecting to|Fetch API cannot load) .*Content Security Policy.* http://[^/]+/assets/\S+$"
-    r"|status of 404 .*/api/userdata|Unknown message type menura\."
+    r"|status of 404 .*/api/userdata|Unknown message type menura\.|status of 409 .*/menura/upload"
 )
 
 
@@ -103,13 +106,22 @@ def no_console_error(page):
     assert errors == []
 
 
-def test_every_template_is_listed_and_is_its_api_prompt(page, comfy):
+def forgive_the_start(errors):
+    """ComfyUI's own requests while it starts are not ours to judge, nor those made while the server was away."""
+    errors[:] = [error for error in errors if "menura" in str(error).lower() and "ERR_CONNECTION" not in str(error)]
+
+
+def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page, comfy):
     (listed,) = comfy.client.get("/workflow_templates").values()
     assert sorted(listed) == sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
     for path in TEMPLATES:
         open_workflow(page, path)
         graph, shipped = prompt_of(page), json.loads((path.parent / "api" / path.name).read_text(encoding="utf-8"))
         assert path.with_suffix(".jpg").is_file()
+        boxes = boxes_on_screen(page)
+        assert all(right <= 1366 and bottom <= 768 for _, _, right, bottom in boxes), path.stem
+        for one, other in itertools.combinations(boxes, 2):
+            assert any(one[axis + 2] <= other[axis] or other[axis + 2] <= one[axis] for axis in (0, 1)), path.stem
         assert page.evaluate("app.graph.nodes.every(node => node.type in LiteGraph.registered_node_types)")
         assert graph.keys() == shipped.keys()
         for key, item in shipped.items():
@@ -151,8 +163,7 @@ def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, render
         expect(curve).to_have_attribute("d", re.compile("L"))
     finally:
         comfy.client.post("/test/pause", {"seconds": 0})
-    # ComfyUI's own requests while it starts are not ours to judge.
-    no_console_error[:] = [error for error in no_console_error if "menura" in str(error).lower()]
+    forgive_the_start(no_console_error)
     training.get_by_role("button", name="Finish now").click()
     (result,) = saved_sounds(comfy, outputs_of(prompt_id, page, comfy))
     assert (result.rate, result.length) == (24_000, 24_000)
@@ -243,11 +254,11 @@ def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(
     def conversion(shift):
         return {
             "1": node("MenuraLoadVoice", voice=voice),
-            "2": node("MenuraConvert", voice=["1", 0], audio=["4", 0], shift=shift),
-            "3": node("MenuraExtractPitch", audio=["4", 0]),
-            "4": node("LoadAudio", audio="speech.wav"),
+            "2": node("MenuraConvert", voice=["1", 0], audio=["5", 0], shift=shift),
+            "3": node("MenuraExtractPitch", audio=["5", 0]),
+            "4": node("MenuraSavePitch", pitch_track=["3", 0]),
+            "5": node("LoadAudio", audio="speech.wav"),
             "6": node("PreviewAudio", audio=["2", 0]),
-            "7": node("MenuraSavePitch", pitch_track=["3", 0]),
         }
 
     def is_filled(text):
@@ -285,7 +296,7 @@ def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(
     run(page, comfy)
     is_filled("+4 semitones")
     plays(panel(page, "Convert").get_by_role("button", name="B output"))
-    no_console_error[:] = [error for error in no_console_error if "ERR_CONNECTION" not in str(error)]
+    forgive_the_start(no_console_error)
 
 
 def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, renderer, tmp_path):
@@ -306,7 +317,7 @@ def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, ren
     expect(shown).to_contain_text("Sending 1 of 1")
     with page.expect_response("**/api/prompt") as answer:
         page.get_by_test_id("queue-button").click()
-        expect(page.get_by_text("will run when the upload is done")).to_be_visible()
+        expect(page.get_by_text("will run when the upload is done").last).to_be_visible()
         held[0].continue_()
     (report,) = outputs_of(answer.value.json()["prompt_id"], page, comfy)[PREPARE]["report"]
     assert sorted(file["path"][:5] for file in report["files"]) == ["1.ogg", "more/", "what_"]
@@ -456,6 +467,7 @@ def test_a_pitch_file_is_dropped_and_an_error_is_read_on_the_node(page, comfy, r
 
 def test_another_voice_does_not_keep_the_index_of_the_last(page, voice):
     open_prompt(page, {"1": node("MenuraLoadVoice", index="none", voice=voice)})
+    expect(panel(page, "LoadVoice")).to_contain_text("Run the workflow")
     assert value_of(page, "1", "index") == "none"
     set_widgets(page, "1", voice="another.pth")
     assert value_of(page, "1", "index") == "auto"

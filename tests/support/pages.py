@@ -130,3 +130,15 @@ def switch_to(page, name):
     page.locator(".workflow-tab", has_text=name).last.click()
     # A tab under the pointer shows a preview, over the Run button.
     page.mouse.move(900, 900)
+
+
+def boxes_on_screen(page):
+    """Each node's left, top, right and bottom, with room for all the notices that one of ours may show."""
+    script = """() => app.graph.nodes.map(node => {
+      const {scale, offset: [x, y]} = app.canvas.ds, [left, top] = [node.pos[0] + x, node.pos[1] + y];
+      const shown = document.querySelector(`[data-node-id='${node.id}']`)?.getBoundingClientRect();
+      const height = shown ? shown.height / scale - 30 : node.size[1];
+      const notices = node.widgets?.find(widget => widget.element?.dataset.notices && widget.hidden) ? 150 : 0;
+      return [left, top - 30, left + node.size[0], top + height + notices].map(edge => edge * scale);
+    })"""
+    return page.evaluate(script)

@@ -19,38 +19,40 @@ USERS_FILES = {
 }
 _THUMBNAIL = (640, 640)
 # It must be readable on a screen of 1366 by 768, where the text of a smaller scale than 0.6 is no longer drawn.
-# A node goes in the column after what it needs. One that needs nothing goes as near to its user as there is room.
+# A node goes in the column after what it needs, and a result in the last. One that needs nothing goes as near to its
+# user as there is room.
 # Ours have room below for their notices, and all for the Vue renderer, which draws them taller.
 _LAY_OUT = """async ([prompt, name, text]) => {
   await app.loadApiJson(prompt, name);
-  const [WIDTH, PITCH, LEFT, TOP, TALLEST] = [380, 410, 130, 300, 1180];
+  const [WIDTH, PITCH, LEFT, TOP, TALLEST] = [380, 410, 130, 300, 1280];
   const needs = id => Object.values(prompt[id].inputs).filter(Array.isArray).map(([from]) => from);
   const earliest = id => Math.max(-1, ...needs(id).map(earliest)) + 1;
   const users = id => Object.keys(prompt).filter(other => needs(other).includes(id));
   const isOurs = id => prompt[id].class_type.startsWith("Menura");
   const order = id => (needs(id).length ? 0 : isOurs(id) ? 1 : 2);
-  const bottoms = Array(Math.max(...Object.keys(prompt).map(earliest)) + 1).fill(TOP);
+  const last = Math.max(...Object.keys(prompt).map(earliest)), bottoms = Array(last + 1).fill(TOP);
   for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
     const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");
     node.setSize([WIDTH, node.computeSize()[1] + 60 * Boolean(isText)]);
-    const room = node.size[1] + (isOurs(id) ? 250 : 130);
-    let column = earliest(id);
+    const room = node.size[1] + (isOurs(id) ? (node.size[1] > 400 ? 270 : 210) : 130);
+    let column = users(id).length ? earliest(id) : last;
     if (!needs(id).length) {
       const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];
       const near = [...columns.slice(0, user).reverse(), ...columns.slice(user)];
-      column = near.find(one => bottoms[one] + room <= TALLEST + 100) ?? bottoms.push(TOP) - 1;
+      column = near.find(one => bottoms[one] + room <= TALLEST + 110 * isOurs(id)) ?? bottoms.push(TOP) - 1;
     }
     node.pos = [LEFT + PITCH * column, bottoms[column]];
     bottoms[column] += room;
   }
   const note = app.graph.add(Object.assign(LiteGraph.createNode("MarkdownNote"), {title: "How to use this"}));
-  note.widgets[0].value = text;
-  note.setSize([PITCH * Math.min(Math.max(bottoms.length, 2), 3) - 30, 90]);
-  note.pos = [LEFT, 150];
+  // As headings, since plain text is too small at these scales.
+  note.widgets[0].value = text.replace(/^(?=.)/gm, "## ");
+  note.setSize([PITCH * Math.min(Math.max(bottoms.length, 3), 4) - 30, 100]);
+  note.pos = [LEFT, 140];
   const workflow = app.graph.serialize();
   delete workflow.id;
   for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
-  const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 750 / (Math.max(...bottoms) - 100), 0.9);
+  const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 750 / (Math.max(...bottoms) - 60), 0.9);
   workflow.extra.ds = {scale: Math.max(Math.floor(100 * scale) / 100, 0.6), offset: [0, 30]};
   return workflow;
 }"""

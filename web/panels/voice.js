@@ -34,8 +34,8 @@ export function voicePanel(node) {
 
   if (loads) {
     root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here.", done, listed: () => "" }));
-    // Opening an API prompt also calls this, with the voice that is already chosen.
-    onChange(node, "voice", () => chosen !== redraw() && setValue(node, "index", "auto"));
+    // Opening an API prompt also calls this, before the first redraw. A change then would be saved in the last tab.
+    onChange(node, "voice", () => chosen !== null && chosen !== redraw() && setValue(node, "index", "auto"));
   }
   root.append(body);
   const show = (result) => body.replaceChildren(result?.output ? card(result.output.voice[0]) : hint("Run the workflow to see what this voice is."));

@@ -21,7 +21,8 @@ export function simplifyInputs(node) {
     if (!toggle) return;
     const isLinked = (widget) => node.inputs.some((slot, index) => slot.widget?.name === widget.name && node.isInputConnected(index));
     const before = node.computeSize()[1];
-    for (const { widget } of rare) widget.hidden = !isVue() && !node.showAdvanced && !isLinked(widget);
+    // The Vue renderer hides them itself, but counts their height unless they are marked.
+    for (const { widget } of rare) Object.assign(widget, { advanced: isVue(), hidden: !isVue() && !node.showAdvanced && !isLinked(widget) });
     const changed = rare.filter((input) => input.widget.value !== input.default).length;
     toggle.hidden = isVue();
     toggle.label = node.showAdvanced ? "Fewer settings" : `More settings${changed ? ` (${changed} changed)` : ""}…`;

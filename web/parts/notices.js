@@ -37,3 +37,13 @@ export function addNotices(node, mostLines) {
   show(null);
   return show;
 }
+
+// Before frontend 1.55.18, the page keeps room for a node's progress text after the node has ended.
+export function dropProgressText(node) {
+  const widget = node.widgets?.find(({ name }) => name === "$$node-text-preview");
+  if (!widget) return;
+  const before = node.computeSize()[1];
+  widget.onRemove?.();
+  node.widgets.splice(node.widgets.indexOf(widget), 1);
+  node.setSize([node.size[0], Math.max(node.size[1] - before, 0) + node.computeSize()[1]]);
+}

@@ -10,7 +10,7 @@ const [finished, ending] = [[], new Set()];
 let [timer, asking] = [null, Promise.resolve()];
 
 // `show(result, isCurrent, isNew)` is called whenever the workflow or a result may have changed.
-export const follow = (node, follower) => followers.set(node, { ...follower, kind: node.comfyClass });
+export const follow = (node, follower) => followers.set(node, { ...follower, node });
 
 export function* followedNodes(graph = app.rootGraph, prefix = "") {
   for (const node of graph.nodes) {
@@ -28,7 +28,7 @@ async function exchange(isQueuing) {
   if (!nodes.length || app.configuringGraph) return;
   const memory = recall(key);
   // An id may since have gone to another kind of node.
-  for (const [id, { kind }] of nodes) if (memory[id]?.kind !== kind) delete memory[id];
+  for (const [id, { node }] of nodes) if (memory[id]?.kind !== node.type) delete memory[id];
   const earlier = (id) => [memory[id]?.queued, memory[id]?.shown].filter(Boolean);
   const known = Object.fromEntries(nodes.map(([id, { result }]) => [id, { earlier: earlier(id), version: result?.version }]));
   const found = await ask("results", {}, "POST", { workflow: app.rootGraph.serialize(), known, finished: finished.splice(0) });
@@ -37,7 +37,7 @@ async function exchange(isQueuing) {
     const isNew = result?.version !== follower.result?.version;
     if (isNew) follower.result = result;
     const queued = isQueuing ? signature : isCurrent ? null : memory[id]?.queued;
-    memory[id] = { kind: follower.kind, queued, shown };
+    memory[id] = { kind: follower.node.type, queued, shown };
     follower.show(follower.result, isCurrent, isNew);
   }
   sessionStorage.setItem(key, JSON.stringify(memory));
