@@ -140,6 +140,7 @@ def test_a_workflow_saved_by_a_release_means_what_it_did(page):
             assert item["class_type"] == "LoadAudio" or item["inputs"].items() <= graph[key]["inputs"].items()
 
 
+@pytest.mark.renderers("pinned-canvas", "newest-vue")
 def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, renderer, tmp_path, no_console_error):
     recordings, name = shortened_sample(tmp_path / f"takes-{renderer}", [4, 5, 6]), f"voice-{renderer}"
     open_workflow(page, ROOT / "example_workflows/train-a-quick-voice.json")
@@ -250,6 +251,7 @@ def doubt(page, kind):
     return panel(page, kind).locator(".menura-doubt")
 
 
+@pytest.mark.renderers("pinned-vue", "newest-canvas")
 def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(page, comfy, voice, no_console_error):
     def conversion(shift):
         return {
@@ -372,6 +374,7 @@ def test_lines_go_in_as_a_folder_and_come_back_as_a_zip(page, comfy, renderer, v
     expect(doubt(page, "ConvertFolder")).to_contain_text("Out of date")
 
 
+@pytest.mark.renderers("pinned-canvas", "newest-vue")
 def test_a_run_is_stopped_resumed_told_from_its_twin_and_picked_from_by_ear(page, comfy, renderer, tmp_path):
     name, training, ranking = f"twin-{renderer}", panel(page, "TrainVoice"), panel(page, "RankCheckpoints")
     options = node("MenuraTrainingOptions", **THRIFTY, save_every=1)

@@ -21,9 +21,15 @@ def _needs_comfyui(item: pytest.Item) -> bool:
     return item.path.is_relative_to(item.config.rootpath / "tests/comfyui")
 
 
+def _is_wanted(item: pytest.Item) -> bool:
+    marker = item.get_closest_marker("renderers")
+    return marker is None or any(name in item.name for name in marker.args)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """A file stays on one worker, and so do all of ComfyUI's tests, which share servers. The longest, they go first."""
+    items[:] = filter(_is_wanted, items)
     items.sort(key=lambda item: not _needs_comfyui(item))
     for item in items:
         item.add_marker(pytest.mark.xdist_group("comfyui" if _needs_comfyui(item) else item.nodeid.partition("::")[0]))

@@ -39,7 +39,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
     if (!needs(id).length) {
       const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];
       const near = [...columns.slice(0, user).reverse(), ...columns.slice(user)];
-      column = near.find(one => bottoms[one] + room <= TALLEST + 110 * isOurs(id)) ?? bottoms.push(TOP) - 1;
+      column = near.find(one => bottoms[one] + room <= TALLEST) ?? bottoms.push(TOP) - 1;
     }
     node.pos = [LEFT + PITCH * column, bottoms[column]];
     bottoms[column] += room;
