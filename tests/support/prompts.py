@@ -33,6 +33,7 @@ def main_job(name, options=None, **training):
     prompt = json.loads((ROOT / "example_workflows/api/train-a-quick-voice.json").read_text(encoding="utf-8"))
     prompt[LOAD_AUDIO]["inputs"]["audio"] = "speech.ogg"
     prompt[TRAIN]["inputs"].update(name=name, **training)
+    # In the place of Export Voice.
     prompt[OPTIONS] = node("MenuraTrainingOptions", **THRIFTY | (options or {}))
     prompt[TRAIN]["inputs"]["options"] = [OPTIONS, 0]
     return prompt

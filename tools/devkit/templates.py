@@ -24,7 +24,7 @@ _THUMBNAIL = (640, 640)
 # Ours have room below for their notices, and all for the Vue renderer, which draws them taller.
 _LAY_OUT = """async ([prompt, name, text]) => {
   await app.loadApiJson(prompt, name);
-  const [WIDTH, PITCH, LEFT, TOP, TALLEST] = [380, 410, 130, 300, 1280];
+  const [WIDTH, PITCH, LEFT, TOP, TALLEST] = [380, 410, 130, 280, 1270];
   const needs = id => Object.values(prompt[id].inputs).filter(Array.isArray).map(([from]) => from);
   const earliest = id => Math.max(-1, ...needs(id).map(earliest)) + 1;
   const users = id => Object.keys(prompt).filter(other => needs(other).includes(id));
@@ -47,12 +47,12 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   const note = app.graph.add(Object.assign(LiteGraph.createNode("MarkdownNote"), {title: "How to use this"}));
   // As headings, since plain text is too small at these scales.
   note.widgets[0].value = text.replace(/^(?=.)/gm, "## ");
-  note.setSize([PITCH * Math.min(Math.max(bottoms.length, 3), 4) - 30, 100]);
-  note.pos = [LEFT, 140];
+  note.setSize([PITCH * Math.min(Math.max(bottoms.length, 3), 4) - 30, 90]);
+  note.pos = [LEFT, 135];
   const workflow = app.graph.serialize();
   delete workflow.id;
   for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
-  const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 750 / (Math.max(...bottoms) - 60), 0.9);
+  const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 760 / Math.max(...bottoms), 0.9);
   workflow.extra.ds = {scale: Math.max(Math.floor(100 * scale) / 100, 0.6), offset: [0, 30]};
   return workflow;
 }"""
