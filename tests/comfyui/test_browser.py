@@ -435,7 +435,7 @@ def test_rare_inputs_are_folded_and_automatic_says_so(page, renderer):
     if renderer.endswith("vue"):
         shown = page.locator("[data-node-id='1']")
         expect(shown).to_contain_text("retrieval: automatic")
-        expect(shown).not_to_contain_text("protect")
+        expect(shown).not_to_contain_text(re.compile("protect|More settings"))
         shown.get_by_text("Show advanced inputs").click()
         expect(shown).to_contain_text("protect")
     else:

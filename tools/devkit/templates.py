@@ -34,7 +34,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
     const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");
     node.setSize([WIDTH, node.computeSize()[1] + 60 * Boolean(isText)]);
-    const room = node.size[1] + (isOurs(id) ? (node.size[1] > 400 ? 270 : 210) : 130);
+    const room = node.size[1] + (isOurs(id) ? (node.size[1] > 400 ? 270 : node.size[1] > 200 ? 210 : 240) : 130);
     let column = users(id).length ? earliest(id) : last;
     if (!needs(id).length) {
       const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];

@@ -10,7 +10,7 @@ export function simplifyInputs(node) {
   const inputs = specs.map(([name, [, options]]) => ({ widget: widgetOf(node, name), ...options }));
   const rare = inputs.filter((input) => input.advanced);
   // The Vue renderer has a button of its own for this.
-  const toggle = rare.length && node.addWidget("button", "more", null, () => ((node.showAdvanced = !node.showAdvanced), redraw()), { serialize: false });
+  const toggle = rare.length && node.addWidget("button", "more", null, () => ((node.showAdvanced = !node.showAdvanced), redraw()), { serialize: false, canvasOnly: true });
   if (toggle) toggle.serialize = false;
 
   function redraw() {
