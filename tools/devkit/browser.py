@@ -9,7 +9,7 @@ from playwright.sync_api import Page, sync_playwright
 from .comfy_client import ComfyClient
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-PATIENCE = 30_000
+PATIENCE = 180_000
 
 
 def wait_until_ready(page: Page) -> None:
