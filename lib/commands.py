@@ -80,11 +80,8 @@ def _voice(host: TerminalHost, given: Arguments) -> Voice:
 def run_score(host: TerminalHost, given: Arguments) -> list[Any]:
     voice = _voice(host, given)
     dataset = given["dataset"] and Dataset.open(given["dataset"])
-    return [
-        json.dumps(
-            score_voice(host, voice, dataset, read_sources(given["sources"]), ScoreSettings.among(given)), indent=1
-        )
-    ]
+    scores = score_voice(host, voice, dataset, read_sources(given["sources"]), ScoreSettings.among(given))
+    return [json.dumps(scores, indent=1)]
 
 
 def run_rank(host: TerminalHost, given: Arguments) -> list[Any]:

@@ -20,6 +20,7 @@ from ..lib.pipeline.settings import ConvertSettings
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import VocoderModel
 from ..lib.voices.voice import Voice
+from .downloads import offer_zip
 from .host import hosted
 from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
 from .previews import preview
@@ -148,4 +149,6 @@ class MenuraConvertFolder(io.ComfyNode):
                     f"'{folder.name}' holds files that this would replace, so the results are in '{place.name}'."
                 )
         rows, written = report_rows(lines), [viewable(report)] if report else []
+        if report:
+            offer_zip(report, (row["output"] for row in rows if row["output"]))
         return with_notices(host.notices, json.dumps(rows, indent=1), lines=rows, files=written)

@@ -1,21 +1,35 @@
-"""Giving the page what Menura wrote: one file, or a folder as a zip. ComfyUI's /view refuses names with '..'."""
+"""Giving the page what Menura wrote: one file, or a batch as a zip. ComfyUI's /view refuses names with '..'."""
 
 import asyncio
 import os
-import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
-from ..lib.core.paths import files_under
-from .host import log, output_root, temporary_root
+from ..lib.core.files import read_json, short_digest, write_json
+from .host import log, output_root, temporary_root, user_root
 from .uploads import Refusal
 
 # Anything else is only ever saved, so that no file can become a page of this server's.
 _SHOWN = {".wav": "audio/wav", ".flac": "audio/flac", ".ogg": "audio/ogg", ".mp3": "audio/mpeg", ".png": "image/png"}
-_BOOKKEEPING = re.compile(r"\.(lock|menura-.*|.*\.partial)")
+
+
+def _listing(report: Path) -> Path:
+    return user_root() / "zips" / f"{short_digest(str(report.absolute()))}.json"
+
+
+def offer_zip(report: Path, names: Iterable[str]) -> None:
+    """Note which files belong to a report. Their folder may also hold other jobs' results."""
+    write_json(_listing(report), {"names": [*names, report.name]})
+
+
+def _members(report: Path) -> list[str]:
+    if not _listing(report).is_file():
+        raise Refusal(404, f"No lines are known for {report.name}. Run Convert Folder again.")
+    return list(dict.fromkeys(read_json(_listing(report))["names"]))
 
 
 def _located(request: web.Request) -> Path:
@@ -27,7 +41,7 @@ def _located(request: web.Request) -> Path:
     path = Path(os.path.abspath(root.parent.joinpath(*names)))  # noqa: PTH100
     if not path.is_relative_to(root.absolute()) or "\0" in str(path):
         raise Refusal(400, "Only what is in Menura's own folders can be fetched.")
-    if not os.path.exists(path):  # noqa: PTH110 (it also answers for a name that is too long)
+    if not os.path.isfile(path):  # noqa: PTH113 (it also answers for a name that is too long)
         raise Refusal(404, f"{path.name[:200]} is no longer there. Run the workflow again.")
     return path
 
@@ -57,25 +71,23 @@ class _Sink:
 
 async def download(request: web.Request) -> web.StreamResponse:
     path = _located(request)
-    if not path.is_dir():
+    if "zip" not in request.query:
         kind = None if "save" in request.query else _SHOWN.get(path.suffix.lower())
         return web.FileResponse(path, headers=_headers(path.name, kind))
-    files = await asyncio.to_thread(
-        lambda: list(files_under(path, lambda entry: _BOOKKEEPING.fullmatch(entry.name) is not None))
-    )
-    response = web.StreamResponse(headers=_headers(f"{path.name}.zip", None))
+    names = await asyncio.to_thread(_members, path)
+    response = web.StreamResponse(headers=_headers(f"{path.parent.name}.zip", None))
     await response.prepare(request)
 
     def pack(sink: Any) -> None:
         with zipfile.ZipFile(sink, "w", strict_timestamps=False) as archive:
-            for file in files:
-                archive.write(file, file.relative_to(path))
+            for name in names:
+                archive.write(path.parent / name, name)
 
     try:
         await asyncio.to_thread(pack, _Sink(response))
     except OSError as error:
         # The status has been sent. A broken connection is the one way to tell the browser that the zip is not whole.
-        log.warning("Menura: the zip of %s was cut short: %s", path.name, error)
+        log.warning("Menura: the zip of %s was cut short: %s", path.parent.name, error)
         if request.transport:
             request.transport.abort()
     return response

@@ -124,7 +124,10 @@ def find_voice_file(name: str) -> Path:
     cure = f"Put it in {roots[0]}, or add its folder to extra_model_paths.yaml as '{MODELS_KEY}'."
     places = (find_inside(roots, name + suffix, cure) for suffix in ("", *VOICE_SUFFIXES))
     if not (found := next((place for place in places if place and place.is_file()), None)):
-        raise MenuraError(f"There is no file {name[:200]!r} among the voices. {cure}")
+        raise MenuraError(
+            f"There is no file {name[:200]!r} among the voices. Choose one from the list, or drop it on Load Voice. "
+            f"Menura also looks in {roots[0]}, and in folders that extra_model_paths.yaml gives as '{MODELS_KEY}'."
+        )
     return found
 
 

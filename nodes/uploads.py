@@ -56,10 +56,13 @@ def _safe_name(name: str) -> str:
             return name
     if not name.strip(". "):
         checked_name(name)
-    path = PurePosixPath(re.sub(r"[^\w .,()'+-]", "_", name).strip(". "))
+    path = PurePosixPath(re.sub(r'[<>:"|?*\x00-\x1f\ud800-\udfff]', "_", name).strip(". "))
     suffix = path.suffix if len(path.suffix) < 20 else ""
-    stem = path.name.removesuffix(suffix).encode()[:120].decode(errors="ignore").replace(".", "_")
-    return f"{stem}-{short_digest(name)[:4]}{suffix}"
+    stem = path.name.removesuffix(suffix).encode()[:120].decode(errors="ignore")
+    with suppress(MenuraError):
+        return checked_name(f"{stem}-{short_digest(name)[:4]}{suffix}", _LONGEST_NAME)
+    # Windows reserves names such as nul, whatever follows their first dot.
+    return f"_{stem}-{short_digest(name)[:4]}{suffix}"
 
 
 def _place(kind: str, path: str) -> tuple[Path, str]:
@@ -143,7 +146,14 @@ def destination(request: web.Request) -> dict[str, object]:
         folder.mkdir(parents=True)
         if chosen and not owner:
             _note_upload(Path(shutil.copy(chosen, folder)))
-    return {"folder": folder.name, "is_new": True, "adds": bool(chosen and not owner), "owner": owner}
+    replaces = not chosen and dataset_folder(name).is_dir()
+    return {
+        "folder": folder.name,
+        "is_new": True,
+        "adds": bool(chosen and not owner),
+        "owner": owner,
+        "replaces": replaces,
+    }
 
 
 async def upload(request: web.Request) -> dict[str, object]:

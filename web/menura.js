@@ -93,5 +93,11 @@ app.registerExtension({
     node.setSize([Math.max(node.size[0], hasPanel || isReport ? WIDTH : 0), node.computeSize()[1]]);
   },
 
-  afterConfigureGraph: refill,
+  afterConfigureGraph() {
+    // The template browser zooms out to fit, on a small screen so far that no text is drawn.
+    const { scale, offset } = app.rootGraph.extra.menura_view ?? {};
+    if (app.canvas.ds.scale < scale) Object.assign(app.canvas.ds, { scale, offset: [...offset] });
+    delete app.rootGraph.extra.menura_view;
+    refill();
+  },
 });

@@ -103,7 +103,9 @@ def _meets_stray_index(path: Path, files: dict[str, bytes]) -> bool:
 
 def _written(path: Path, files: dict[str, bytes]) -> list[Path]:
     for suffix, data in files.items():
-        write_bytes(path.with_suffix(suffix), data)
+        # Writing the same again would make all that was made from it look out of date.
+        if not (path.with_suffix(suffix).is_file() and is_free_for(path.with_suffix(suffix), data)):
+            write_bytes(path.with_suffix(suffix), data)
     return list(map(path.with_suffix, files))
 
 

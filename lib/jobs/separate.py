@@ -74,9 +74,8 @@ def separate(host: Host, song: Sound) -> tuple[Sound, Sound]:
     for tile in tracked(host, "Separating", tiles(range(mixture.shape[1]), _TILE, _OVERLAP)):
         network = host.resident(key, "the separator Demucs", lambda: _build(host, path))
         with inferring():
-            vocals = network(torch.from_numpy(mixture[None, :, tile.start : tile.stop]).to(host.device))[
-                0, SOURCES.index("vocals")
-            ]
+            stems = network(torch.from_numpy(mixture[None, :, tile.start : tile.stop]).to(host.device))
+            vocals = stems[0, SOURCES.index("vocals")]
         used = tile.kept_with(_OVERLAP)
         fades = 2 * (tile.keep_start - used.start), 2 * (used.stop - tile.keep_stop)
         total[:, used.start : used.stop] += faded(

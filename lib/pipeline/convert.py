@@ -133,9 +133,8 @@ def _synthesize_tiles(
         for samples, (tile, used) in zip(audio, batch, strict=True):
             start = tile.start + first
             part = prosody.between(start, start + len(samples))
-            samples = (levelled(samples, part.energy, part.held) / np.float32(state.gain))[
-                used.start - start : used.stop - start
-            ]
+            samples = levelled(samples, part.energy, part.held) / np.float32(state.gain)
+            samples = samples[used.start - start : used.stop - start]
             results.append(faded(samples.flatten(), 2 * _FADE_FRAMES * hop, 2 * _FADE_FRAMES * hop))
         return results
 

@@ -107,9 +107,8 @@ class VoiceRecipe(GanRecipe):
             spans = (self._speakers[index].pitch for index in windows.speaker.tolist())
             rows = zip(f0, spans, strict=True)
             f0 = torch.stack([fill_unvoiced(row, span[1] if span else REFERENCE_HZ) for row, span in rows])
-        content = self._standardised(to_device(windows.content, device), windows.speaker).repeat_interleave(
-            CONTENT_STRIDE, 1
-        )
+        content = self._standardised(to_device(windows.content, device), windows.speaker)
+        content = content.repeat_interleave(CONTENT_STRIDE, 1)
         frames = Frames(
             content, f0, (windows.f0 > 0).float(), windows.energy, windows.speaker, torch.zeros(len(starts))
         )

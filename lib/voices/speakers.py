@@ -65,6 +65,5 @@ def as_one_speaker(voice: Voice, weights: Mapping[int, float]) -> Voice:
     span = mean_range(list(map(voice.pitch_range_of, weights)), list(weights.values()))
     name = " + ".join(voice.info.speakers[index] for index in weights)
     moments = None if voice.content_moments is None else voice.content_moments.cpu().clone()
-    return Voice(
-        replace(voice.info, speakers=(name,), pitch_range=span, profiles=(), scores=""), synthesizer, index, moments
-    )
+    info = replace(voice.info, speakers=(name,), pitch_range=span, profiles=(), scores="")
+    return Voice(info, synthesizer, index, moments)

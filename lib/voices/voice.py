@@ -105,10 +105,8 @@ class Voice(Model):
         tensors = (
             value.detach().cpu().contiguous().flatten().view(torch.uint8) for value in self.state_dict().values()
         )
-        described = (
-            replace(self.info, name="", note="", scores="", speakers=self.info.speakers[1:]),
-            self.network.config,
-        )
+        info = replace(self.info, name="", note="", scores="", speakers=self.info.speakers[1:])
+        described = info, self.network.config
         return short_digest(described, *(short_digest(value.numpy().tobytes()) for value in tensors))
 
     def speaker_index(self, speaker: int | str) -> int:

@@ -28,6 +28,7 @@ from support.pages import (
     needs_a_browser,
     notices,
     open_prompt,
+    open_template,
     open_workflow,
     outputs_of,
     panel,
@@ -111,14 +112,18 @@ def forgive_the_start(errors):
     errors[:] = [error for error in errors if "menura" in str(error).lower() and "ERR_CONNECTION" not in str(error)]
 
 
-def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page, comfy):
+def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page, comfy, request):
     (listed,) = comfy.client.get("/workflow_templates").values()
     assert sorted(listed) == sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
+    size = page.viewport_size
+    request.addfinalizer(lambda: page.set_viewport_size(size))
+    page.set_viewport_size({"width": 1366, "height": 768})
     for path in TEMPLATES:
-        open_workflow(page, path)
+        open_template(page, path)
         graph, shipped = prompt_of(page), json.loads((path.parent / "api" / path.name).read_text(encoding="utf-8"))
         assert path.with_suffix(".jpg").is_file()
         boxes = boxes_on_screen(page)
+        assert page.evaluate("app.canvas.ds.scale") >= 0.6, path.stem
         assert all(right <= 1366 and bottom <= 768 for _, _, right, bottom in boxes), path.stem
         for one, other in itertools.combinations(boxes, 2):
             assert any(one[axis + 2] <= other[axis] or other[axis + 2] <= one[axis] for axis in (0, 1)), path.stem
@@ -345,6 +350,7 @@ def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, ren
     assert len(list((comfy.base / "input" / alice).glob("*.ogg"))) == 2
 
     choose(shown, "Use an earlier dataset…", alice)
+    expect(shown).to_contain_text(f"would replace the dataset '{alice}'")
     assert "is used as it is" in run(page, comfy)[PREPARE]["text"][0]
     expect(shown.locator(".menura-list")).to_contain_text("1.ogg")
 
@@ -353,6 +359,7 @@ def test_lines_go_in_as_a_folder_and_come_back_as_a_zip(page, comfy, renderer, v
     name, odd = f"lines-{renderer}", "wait... what"
     for stem in (odd, "plain"):
         write(tmp_path / name / f"{stem}.wav", vowel(0.5))
+    write(comfy.base / "output/menura/converted" / name / "of another job.wav", vowel(0.5))
     shown = panel(page, "ConvertFolder")
     open_prompt(
         page, {"1": node("MenuraLoadVoice", voice=voice), "2": node("MenuraConvertFolder", voice=["1", 0], name=name)}
@@ -462,6 +469,9 @@ def test_a_pitch_file_is_dropped_and_an_error_is_read_on_the_node(page, comfy, r
     press_run(page)
     expect(notices(page, "LoadPitch").locator(".menura-bad")).to_contain_text(f"bad-{renderer}.csv")
     page.keyboard.press("Escape")
+    open_prompt(page, prompt_of(page), "the same again")
+    expect(panel(page, "LoadPitch")).to_contain_text("Run the workflow")
+    expect(notices(page, "LoadPitch")).to_be_hidden()
     drop(panel(page, "LoadPitch"), {f"good-{renderer}.csv": b"seconds,hz\n0,220\n0.01,220\n0.02,440\n0.03,440\n"})
     run(page, comfy)
     expect(panel(page, "LoadPitch")).to_contain_text("D♯4 · 311 Hz")

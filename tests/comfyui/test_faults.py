@@ -68,7 +68,11 @@ def test_training(inputs, words, comfy):
 @pytest.mark.parametrize(
     ("voice", "loading", "words"),
     [
-        ("absent.pth", {}, "There is no file 'absent.pth' among the voices. Put it in .*voices"),
+        (
+            "absent.pth",
+            {},
+            "There is no file 'absent.pth' among the voices. Choose one from the list.* looks in .*voices",
+        ),
         ("../../comfyui.log", {}, "leads outside"),
         ("stranger.pth", {"index": "../../comfyui.log"}, "leads outside"),
         ("stranger.pth", {}, "leads outside"),

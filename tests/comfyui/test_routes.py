@@ -4,7 +4,6 @@ import io
 import json
 import threading
 import time
-import zipfile
 from urllib.parse import unquote
 
 import pytest
@@ -54,6 +53,8 @@ def test_names_that_some_system_refuses_are_stored_under_safe_ones_and_apart(ask
     paths = ["odd/nul.wav", "odd/what?.wav", "odd/what*.wav", "odd/a:b/c.wav", f"odd/{'é' * 200}.wav"]
     names = [ask("upload", "POST", path.encode(), kind="recordings", path=path).json()["name"] for path in paths]
     assert [(comfy.base / "input" / name).read_bytes().decode() for name in names] == paths
+    kept = ask("upload", "POST", b"one", kind="recordings", path="odd/Zoë #2 & <b>.v2.wav").json()["name"]
+    assert kept.startswith("odd/Zoë #2 & _b_.v2-")
     assert all(checked_name(part, 200) == part for name in names for part in name.split("/"))
 
 
@@ -76,7 +77,7 @@ def test_only_uploads_are_replaced_and_removed(ask, comfy):
 def test_a_download_keeps_to_our_folders_and_never_becomes_a_page(ask, comfy):
     folder = comfy.base / "output/menura/converted/served"
     folder.mkdir(parents=True)
-    for path in (comfy.base / "output/private.wav", folder / "é 'a'...html", folder / ".lock"):
+    for path in (comfy.base / "output/private.wav", folder / "é 'a'...html"):
         path.write_bytes(b"<script>")
     for subfolder, filename in (
         ("", "private.wav"),
@@ -89,9 +90,7 @@ def test_a_download_keeps_to_our_folders_and_never_becomes_a_page(ask, comfy):
     page = ask("file", subfolder="menura/converted/served", filename="é 'a'...html")
     assert (page.content, page.headers["Content-Type"]) == (b"<script>", "application/octet-stream")
     assert unquote(page.headers["Content-Disposition"]) == "attachment; filename*=UTF-8''é 'a'...html"
-    whole = ask("file", subfolder="menura/converted/served")
-    assert whole.headers["Transfer-Encoding"] == "chunked"
-    assert zipfile.ZipFile(io.BytesIO(whole.content)).namelist() == ["é 'a'...html"]
+    assert ask("file", subfolder="menura/converted/served", filename="é 'a'...html", zip="").status_code == 404
 
 
 @pytest.mark.parametrize("body", ["", "[]", '{"workflow": {"nodes": [1]}, "known": {}, "finished": []}'])

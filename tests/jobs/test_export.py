@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import menura
 from menura import MenuraError
+from menura.core.files import file_stamp
 from menura.core.tensor_files import decode_tensors, encode_tensors
 from menura.families.rvc import pth as webui_file
 from menura.families.rvc.pth import decode_rvc_voice, encode_rvc_voice
@@ -116,7 +117,9 @@ def test_a_voice_whose_finite_weights_give_nan_is_not_exported(voice, tmp_path):
 @pytest.mark.parametrize("form", ["zip", "pth", "safetensors"])
 def test_an_earlier_export_is_never_overwritten_or_duplicated(form, voice, host, tmp_path):
     first = export_into(host, voice, tmp_path, "mine", form)
+    stamps = list(map(file_stamp, first))
     assert export_into(host, voice, tmp_path, "mine", form) == first
+    assert list(map(file_stamp, first)) == stamps
     voice.index = None
     assert [path.name for path in export_into(host, voice, tmp_path, "mine", form)] == [f"mine-2.{form}"]
 

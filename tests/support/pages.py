@@ -17,6 +17,12 @@ def open_workflow(page, path):
     page.wait_for_function("app.graph.nodes[0] && app.graph.nodes[0] !== window.earlier && !app.configuringGraph")
 
 
+def open_template(page, path):
+    """As the template browser does."""
+    script = "([text, name]) => app.loadGraphData(JSON.parse(text), true, true, name, {openSource: 'template'})"
+    page.evaluate(f"async given => void await ({script})(given)", [path.read_text(encoding="utf-8"), path.stem])
+
+
 def open_prompt(page, prompt, name="prompt"):
     script = """async ([prompt, name]) => {
       await app.refreshComboInNodes();

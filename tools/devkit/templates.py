@@ -11,9 +11,10 @@ from .comfy_server import ComfyServer
 from .environment import PLUGIN
 
 FOLDER = PLUGIN / "example_workflows"
-# Left empty: ComfyUI marks a file that the user does not have as an error, and a drop is added to what is chosen.
+# Left unset: ComfyUI marks a file that the user does not have as an error, and a drop is added to what is chosen.
 USERS_FILES = {
     "LoadAudio": {"audio": ""},
+    "MenuraLoadVoice": {"voice": "choose or drop a voice"},
     "MenuraPrepareDataset": {"recordings": ""},
     "MenuraConvertFolder": {"files": ""},
 }
@@ -54,6 +55,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
   const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 760 / Math.max(...bottoms), 0.9);
   workflow.extra.ds = {scale: Math.max(Math.floor(100 * scale) / 100, 0.6), offset: [0, 30]};
+  workflow.extra.menura_view = workflow.extra.ds;
   return workflow;
 }"""
 _PICTURE = """words => {

@@ -23,7 +23,7 @@ export function linesPanel(node) {
     [report, version] = [files[0], result.version];
     const count = (status) => whole(lines.filter((line) => line.status === status).length);
     const work = report ? [count("converted"), "converted"] : [count("new"), "to convert"];
-    const links = report ? box("menura-bar", downloadLink("All as a zip", { ...report, filename: "" }), downloadLink("Report", report)) : "";
+    const links = report ? box("menura-bar", downloadLink("All as a zip", { ...report, zip: "" }), downloadLink("Report", report)) : "";
     body.replaceChildren(facts([work, [count("unchanged"), "unchanged"], [count("failed"), "failed"]]), list.element, links);
     list.fill(lines);
   }

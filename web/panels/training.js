@@ -118,7 +118,7 @@ export function trainingPanel(node) {
     return run && "May be out of date: this is the latest run of this name.";
   }
 
-  const choice = tabs(["Error", "Weights", "Samples"], (index) => ((shown = index), drawPage()));
+  const choice = tabs(["Progress", "Weights", "Samples"], (index) => ((shown = index), drawPage()));
   const earlier = menu("Runs…", async () => (await ask("names")).runs, (name) => setValue(node, "name", name));
   const root = box("menura-panel", box("menura-bar", title, stop, finish, earlier), bar, resumes, figures, choice, page);
   drawStatus();

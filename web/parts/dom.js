@@ -62,4 +62,4 @@ export function duration(seconds) {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-export const whole = (number) => Math.round(number).toLocaleString("en");
+export const whole = (number) => (Math.round(number) + 0).toLocaleString("en");

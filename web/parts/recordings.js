@@ -39,8 +39,11 @@ export function recordingsChooser(node, input, target) {
   async function redraw() {
     const number = ++asked;
     const text = await ask("destination", query()).then(
-      ({ folder, is_new, owner }) =>
-        !is_new ? `They are added to input/${folder}.` : `They go to a new folder in input${owner ? `: '${chosen()}' is the dataset ${owner}'s` : ""}.`,
+      ({ folder, is_new, owner, replaces }) => {
+        if (!is_new) return `They are added to input/${folder}.`;
+        if (replaces && !takesLines) return `They would replace the dataset '${query().name}'. For another person, change the names first.`;
+        return `They go to a new folder in input${owner ? `: '${chosen()}' is the dataset ${owner}'s` : ""}.`;
+      },
       (error) => error.message,
     );
     if (number === asked) where.textContent = text;

@@ -34,11 +34,14 @@ async function exchange(isQueuing) {
   const found = await ask("results", {}, "POST", { workflow: app.rootGraph.serialize(), known, finished: finished.splice(0) });
   for (const [id, follower] of nodes.filter(([id]) => id in found)) {
     const { signature, shown, result, is_current: isCurrent } = found[id];
-    const isNew = result?.version !== follower.result?.version;
-    if (isNew) follower.result = result;
+    if (result?.version !== follower.result?.version) follower.result = result;
     const queued = isQueuing ? signature : isCurrent ? null : memory[id]?.queued;
-    memory[id] = { kind: follower.node.type, queued, shown };
-    follower.show(follower.result, isCurrent, isNew);
+    const ran = isQueuing ? signature : memory[id]?.ran;
+    memory[id] = { kind: follower.node.type, queued, shown, ran };
+    // An error's cause may be gone by now, so only the workflow that met it shows it.
+    const visible = follower.result?.error && !follower.result.run && shown !== ran ? null : follower.result;
+    follower.show(visible, isCurrent, visible !== follower.visible);
+    follower.visible = visible;
   }
   sessionStorage.setItem(key, JSON.stringify(memory));
 }

@@ -7,7 +7,7 @@ export const address = (route, query) => api.apiURL(`/menura/${route}?${new URLS
 // A browser plays a sound from its cache whatever the server says, so a file that may have changed needs a `version`.
 export const fileAddress = (file, version = "") => address("file", { ...file, version });
 
-// The one way to download. A `file` without a filename is its folder, as a zip.
+// The one way to download.
 export const downloadLink = (text, file, title = "Download") =>
   element("a", { className: "menura-download", href: address("file", { ...file, save: "" }), download: "", title, ariaLabel: text || title }, text);
 
