@@ -17,6 +17,8 @@ import { runAfterUploads } from "./parts/upload.js";
 import { addElement, onChange } from "./parts/widgets.js";
 
 const WIDTH = 380;
+// What the templates are laid out for.
+const SMALL_SCREEN = [1366, 768];
 // For each node: what builds its panel, and the least height that the panel needs.
 const PANELS = {
   MenuraPrepareDataset: [datasetPanel, 380],
@@ -94,9 +96,10 @@ app.registerExtension({
   },
 
   afterConfigureGraph() {
-    // The template browser zooms out to fit, on a small screen so far that no text is drawn.
+    // The template browser fits the nodes to the screen: too small for text to be drawn, or with no room for notices.
     const { scale, offset } = app.rootGraph.extra.menura_view ?? {};
-    if (app.canvas.ds.scale < scale) Object.assign(app.canvas.ds, { scale, offset: [...offset] });
+    const larger = Math.max(Math.min(innerWidth / SMALL_SCREEN[0], innerHeight / SMALL_SCREEN[1]), 1);
+    if (scale) Object.assign(app.canvas.ds, { scale: Math.min(scale * larger, 1), offset: [...offset] });
     delete app.rootGraph.extra.menura_view;
     refill();
   },

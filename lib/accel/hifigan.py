@@ -124,7 +124,8 @@ class _ChunkedStage(Stage):
         channels, length = self.upsample.out_channels, signal.shape[2] * self.upsample.stride[0]
         chunks = tiles(range(length), max(_CHUNK_BYTES // dtype.itemsize // channels, _MIN_CHUNK), self.block_reach)
         rows, result = chunks[0].stop, torch.zeros(len(signal), length, channels, dtype=dtype)
-        with full_precision(signal.device):
+        # FewShapes has nothing to pad here, and would only slow these thousands of small calls.
+        with full_precision(signal.device), torch._C.DisableTorchFunction():
             upsampled = _upsampler(self.upsample, rows, dtype)
             ready = {layer: _prepared(layer, rows, dtype) for pairs in blocks for pair in pairs for layer in pair}
             for index, tile in product(range(len(signal)), chunks):
