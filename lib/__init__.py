@@ -4,6 +4,7 @@ from . import families  # noqa: F401
 from .api import (
     blend,
     convert,
+    convert_file,
     convert_folder,
     cover,
     encode_latents,
@@ -37,6 +38,7 @@ __all__ = [
     "Voice",
     "blend",
     "convert",
+    "convert_file",
     "convert_folder",
     "cover",
     "encode_latents",

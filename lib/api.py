@@ -24,6 +24,7 @@ from .evaluation.sources import read_sources
 from .features.encoder_files import fetch_encoder
 from .features.pitch_edits import PitchEdits, edit_pitch
 from .features.pitch_track import PitchTrack
+from .jobs import convert as converting
 from .jobs import generate
 from .jobs import load as loading
 from .jobs import mix as mixing
@@ -32,12 +33,13 @@ from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_records import report_rows
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.export import export_to
+from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.load import open_voice
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings, extract_pitch
 from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
-from .pipeline.convert import convert as convert_sound
 from .pipeline.settings import ConvertSettings, DrawSettings, RepairSettings, SampleSettings, SpeakSettings
+from .pipeline.stages import Pipeline
 from .training.run import kind_at, open_model
 from .training.settings import Request
 from .training.train import train as train_run
@@ -104,13 +106,30 @@ def load_model(path: Place) -> Any:
     return open_model(VocoderModel if kind_at(Path(path)) is VocoderModel else SpeechModel, Path(path))
 
 
+def _conversion(
+    voice: Voice, device: str | None, settings: dict[str, Any]
+) -> tuple[Pipeline, FinishSettings, PitchTrack | None]:
+    vocoder, draft, track = (settings.pop(name, None) for name in ("vocoder", "draft", "pitch_track"))
+    parse_settings(ConvertSettings.specs() | FinishSettings.specs(), settings)
+    pipeline = Pipeline(_host(device), voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft)
+    return pipeline, FinishSettings.among(settings), track
+
+
 def convert(
     voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
 ) -> Audio:
     """Also takes a `vocoder`, a `draft` voice, and as `pitch_track` what `pitch` gives."""
-    vocoder, draft, track = (settings.pop(name, None) for name in ("vocoder", "draft", "pitch_track"))
-    sound, chosen = _sound(audio, sample_rate), ConvertSettings.of(settings)
-    return _audio(convert_sound(_host(device), voice.with_vocoder(vocoder), sound, chosen, track, draft).sound, audio)
+    sound, (pipeline, finish, track) = _sound(audio, sample_rate), _conversion(voice, device, settings)
+    return _audio(converting.convert_sound(pipeline, sound, finish, track).sound, audio)
+
+
+def convert_file(
+    voice: Voice, source: Place, output: Place, *, device: str | None = None, overwrite: bool = False, **settings: Any
+) -> Path:
+    """As `convert`, from a recording or a video to a file like it, in flat memory."""
+    pipeline, finish, track = _conversion(voice, device, settings)
+    converting.convert_file(pipeline, Path(source), Path(output), track, overwrite, finish)
+    return Path(output)
 
 
 def convert_folder(
@@ -119,10 +138,11 @@ def convert_folder(
     """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report.
     Also takes a `vocoder`."""
     voice = voice.with_vocoder(settings.pop("vocoder", None))
-    parse_settings(ConvertSettings.specs() | BatchSettings.specs(), settings)
+    parse_settings(ConvertSettings.specs() | BatchSettings.specs() | LoudnessSettings.specs(), settings)
     host, chosen = _host(device), (ConvertSettings.among(settings), BatchSettings.among(settings))
-    voices = voices_beside(host, voice, Path(files).parent)
-    return report_rows(convert_batch(host, voices, Path(files), Path(output), *chosen, overwrite=overwrite).lines)
+    voices, level = voices_beside(host, voice, Path(files).parent), LoudnessSettings.among(settings)
+    batch = convert_batch(host, voices, Path(files), Path(output), *chosen, overwrite=overwrite, level=level)
+    return report_rows(batch.lines)
 
 
 def export(voice: Voice, path: Place, *, overwrite: bool = False) -> list[Path]:

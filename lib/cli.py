@@ -17,6 +17,7 @@ from .dataset.settings import PrepareSettings
 from .features.pitch_edits import PitchEdits
 from .jobs.batch import BatchSettings
 from .jobs.blend import BlendSettings
+from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.load import SAMPLE_HELP
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings
@@ -109,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
     voice, run = "a voice's file, a downloaded .pth or zip, a run, or a checkpoint", "the run's folder"
     sound, written, lines = (
         "an audio file",
-        "a .wav, .flac, .ogg or .mp3",
+        "a .wav, .flac, .ogg, .mp3, .m4a, .m4b or .opus",
         "a CSV file with the columns file, voice and shift",
     )
     converting = (ConvertSettings, LoadSettings, BatchSettings)
@@ -124,10 +125,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_flags(added, training_specs())
     loss_help = f"A loss's weight, with 0 for off; may be repeated. The losses are {', '.join(TERMS)}."
     added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
-    paths = {"voice": voice, "input": "a file, or as for convert-folder", "output": "a file, or else a folder"}
-    add("convert", "Put audio into a voice.", *converting, flags="vocoder draft pitch-file", **paths)
+    output = f"{written}; for a video a .mp4, .mov, .mkv or .webm; or else a folder"
+    paths = {"voice": voice, "input": "a recording or a video, or as for convert-folder", "output": output}
+    add("convert", "Put audio into a voice.", *converting, FinishSettings, flags="vocoder draft pitch-file", **paths)
     paths = {"voice": voice, "input": f"a folder, or {lines}", "output": "a folder"}
-    add("convert-folder", "Convert many lines, and later only what has changed.", *converting, flags="vocoder", **paths)
+    summary = "Convert many lines, and later only what has changed."
+    add("convert-folder", summary, *converting, LoudnessSettings, flags="vocoder", **paths)
     add("export", "Write a voice for sharing.", LoadSettings, voice=voice, output="a .zip, .pth or .safetensors")
     add("blend", "Blend two voices.", BlendSettings, first=voice, second="another", output="as for export")
     add("score", "Print a voice's scores, as JSON.", ScoreSettings, LoadSettings, flags="dataset sources", voice=voice)

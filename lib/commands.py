@@ -32,6 +32,7 @@ from .jobs.batch_lines import TABLE_SUFFIXES
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
 from .jobs.export import claim_export, export_to
+from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.generate import parse_spans
 from .jobs.load import inspect, shared_model, shared_voice
 from .jobs.mix import CoverSettings, MixSettings, cover, mix
@@ -103,15 +104,16 @@ def _conversion(given: Arguments) -> Arguments:
 def run_convert(host: TerminalHost, given: Arguments) -> list[Any]:
     source, settings = given["input"], ConvertSettings.among(_conversion(given))
     if source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES:
-        if given["pitch_file"] or given["draft"]:
-            raise MenuraError("--pitch-file and --draft are for a single file. Leave them out.")
+        if given["pitch_file"] or given["draft"] or given.get("preview"):
+            raise MenuraError("--preview, --pitch-file and --draft are for a single file. Leave them out.")
         return run_convert_folder(host, given)
     if misplaced := given.keys() & BatchSettings.specs().keys():
         raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
-    voice = _voice(host, given).with_vocoder(_vocoder(host, given))
+    finish, voice = FinishSettings.among(given), _voice(host, given).with_vocoder(_vocoder(host, given))
     pitch = given["pitch_file"] and PitchTrack.decode(given["pitch_file"].read_bytes(), given["pitch_file"].name)
     draft = given["draft"] and shared_voice(host, given["draft"], LoadSettings())
-    convert_file(Pipeline(host, voice, settings, draft), source, _fresh_output(given), pitch, given["overwrite"])
+    pipeline = Pipeline(host, voice, settings, draft)
+    convert_file(pipeline, source, _fresh_output(given), pitch, given["overwrite"], finish)
     return [given["output"]]
 
 
@@ -119,7 +121,8 @@ def run_convert_folder(host: TerminalHost, given: Arguments) -> list[Any]:
     source, target, batch = given["input"], given["output"], BatchSettings.among(given)
     voice, settings = _voice(host, given).with_vocoder(_vocoder(host, given)), ConvertSettings.among(_conversion(given))
     voices = voices_beside(host, voice, source.parent, given["voice"].parent)
-    lines, report = convert_batch(host, voices, source, target, settings, batch, overwrite=given["overwrite"])
+    level, overwrite = LoudnessSettings.among(given), given["overwrite"]
+    lines, report = convert_batch(host, voices, source, target, settings, batch, overwrite=overwrite, level=level)
     if failed := [line.name for line in lines if line.status == "failed"]:
         where = "above" if batch.dry_run else f"in {report}" + "; the others are done" * (len(failed) < len(lines))
         raise MenuraError(

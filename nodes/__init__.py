@@ -15,6 +15,7 @@ from .results import keep_results
 from .routes import register_routes
 from .songs import MenuraCover, MenuraMix, MenuraSeparate
 from .training import OPTION_NODES, MenuraTrainingOptions, MenuraTrainSpeechModel, MenuraTrainVocoder, MenuraTrainVoice
+from .video import MenuraReplaceSound, MenuraVideoSound
 from .voices import MenuraBlendVoices, MenuraExportVoice, MenuraLoadVoice, MenuraVoiceInfo
 
 
@@ -40,6 +41,8 @@ class MenuraExtension(ComfyExtension):
             MenuraMix,
             MenuraCover,
             MenuraConvertFolder,
+            MenuraVideoSound,
+            MenuraReplaceSound,
             MenuraExtractPitch,
             MenuraEditPitch,
             MenuraLoadPitch,

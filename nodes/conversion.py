@@ -8,15 +8,20 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..lib.audio.sound import Sound
+from ..lib.audio.stream import excerpt
 from ..lib.audio.write import MP3
 from ..lib.core.errors import MenuraError
+from ..lib.core.progress import ignore_progress
 from ..lib.core.results import WouldReplace
 from ..lib.features.pitch_track import PitchTrack
 from ..lib.jobs.batch import BatchSettings, convert_batch
 from ..lib.jobs.batch_records import report_rows
+from ..lib.jobs.convert import convert_sound
+from ..lib.jobs.finish import FinishSettings, LoudnessSettings
 from ..lib.jobs.load import shared_voice
-from ..lib.pipeline.convert import Conversion, convert
+from ..lib.pipeline.convert import Conversion
 from ..lib.pipeline.settings import ConvertSettings
+from ..lib.pipeline.stages import Pipeline
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import VocoderModel
 from ..lib.voices.voice import Voice
@@ -60,6 +65,7 @@ class MenuraConvert(io.ComfyNode):
                     "draft", optional=True, tooltip="For a diffusion voice: a faster voice to start from."
                 ),
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
+                *widgets(FinishSettings),
             ],
             outputs=[
                 io.Audio.Output("audio", tooltip="With the input's batch size and duration, in mono or stereo."),
@@ -80,15 +86,16 @@ class MenuraConvert(io.ComfyNode):
         **settings: Any,
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
-            chosen, sounds = ConvertSettings.of(settings), sounds_from(host, audio)
+            finish, sounds = FinishSettings.among(settings), sounds_from(host, audio)
             if pitch_track and sounds[1:]:
                 raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
-            voice = voice.with_vocoder(vocoder)
-            results = [convert(host, voice, sound, chosen, pitch_track, draft, MP3) for sound in sounds]
+            pipeline = Pipeline(host, voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft)
+            results = [convert_sound(pipeline, sound, finish, pitch_track, MP3) for sound in sounds]
             for result in results:
                 host.notify(result.remark)
             converted = audio_from([result.sound for result in results])
-        return with_notices(host.notices, converted, results[0].shift, conversion=[_shown(sounds[0], results[0])])
+        source = excerpt(sounds[0].blocks(ignore_progress), *finish.span) if finish.span else sounds[0]
+        return with_notices(host.notices, converted, results[0].shift, conversion=[_shown(source, results[0])])
 
 
 class MenuraConvertFolder(io.ComfyNode):
@@ -111,6 +118,7 @@ class MenuraConvertFolder(io.ComfyNode):
                 *widgets(BatchSettings),
                 *widgets(ConvertSettings),
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
+                *widgets(LoudnessSettings),
             ],
             outputs=[io.String.Output("report", tooltip="A row for each line, with the doubtful ones first, as JSON.")],
             hidden=[io.Hidden.unique_id],
@@ -128,6 +136,7 @@ class MenuraConvertFolder(io.ComfyNode):
         if not files.strip():
             raise MenuraError("No files were given. Drop them on this node, or name a folder or CSV file in 'files'.")
         folder, chosen, batch = batch_folder(name), ConvertSettings.among(settings), BatchSettings.among(settings)
+        level = LoudnessSettings.among(settings)
         with hosted(cls.hidden.unique_id) as host:
 
             def voices(named: str) -> Voice:
@@ -139,7 +148,7 @@ class MenuraConvertFolder(io.ComfyNode):
             for place in chain([folder], (folder.with_name(f"{folder.name}-{number}") for number in count(2))):
                 try:
                     lines, report = convert_batch(
-                        host, voices, find_recordings(files), place, chosen, batch, find_listed
+                        host, voices, find_recordings(files), place, chosen, batch, find_listed, level=level
                     )
                     break
                 except WouldReplace:

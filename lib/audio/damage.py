@@ -109,6 +109,11 @@ class Timeline:
         for start in range(0, length, BLOCK):
             yield from self.add(np.zeros((min(length - start, BLOCK), self.channels), np.float32))
 
+    def cut_padding(self, declared: float) -> None:
+        """FFmpeg gives all of an MP4's last frame of AAC, also what lies past the `declared` seconds."""
+        if self._pending and 0 < (excess := self.length - round(declared * self.rate)) < len(self._pending[-1]):
+            self._pending[-1], self.length = self._pending[-1][:-excess], self.length - excess
+
     def note_end(self, declared: float, is_truncated: bool) -> None:
         """`declared` is the second at which the sound should have ended, or 0 if the file does not say."""
         if declared - self.seconds > _LEEWAY_SECONDS:

@@ -4,7 +4,7 @@ import functools
 import io
 import re
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -20,8 +20,8 @@ from .stream import SoundStream
 # No playlists or concat scripts: those make the decoder open other files and addresses.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aiff,matroska,aac,caf,asf,amr,wv,au,avi,ac3,eac3,mpegts,ape"
 SOUND_SUFFIXES = (
-    *(".wav", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".mov", ".aac", ".aif", ".aiff"),
-    *(".caf", ".wma", ".amr", ".wv", ".au", ".ape", ".mkv", ".mka", ".webm"),
+    *(".wav", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".mp4", ".mov", ".aac", ".aif"),
+    *(".aiff", ".caf", ".wma", ".amr", ".wv", ".au", ".ape", ".mkv", ".mka", ".webm"),
 )
 # The timestamps of intact Vorbis and WMA files jump by less. After a bad packet, any jump counts.
 _JITTER_SECONDS, _ROUNDING_SECONDS = 0.07, 0.003
@@ -108,14 +108,33 @@ def _decode(stream: BinaryIO, size: int, timeline: Timeline) -> Iterator[Sound]:
             raise MenuraError(f"{timeline.label} has no sound track. Leave it out.")
         declared = _declared_seconds(container)
         is_truncated |= yield from _track(container, timeline, declared)
+        if "mp4" in kind and container.streams.audio[0].codec_context.name == "aac":
+            timeline.cut_padding(declared)
         return timeline.note_end(wav.seconds if kind == "wav" else 0 if kind == "ogg" else declared, is_truncated)
 
 
+def lenient_tags() -> dict[str, str]:
+    """Before PyAV 19, which dropped this argument, a tag that is not UTF-8 is an error without it."""
+    return {"metadata_errors": "surrogateescape"} if int(require("av").__version__.partition(".")[0]) < 19 else {}
+
+
 def _open_container(file: Any, options: dict[str, str], kind: str | None = None) -> Any:
-    av = require("av")
-    # Before version 19, which dropped this argument, a tag that is not UTF-8 is an error without it.
-    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    return av.open(file, "r", format=kind, options={"format_whitelist": _CONTAINERS} | options, **lenient)
+    options = {"format_whitelist": _CONTAINERS} | options
+    return require("av").open(file, "r", format=kind, options=options, **lenient_tags())
+
+
+@contextmanager
+def open_media(path: Path, stream: BinaryIO | None = None) -> Iterator[Any]:
+    """PyAV's container, for a file's tracks and tags. A `stream` is read in place of the path."""
+    with ExitStack() as stack:
+        try:
+            stream = stream or stack.enter_context(path.open("rb"))
+            kind, whole = "wav" if wav_start(stream) else None, range(stream.seek(0, io.SEEK_END))
+            container = stack.enter_context(_open_container(Spliced(stream, [whole]), {}, kind))
+        except (require("av").FFmpegError, OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or one_line(error)
+            raise MenuraError(f"{path.name} cannot be read ({reason}). Copy or export it again.") from error
+        yield container
 
 
 def _big_endian_wav(stream: BinaryIO, timeline: Timeline) -> Iterator[Sound]:

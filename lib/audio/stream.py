@@ -74,16 +74,31 @@ class SoundStream:
         return (self.weights @ block.samples - np.float32(self.offset) for block in self.replay(advance))
 
 
-def resampled(blocks: Iterable[Samples], rate: int, new_rate: int, length: int) -> Iterator[Samples]:
-    """Mono blocks at another rate, cut or padded to `length` samples in all."""
-    resampler = None if rate == new_rate else require("soxr").ResampleStream(rate, new_rate, 1)
+def resampled(
+    blocks: Iterable[Samples], rate: int, new_rate: int, length: int, channels: int | None = None
+) -> Iterator[Samples]:
+    """Blocks at another rate, cut or padded to `length` samples in all. They are [samples], or [channels, samples] if
+    `channels` is given."""
+    resampler = None if rate == new_rate else require("soxr").ResampleStream(rate, new_rate, channels or 1)
     for block in blocks:
-        block = (resampler.resample_chunk(np.ascontiguousarray(block)) if resampler else block)[:length]
+        block = (resampler.resample_chunk(np.ascontiguousarray(block.T)) if resampler else block.T)[:length]
         length -= len(block)
-        yield block
-    tail = np.zeros(0, np.float32)
+        yield block.T
+    tail = np.zeros((0, channels) if channels else 0, np.float32)
     tail = (resampler.resample_chunk(tail, last=True) if resampler else tail)[:length]
-    yield np.pad(tail, (0, length - len(tail)))
+    yield np.concatenate([tail, np.zeros((length - len(tail), *tail.shape[1:]), np.float32)]).T
+
+
+def excerpt(blocks: Iterable[Sound], start: float, stop: float) -> Sound:
+    """From one second to another, without decoding further. It is shorter, or empty, where the sound ends before."""
+    parts, done = [], 0
+    for block in blocks:
+        first, last = (round(min(seconds * block.rate, 2.0**62)) - done for seconds in (start, stop))
+        parts.append(block.samples[:, max(first, 0) : max(last, 0)].copy())
+        done += block.length
+        if last <= block.length:
+            break
+    return Sound(np.concatenate(parts, 1), block.rate, block.damage)
 
 
 def regrouped(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:

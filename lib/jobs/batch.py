@@ -1,7 +1,7 @@
 """Converting hundreds of lines. A bad one is listed and the rest go on; what is already done is not done again."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..audio.like import Like
 from ..audio.stream import SoundStream
-from ..audio.write import format_of
 from ..core.devices import inferring
 from ..core.errors import BrokenPackage, MenuraError
 from ..core.files import file_sha256, folder_lock, remove_drafts, short_digest
@@ -33,7 +33,8 @@ from ..voices.load import VOICE_SUFFIXES, LoadSettings
 from ..voices.voice import Voice
 from .batch_lines import Finder, Line, Voiceprint, find_anywhere, list_lines, speakers_of
 from .batch_records import mark_outdated, summary, write_report
-from .convert import check_format_holds, is_long, open_stream, scratch_for, write_conversion
+from .convert import is_long, like_source, open_stream, scratch_for, write_conversion
+from .finish import LoudnessSettings, at_target_loudness
 from .load import shared_voice
 
 # Short lines wait until they add up to this, and are then encoded together.
@@ -43,6 +44,9 @@ _STRAY_SEMITONES = 5
 _SHORT_SECONDS = 0.3
 _LEVEL_SPEECH_FRACTION = 0.45
 _EMBEDDED_SAMPLES = 6 * ANALYSIS_RATE
+_SAME = "same"
+_OWN_LOUDNESS = LoudnessSettings()
+_QUOTED_REMARKS = 10
 
 # A line, its pitch and its speaker embedding.
 _Measured = tuple[Line, np.ndarray, np.ndarray | None]
@@ -50,7 +54,11 @@ _Measured = tuple[Line, np.ndarray, np.ndarray | None]
 
 @dataclass(frozen=True)
 class BatchSettings(Settings):
-    format: str = setting("wav", "The results' file type.", choices=("wav", "flac", "ogg", "mp3"))
+    format: str = setting(
+        "wav",
+        "The results' file type. With 'same' each line keeps its own, so a video stays a video.",
+        choices=("wav", "flac", "ogg", "mp3", "m4a", "m4b", "opus", _SAME),
+    )
     shift_per: str = setting(
         "job",
         "Each source speaker gets one automatic shift. With 'job' they are told apart by their voices, and with "
@@ -90,17 +98,19 @@ def convert_batch(
     batch: BatchSettings,
     find: Finder = find_anywhere,
     overwrite: bool = False,
+    level: LoudnessSettings = _OWN_LOUDNESS,
 ) -> Batch:
     """`location` is a folder or a table. `voices` gives the voice of a table's name, and for '' the job's own."""
     remarks: list[str] = []
-    lines, report = list_lines(location, output, f".{batch.format}", find, remarks.append), None
+    suffix = "" if batch.format == _SAME else f".{batch.format}"
+    lines, report = list_lines(location, output, suffix, find, remarks.append), None
     with nullcontext() if batch.dry_run else folder_lock(output):
         work = _Work(host, Ledger(output), lines, location, voices(""), overwrite)
         plans = []
         for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
             waiting = [line for line in own if line.status == "new"]
             with _failing(*waiting):
-                job = _Job(work, voices(name), settings, batch)
+                job = _Job(work, voices(name), settings, batch, level.loudness)
             plans += [(job, job.plan(group)) for group in _shift_groups(_new(waiting), batch.shift_per)]
         work.check_free()
         for remark in remarks:
@@ -114,6 +124,7 @@ def convert_batch(
             # Again, since a line whose shift has moved is to be converted too.
             work.check_free()
             report = work.carry_out([(job, part) for job, group in plans for part in _by_shift(group)])
+    work.tell_remarks()
     host.notify(summary(lines, batch.dry_run))
     return Batch(lines, report)
 
@@ -132,6 +143,15 @@ class _Work:
         self.listing = job_of("batch", ledger.folder, location)
         self._job = job_of(self.listing, ledger.folder, *voice.origins)
         self._progress, self._done = Progress(host, "Converting"), 0
+        # What was said of the results' files, and of which. It is no reason to listen to them.
+        self.remarks: defaultdict[str, list[str]] = defaultdict(list)
+
+    def tell_remarks(self) -> None:
+        ordered = sorted(self.remarks.items(), key=lambda item: -len(item[1]))
+        for remark, names in ordered[:_QUOTED_REMARKS]:
+            self.host.notify(f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {remark}")
+        if others := {name for _, names in ordered[_QUOTED_REMARKS:] for name in names}:
+            self.host.notify(f"{len(others)} results, such as {min(others)}, lack other tags or tracks of their lines.")
 
     def jobs_of(self, line: Line) -> list[str]:
         return [job_of(self._job, self.ledger.folder, line.source)]
@@ -196,12 +216,17 @@ def _failing(*lines: Line) -> Iterator[None]:
 class _Job:
     """The lines of one voice."""
 
-    def __init__(self, work: _Work, voice: Voice, settings: ConvertSettings, batch: BatchSettings) -> None:
+    def __init__(
+        self, work: _Work, voice: Voice, settings: ConvertSettings, batch: BatchSettings, loudness: float | None
+    ) -> None:
         self._work, self._host, self._quiet, self._shift_per = work, work.host, Quiet(work.host), batch.shift_per
         self._pipeline = Pipeline(self._quiet, voice, settings)
         self._given, self._voice, self._settings = voice, self._pipeline.voice, settings
-        self._identity = short_digest(self._voice.digest(), settings)
+        # Without a loudness, it is what ledgers hold from before there was one.
+        self._identity = short_digest(self._voice.digest(), settings, *([loudness] if loudness else []))
+        self._loudness, self._keeps_format = loudness, batch.format == _SAME
         self._keys: dict[str, str] = {}
+        self._likes: dict[str, Like] = {}
 
     def plan(self, lines: Sequence[Line]) -> list[Line]:
         """Find which of some lines that are shifted by one rule are unchanged."""
@@ -306,7 +331,8 @@ class _Job:
     def _open(self, line: Line) -> SoundStream | None:
         with _failing(line):
             stream = open_stream(self._quiet, line.source, notifies=False)
-            check_format_holds(self._pipeline, stream, Path(line.output))
+            target = self._work.ledger.folder / line.output
+            self._likes[line.output] = like_source(self._pipeline, stream, line.source, target)
             if line.status == "new":
                 line.seconds, line.problems = stream.length / stream.rate, list(stream.damage)
             return stream
@@ -339,13 +365,18 @@ class _Job:
         return Pipeline(host, self._given, settings if self._pipeline.inputs.tracker else self._settings)
 
     def _finish(self, line: Line, analysis: Analysis) -> None:
-        ledger, stream = self._work.ledger, analysis.source.stream
-        result = convert_analysed(analysis, format_of(Path(line.output)))
+        ledger, stream, like = self._work.ledger, analysis.source.stream, self._likes.pop(line.output)
+        result = convert_analysed(analysis, like.form)
         with _failing(line):
             problems = [*stream.damage, *self._doubts(line, result)]
+            result = at_target_loudness(result, self._loudness, problems.append)
             facts = {"key": self._keys[line.output], "shift": line.shift, "seconds": line.seconds, "problems": problems}
             record = ledger.recording(line.output, self._work.jobs_of(line), listing=self._work.listing, **facts)
-            write_conversion(ledger.folder / line.output, result, record)
+            remarks = write_conversion(like, result, record)
+            if self._keeps_format and like.target.suffix.lower() != line.source.suffix.lower():
+                remarks.append(f"It is a .wav, since Menura writes no {line.source.suffix or 'such file'}.")
+            for remark in remarks:
+                self._work.remarks[remark].append(line.output)
             line.status, line.problems = "converted", problems
         self._work.advance()
 

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import numpy as np
 
 from ..audio.read import SOUND_SUFFIXES
+from ..audio.write import WRITTEN_SUFFIXES
 from ..core.errors import MenuraError, require
 from ..core.paths import unquoted
 from ..core.results import inputs_under
@@ -25,7 +26,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _MAX_TABLE_BYTES = 2**26
 _COLUMNS = ("file", "voice", "shift")
 _NAMES = {**dict.fromkeys(("pitch", "transpose", "semitones", "f0_up_key"), "shift"), "model": "voice"}
-_SETTINGS = (*ConvertSettings.specs(), "index", "index_rate", "encoder", "format")
+_SETTINGS = (*ConvertSettings.specs(), "index", "index_rate", "encoder", "format", "loudness")
 _TOO_MANY_CELLS = "it has more cells than the header. Put quotes around a cell that holds the delimiter"
 
 # Finds the file that a table names, given the table's folder. May raise MenuraError.
@@ -65,6 +66,7 @@ def find_anywhere(folder: Path, name: str) -> Path:
 
 
 def list_lines(location: Path, output: Path, suffix: str, find: Finder, notify: Callable[[str], None]) -> list[Line]:
+    """An empty `suffix` keeps each line's own, where that can be written."""
     if location.is_dir():
         if location.resolve().is_relative_to(output.resolve()):
             raise MenuraError(f"The results could replace the recordings in {location}. Give a new output folder.")
@@ -138,14 +140,20 @@ def _line_of(row: Row, table: Path, find: Finder) -> Line:
     return line
 
 
-def _name_outputs(lines: list[Line], suffix: str) -> None:
+def _suffix_for(line: Line, chosen: str) -> str:
+    own = PurePosixPath(line.name).suffix
+    return chosen or (own if own.lower() in WRITTEN_SUFFIXES else ".wav")
+
+
+def _name_outputs(lines: list[Line], chosen: str) -> None:
     """A file of the results' own type keeps its name; a.mp3 beside a.wav gives a.mp3.wav. Names that differ only in
     case are one file on Windows and macOS."""
     taken, counters = set[str](), defaultdict[str, Iterator[int]](lambda: count(2))
-    for line in sorted(lines, key=lambda line: not line.name.lower().endswith(suffix)):
+    for line in sorted(lines, key=lambda line: not line.name.lower().endswith(_suffix_for(line, chosen).lower())):
+        suffix = _suffix_for(line, chosen)
         parts = PurePosixPath(line.name.removeprefix(PureWindowsPath(line.name).drive)).parts
         path = PurePosixPath(*[re.sub("[:\0]", "_", part) for part in parts if part.strip("./ ")] or ["line"])
-        whole = [] if path.suffix.lower() == suffix else [f"{path}{suffix}"]
+        whole = [] if path.suffix.lower() == suffix.lower() else [f"{path}{suffix}"]
         numbered = (f"{path.with_suffix('')}-{number}{suffix}" for number in counters[_folded(str(path))])
         names = chain([f"{path.with_suffix('')}{suffix}", *whole], numbered)
         line.output = next(name for name in names if _folded(name) not in taken)

@@ -1,25 +1,29 @@
-"""Converting from file to file, in bounded memory."""
+"""Converting a sound, or from file to file in bounded memory."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from ..audio.like import Like
 from ..audio.read import read_stream
+from ..audio.sound import Sound
 from ..audio.stream import SoundStream
-from ..audio.write import FileFormat, format_of, write_blocks
+from ..audio.write import WAV, FileFormat, format_of
 from ..core.errors import MenuraError
 from ..core.files import Record, file_stamp, short_digest
 from ..core.host import Host
 from ..core.progress import Progress
-from ..core.results import claim, job_of
+from ..core.results import Ledger, WouldReplace, claim, job_of
 from ..features.pitch_track import PitchTrack
 from ..pipeline.analysis import Analysis
 from ..pipeline.convert import Conversion, convert_analysed
 from ..pipeline.scratch import IN_MEMORY, Scratch, scratch_on_disk
 from ..pipeline.source import check_convertible
 from ..pipeline.stages import Pipeline
+from .finish import FinishSettings, Part, at_target_loudness, previewing
 
 _LONGEST_IN_MEMORY_SECONDS = 120
+_PLAIN = FinishSettings()
 
 
 def open_stream(host: Host, path: Path, notifies: bool = True) -> SoundStream:
@@ -56,27 +60,66 @@ def claim_output(target: Path, kind: str, source: Path | str, models: Sequence[P
     return claim(target, job_of(kind, target.parent, source, *models), overwrite)
 
 
-def check_format_holds(pipeline: Pipeline, stream: SoundStream, target: Path) -> FileFormat:
+def like_source(pipeline: Pipeline, stream: SoundStream, source: Path, target: Path) -> Like:
     """Ask before the work: a rate that the user chose is refused if the file cannot hold it."""
-    form = format_of(target)
-    form.check_holds(pipeline.output_rate(stream.rate, form), 1, "Set 'output_rate' to auto, or write a .wav.")
-    return form
+    like = Like.of(source, target)
+    rate = pipeline.output_rate(stream.rate, like.form)
+    like.form.check_holds(rate, 1, "Set 'output_rate' to auto, or write a .wav.")
+    return like
 
 
-def write_conversion(target: Path, result: Conversion, record: Record) -> None:
-    write_blocks(target, result.blocks(), result.rate, result.channels, result.length, record)
+def write_conversion(like: Like, result: Conversion, record: Record) -> list[str]:
+    return like.write(result.blocks(), result.rate, result.channels, result.length, record)
+
+
+def _claim_conversion(pipeline: Pipeline, source: Path, target: Path, is_preview: bool, overwrite: bool) -> Record:
+    """The whole may replace its preview, but not the other way round."""
+    models, ledger = pipeline.voice.origins, Ledger(target.parent)
+    other = job_of("convert" if is_preview else "preview", target.parent, source, *models)
+    holds_other = target.exists() and not ledger.objection(target.name, [other])
+    if is_preview and holds_other and not overwrite:
+        raise WouldReplace(
+            f"The preview would replace the finished {target}. Nothing was done. Give the output another name, or "
+            "allow it with --overwrite (overwrite=True in Python)."
+        )
+    return claim_output(target, "preview" if is_preview else "convert", source, models, overwrite or holds_other)
+
+
+def _converted(part: Part, scratch: Scratch, label: str, form: FileFormat, finish: FinishSettings) -> Conversion:
+    result = convert_analysed(Analysis(part.pipeline, part.stream, scratch, label), form, part.pitch)
+    return at_target_loudness(result, finish.loudness, lambda text: part.pipeline.host.notify(f"{label}: {text}"))
+
+
+def convert_sound(
+    pipeline: Pipeline, sound: Sound, finish: FinishSettings, pitch: PitchTrack | None = None, form: FileFormat = WAV
+) -> Conversion:
+    """In memory."""
+    sound.check("The audio")
+    with previewing(Part(pipeline, SoundStream.of(sound), pitch), finish.span, "The audio") as part:
+        return _converted(part, IN_MEMORY, "The audio", form, finish)
 
 
 def convert_file(
-    pipeline: Pipeline, source: Path, target: Path, pitch: PitchTrack | None = None, overwrite: bool = False
+    pipeline: Pipeline,
+    source: Path,
+    target: Path,
+    pitch: PitchTrack | None = None,
+    overwrite: bool = False,
+    finish: FinishSettings = _PLAIN,
 ) -> None:
-    host, voice, draft = pipeline.host, pipeline.voice, pipeline.draft
-    format_of(target)
-    record, stream = claim_output(target, "convert", source, voice.origins, overwrite), open_stream(host, source)
-    form, guides = check_format_holds(pipeline, stream, target), (pitch and pitch.f0.tobytes(), draft and draft.key)
-    with scratch_for(
-        host, stream, target, short_digest(file_stamp(source), voice.key, pipeline.settings, *guides)
-    ) as scratch:
-        result = convert_analysed(Analysis(pipeline, stream, scratch, source.name), form, pitch)
-        write_conversion(target, result, record)
+    host, voice, draft, span = pipeline.host, pipeline.voice, pipeline.draft, finish.span
+    format_of(target, videos=True)
+    record, stream = _claim_conversion(pipeline, source, target, bool(span), overwrite), open_stream(host, source)
+    like, guides = like_source(pipeline, stream, source, target), (pitch and pitch.f0.tobytes(), draft and draft.key)
+    if span and like.has_picture:
+        host.notify(f"{target.name}: a preview holds only the sound.")
+    job = short_digest(file_stamp(source), voice.key, pipeline.settings, *guides)
+    # A preview leaves alone the tiles of a job that was interrupted.
+    with (
+        previewing(Part(pipeline, stream, pitch), span, source.name) as part,
+        nullcontext(IN_MEMORY) if span else scratch_for(host, stream, target, job) as scratch,
+    ):
+        result = _converted(part, scratch, source.name, like.form, finish)
+        for remark in write_conversion(like.bare() if span else like, result, record):
+            host.notify(f"{target.name}: {remark}")
     host.notify(f"{source.name}: {result.remark}")

@@ -169,7 +169,7 @@ class Pipeline:
 
     def output_rate(self, source_rate: int, form: FileFormat) -> int:
         if self.settings.output_rate is None:
-            return form.nearest_rate(max(source_rate, self.voice.sample_rate))
+            return form.nearest_rate(source_rate if form.keeps_rate else max(source_rate, self.voice.sample_rate))
         return source_rate if self.settings.output_rate == "input" else self.voice.sample_rate
 
 

@@ -14,7 +14,7 @@ from support.runs import throw
 from support.sounds import rms, vowel, write
 from support.standins import save, tiny_rvc_voice
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
+SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".m4a", ".opus")
 
 
 @pytest.fixture
@@ -41,15 +41,15 @@ def test_the_encoders_take_all_that_a_format_is_said_to_hold(suffix, tmp_path, r
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("source", "kept", "mp3"),
-    [((16_000, 1), (40_000, 1), (44_100, 1)), ((96_000, 6), (96_000, 6), (48_000, 2))],
+    ("source", "others"),
+    [((16_000, 1), {".opus": (48_000, 1)}), ((96_000, 6), {".mp3": (48_000, 2), ".opus": (48_000, 6)})],
 )
-def test_a_40k_voice_is_saved_in_every_format(source, kept, mp3, command, tmp_path):
+def test_a_40k_voice_is_saved_in_every_format(source, others, command, tmp_path):
     path = write(tmp_path / "in.wav", [vowel(1, source[0])] * source[1], source[0])
     for suffix in SUFFIXES:
         assert command(path, tmp_path / f"out{suffix}") == 0
         result = read_sound(tmp_path / f"out{suffix}")
-        assert (result.rate, len(result.samples)) == (mp3 if suffix == ".mp3" else kept)
+        assert (result.rate, len(result.samples)) == others.get(suffix, source)
         assert result.length / result.rate == pytest.approx(1, abs=0.01)
         assert rms(result.samples) > 0.01
 

@@ -1,0 +1,118 @@
+"""What a file holds beside its sound: tags, covers, chapters and other tracks."""
+
+import base64
+import re
+import struct
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+# These describe the old samples, their encoder or their container.
+_STALE = re.compile(
+    r"(replaygain|r128|mp3gain|acoustid|accuraterip|_statistics|number_of|waveformatextensible).*"
+    r"|itun(norm|smpb|pgap|_cddb.*)|encod(er|er.(settings|options)|ing.(params|settings))|tlen|tsse|tsiz|coding_history"
+    r"|(major|compatible)_brands?|minor_version|handler_name|vendor_id|(duration|bps)(-\w+)?"
+    r"|id3v2_priv\.(peakvalue|averagelevel)",
+    re.IGNORECASE,
+)
+_ATTACHED_PICTURE, _FRONT_COVER = 0x400, 3
+_MILLISECOND = Fraction(1, 1000)
+_NAMED_TAGS = 8
+
+
+def lasting(tags: dict[str, str]) -> dict[str, str]:
+    """Those that stay true of another sound."""
+    return {name: text for name, text in tags.items() if text and not _STALE.fullmatch(name)}
+
+
+def is_cover(track: Any) -> bool:
+    return track.type == "video" and bool(track.disposition.value & _ATTACHED_PICTURE)
+
+
+def pictures_of(container: Any) -> list[Any]:
+    return [track for track in container.streams.video if not is_cover(track)]
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """In seconds."""
+
+    start: float
+    end: float
+    tags: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`counts` has the number of each kind of thing but tags, under its name for users."""
+
+    tags: dict[str, str]
+    chapters: list[Chapter]
+    counts: dict[str, int]
+
+    @classmethod
+    def of(cls, container: Any) -> "Contents":
+        streams, tags = container.streams, dict(container.metadata)
+        if container.format.name == "ogg" and streams.audio:
+            tags |= streams.audio[0].metadata
+        chapters = [
+            Chapter(float(one["start"] * one["time_base"]), float(one["end"] * one["time_base"]), one["metadata"])
+            for one in container.chapters()
+        ]
+        # An MP4 keeps its chapters in a track.
+        data = sum(track.type == "data" for track in streams) - bool(chapters and "mp4" in container.format.name)
+        counts = {
+            "cover picture": sum(map(is_cover, streams)),
+            "chapter": len(chapters),
+            "subtitle track": len(streams.subtitles),
+            "attachment": sum(track.type == "attachment" for track in streams),
+            "data track": max(data, 0),
+        }
+        return cls(lasting(tags), chapters, counts)
+
+    def missing_from(self, result: "Contents") -> list[str]:
+        lost = {kind: count - result.counts[kind] for kind, count in self.counts.items()}
+        said = [f"{count} {kind}{'s' * (count > 1)}" for kind, count in lost.items() if count > 0]
+        kept = {plain_name(name).lower() for name in result.tags}
+        if names := [repr(name[:40]) for name in self.tags if plain_name(name).lower() not in kept]:
+            more = f" and {len(names) - _NAMED_TAGS} more" * (len(names) > _NAMED_TAGS)
+            said.append(f"the tag{'s' * (len(names) > 1)} {', '.join(names[:_NAMED_TAGS])}{more}")
+        return said
+
+
+def plain_name(name: str) -> str:
+    """FFmpeg names an MP3's lyrics after their language."""
+    return "lyrics" if name.startswith("lyrics-") else name
+
+
+def set_chapters(output: Any, chapters: list[Chapter]) -> None:
+    times = ((round(1000 * one.start), round(1000 * max(one.start, one.end)), one.tags) for one in chapters)
+    output.set_chapters(
+        [
+            {"id": number, "start": start, "end": end, "time_base": _MILLISECOND, "metadata": tags}
+            for number, (start, end, tags) in enumerate(times, 1)
+        ]
+    )
+
+
+def chapter_comments(chapters: list[Chapter]) -> dict[str, str]:
+    """As Vorbis comments, which number up to 1,000. FFmpeg writes none in FLAC."""
+    comments = {}
+    for number, chapter in enumerate(chapters[:1000]):
+        minutes, milliseconds = divmod(round(1000 * chapter.start), 60_000)
+        comments[f"CHAPTER{number:03}"] = f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+        if title := chapter.tags.get("title"):
+            comments[f"CHAPTER{number:03}NAME"] = title
+    return comments
+
+
+def cover_of(container: Any, track: Any) -> tuple[str, bytes]:
+    """Its MIME type and bytes."""
+    name = track.codec_context.name
+    return f"image/{'jpeg' if name == 'mjpeg' else name}", bytes(next(container.demux(track)))
+
+
+def cover_comment(mime: str, data: bytes) -> dict[str, str]:
+    """Ogg holds a cover as FLAC's picture block, in base 64. Its description and its four sizes may be left at 0."""
+    block = struct.pack(f">II{len(mime)}s20xI", _FRONT_COVER, len(mime), mime.encode(), len(data)) + data
+    return {"METADATA_BLOCK_PICTURE": base64.b64encode(block).decode()}

@@ -1,0 +1,131 @@
+"""What is asked of a conversion as a whole: its loudness, or only a preview of it."""
+
+import copy
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..audio.loudness import CEILING_DB, TOLERANCE_LU, at_loudness
+from ..audio.sound import FRAME_RATE
+from ..audio.stream import SoundStream, excerpt
+from ..core.errors import MenuraError, require
+from ..core.host import Host, Network, array_cache
+from ..core.progress import format_duration
+from ..core.settings import Settings, optional
+from ..features.pitch_track import PitchTrack
+from ..pipeline.convert import Conversion
+from ..pipeline.settings import Span
+from ..pipeline.stages import Pipeline
+
+_TIME = r"\s*((?:\d{1,3}:){0,2}\d{1,5}(?:\.\d*)?)\s*s?\s*"
+# A preview is held in memory.
+_LONGEST_PREVIEW_MINUTES = 5
+
+
+@dataclass(frozen=True)
+class LoudnessSettings(Settings):
+    loudness: float | None = optional(
+        0.0,
+        "The result's loudness in LUFS, such as -16 for a podcast or -23 for broadcast. 0 keeps the input's.",
+        limits=(-50, 0),
+        step=0.5,
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class FinishSettings(LoudnessSettings):
+    preview: str | None = optional(
+        "", "A time range, such as 1:00-1:30. Only that is converted, and the time for the whole is estimated."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _span_of(self.preview)
+
+    @property
+    def span(self) -> Span | None:
+        return _span_of(self.preview)
+
+
+def _span_of(text: str | None) -> Span | None:
+    if not (text and text.strip()):
+        return None
+    if not (found := re.fullmatch(rf"{_TIME}(?:-|–|to){_TIME}", text)):
+        raise MenuraError(f"'preview' cannot be {text[:40]!r}. Give a time range, such as '1:00-1:30' or '60-90'.")
+    start, stop = (sum(float(n) * 60**i for i, n in enumerate(one.split(":")[::-1])) for one in found.groups())
+    if not 0 < stop - start <= 60 * _LONGEST_PREVIEW_MINUTES:
+        raise MenuraError(
+            f"'preview' cannot be {text!r}. It must end after it starts, and within {_LONGEST_PREVIEW_MINUTES} minutes."
+        )
+    return start, stop
+
+
+def at_target_loudness(result: Conversion, target: float | None, notify: Callable[[str], None]) -> Conversion:
+    if target is None or result.is_silent:
+        return result
+    blocks, reached = at_loudness(result.blocks, result.rate, result.channels, target)
+    if reached == -math.inf:
+        notify("It is too quiet to have a loudness, and keeps its level.")
+    elif abs(reached - target) > TOLERANCE_LU:
+        notify(f"It reaches {reached:.1f} LUFS and not {target:g}, since its peaks must stay under {CEILING_DB} dB.")
+    return replace(result, blocks=blocks)
+
+
+class _Timed:
+    """As `host`, but it counts the time that networks take to load, and has nothing cached."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self.cache, self.loading_seconds = host, array_cache(), 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
+
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        started = time.perf_counter()
+        network = self._host.resident(key, label, build)
+        self.loading_seconds += time.perf_counter() - started
+        return network
+
+
+@dataclass(frozen=True)
+class Part:
+    """What to convert, and with what."""
+
+    pipeline: Pipeline
+    stream: SoundStream
+    pitch: PitchTrack | None
+
+
+@contextmanager
+def previewing(whole: Part, span: Span | None, label: str) -> Iterator[Part]:
+    """Gives the `span` of the whole, and afterwards tells how long the whole would take at the block's pace."""
+    if span is None:
+        yield whole
+        return
+    stream, pitch, start = whole.stream, whole.pitch, span[0]
+    if start >= (seconds := stream.length / stream.rate):
+        raise MenuraError(f"{label} lasts {_clock(seconds)}, but 'preview' starts at {_clock(start)}. Start earlier.")
+    stop, pipeline, host = min(span[1], seconds), copy.copy(whole.pipeline), _Timed(whole.pipeline.host)
+    sound = excerpt(stream.replay(lambda _: host.check_cancelled()), start, stop)
+    pitch = pitch and replace(pitch, f0=pitch.f0[round(start * FRAME_RATE) : round(stop * FRAME_RATE)])
+    pipeline.host = host
+    # Finding the models and importing also happen only once.
+    _ = pipeline.encoders, pipeline.tracker, [require(name) for name in ("scipy.signal", "scipy.ndimage", "soxr")]
+    started = time.perf_counter()
+    yield Part(pipeline, SoundStream.of(sound), pitch)
+    spent = (time.perf_counter() - started - host.loading_seconds) * seconds / (stop - start)
+    host.notify(
+        f"This is a preview of {_clock(start)} to {_clock(stop)}. The whole {_clock(seconds)} will take about "
+        f"{format_duration(max(spent, 1))}. Clear 'preview' to convert it."
+    )
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 1), 60)
+    hours = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
+    return f"{hours}:{rest:04.1f}".removesuffix(".0")
