@@ -51,7 +51,7 @@ def test_prepare_train_convert_export_inspect(cli, tmp_path):
     source = read_sound(speech)
     for name in ("a.flac", "b.wav"):
         result = read_sound(tmp_path / name)
-        assert (result.rate, result.length) == (32_000, round(source.length * 32_000 / source.rate))
+        assert (result.rate, result.length) == (source.rate, source.length)
     facts = {name: json.loads(cli("inspect", name).out) for name in ("mine.pth", "mine.index", "a.flac", "set", "run")}
     assert [fact["kind"] for fact in facts.values()] == ["voice", "index", "audio", "dataset", "run"]
     assert facts["mine.pth"]["bank_rows"] == facts["mine.index"]["rows"] > 0

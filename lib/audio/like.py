@@ -14,6 +14,7 @@ import numpy as np
 from ..core.errors import MenuraError, require
 from ..core.files import Record, replacing
 from . import tags
+from .damage import wav_start
 from .read import open_media
 from .sound import Samples
 from .stream import resampled
@@ -45,6 +46,7 @@ _BROADCAST_TAGS = {
 }
 # Some players ignore a track's start time, so a sound that starts late is led in by silence.
 _LONGEST_LEAD_SECONDS = 10
+_CHAPTER_LEEWAY_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,15 @@ class Like:
                 new = _CODECS.get(form.encoding, form.encoding)
                 if form.bit_rate and old != new and source.suffix.lower() == target.suffix.lower():
                     remarks.append(f"Its sound is {new}, where the source's is {old}.")
+            with source.open("rb") as stream:
+                remarks += ["The ID3 tag in front of the source's WAV is not carried over."] * bool(wav_start(stream))
             if sounds[1:]:
                 remarks.append(
                     f"Only the first of the source's {len(sounds)} sound tracks is used. The others are left out, "
                     "since they may hold the original voice."
                 )
             start, begin = times_of(container) if pictures else (0.0, 0.0)
-            found = Contents.of(container), tuple(track.index for track in copies), bool(kept)
+            found = Contents.of(container, bool(kept)), tuple(track.index for track in copies), bool(kept)
         return cls(source, target, replace(form, keeps_rate=True), *found, start, begin if kept else start, (*remarks,))
 
     def bare(self) -> "Like":
@@ -115,7 +119,7 @@ class Like:
             if contents and (contents.tags or self.has_picture or any(contents.counts.values())):
                 self._mux(stream, contents, blocks, held, channels, length)
                 with open_media(Path(stream.name)) as result:
-                    lost = contents.missing_from(Contents.of(result))
+                    lost = contents.missing_from(Contents.of(result, self.has_picture))
             else:
                 encode_blocks(stream, blocks, form, held, channels, length)
         return [*self.remarks, *[f"Not carried over into {form.container}: {'; '.join(lost)}."] * bool(lost)]
@@ -186,6 +190,9 @@ class Like:
         """Add the chapters, and the covers that are not tracks."""
         muxer, origin = self.form.muxer, self.origin
         chapters = [Chapter(max(one.start - origin, 0), one.end - origin, one.tags) for one in contents.chapters]
+        if muxer in MP4_MUXERS and chapters and chapters[0].start > _CHAPTER_LEEWAY_SECONDS:
+            # An MP4's first chapter always starts at 0.
+            chapters.insert(0, Chapter(0, chapters[0].start, {"title": "Start"}))
         if muxer in ("flac", "ogg"):
             output.metadata.update(tags.chapter_comments(chapters))
         else:

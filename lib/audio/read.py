@@ -129,8 +129,8 @@ def open_media(path: Path, stream: BinaryIO | None = None) -> Iterator[Any]:
     with ExitStack() as stack:
         try:
             stream = stream or stack.enter_context(path.open("rb"))
-            kind, whole = "wav" if wav_start(stream) else None, range(stream.seek(0, io.SEEK_END))
-            container = stack.enter_context(_open_container(Spliced(stream, [whole]), {}, kind))
+            whole = range(wav_start(stream), stream.seek(0, io.SEEK_END))
+            container = stack.enter_context(_open_container(Spliced(stream, [whole]), {}))
         except (require("av").FFmpegError, OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or one_line(error)
             raise MenuraError(f"{path.name} cannot be read ({reason}). Copy or export it again.") from error

@@ -10,8 +10,8 @@ from typing import Any
 # These describe the old samples, their encoder or their container.
 _STALE = re.compile(
     r"(replaygain|r128|mp3gain|acoustid|accuraterip|_statistics|number_of|waveformatextensible).*"
-    r"|itun(norm|smpb|pgap|_cddb.*)|encod(er|er.(settings|options)|ing.(params|settings))|tlen|tsse|tsiz|coding_history"
-    r"|(major|compatible)_brands?|minor_version|handler_name|vendor_id|(duration|bps)(-\w+)?"
+    r"|itun(norm|smpb|pgap|_cddb.*)|encod(er|er.(settings|options)|ing.(params|settings))|tlen|tsse|tsiz|software"
+    r"|coding_history|(major|compatible)_brands?|minor_version|handler_name|vendor_id|(duration|bps)(-\w+)?"
     r"|id3v2_priv\.(peakvalue|averagelevel)",
     re.IGNORECASE,
 )
@@ -51,7 +51,7 @@ class Contents:
     counts: dict[str, int]
 
     @classmethod
-    def of(cls, container: Any) -> "Contents":
+    def of(cls, container: Any, with_picture: bool) -> "Contents":
         streams, tags = container.streams, dict(container.metadata)
         if container.format.name == "ogg" and streams.audio:
             tags |= streams.audio[0].metadata
@@ -61,12 +61,14 @@ class Contents:
         ]
         # An MP4 keeps its chapters in a track.
         data = sum(track.type == "data" for track in streams) - bool(chapters and "mp4" in container.format.name)
+        shapes = [track.sample_aspect_ratio for track in pictures_of(container) if with_picture]
         counts = {
             "cover picture": sum(map(is_cover, streams)),
             "chapter": len(chapters),
             "subtitle track": len(streams.subtitles),
             "attachment": sum(track.type == "attachment" for track in streams),
             "data track": max(data, 0),
+            "pixel aspect ratio": sum(bool(shape) and shape != 1 for shape in shapes),
         }
         return cls(lasting(tags), chapters, counts)
 

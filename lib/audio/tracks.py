@@ -16,6 +16,8 @@ MP4_MUXERS = ("mp4", "mov")
 # Those that both AAC and Opus take.
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _FRAME = 2**14
+# LAME turns the sound down at the lower bit rates, which would miss a loudness target.
+_LAME_GAINS = {160_000: 0.95, 192_000: 0.97, 224_000: 0.98, 256_000: 1.0}
 
 
 @contextmanager
@@ -46,12 +48,15 @@ def add_encoder(output: Any, codec: str, bit_rate: int, rate: int, channels: int
 
 def encoded(track: Any, blocks: Iterable[Samples], start: int = 0) -> Iterator[Any]:
     """Packets. Each block is [channels, samples], or [samples] for the same in every channel."""
-    av, layout = require("av"), track.layout
+    av, layout, gain = require("av"), track.layout, 1.0
+    if track.codec_context.name == "libmp3lame":
+        # Under 32 kHz, MP3 has only the lower ones.
+        gain /= float(np.interp(track.bit_rate * (track.rate >= 32_000), [*_LAME_GAINS], [*_LAME_GAINS.values()]))
     for block in blocks:
         block = np.broadcast_to(block, (layout.nb_channels, block.shape[-1]))
         for first in range(0, block.shape[1], _FRAME):
             # Interleaved, because PyAV mishandles planar frames of eight or more channels.
-            part = np.ascontiguousarray(block[:, first : first + _FRAME].T, np.float32)
+            part = np.ascontiguousarray(block[:, first : first + _FRAME].T * gain, np.float32)
             frame = av.AudioFrame.from_ndarray(part.reshape(1, -1), "flt", layout.name)
             frame.sample_rate, frame.time_base, frame.pts = track.rate, Fraction(1, track.rate), start
             start += len(part)

@@ -11,10 +11,11 @@ from menura import MenuraError
 from menura.audio.like import Like
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
+from menura.audio.write import write_sound
 from menura.core.errors import Cancelled
 from support import media
 from support.media import CHAPTERS, TAGS, book, chirp, described, frames_of, heard_at, lag, packets_of, video
-from support.sounds import decibels_apart, write
+from support.sounds import decibels_apart, rms, write
 
 
 def rewrite(source, target, gain=1.0):
@@ -86,6 +87,13 @@ def test_a_lossy_source_keeps_its_bit_rate_and_a_lossless_one_its_codec(tmp_path
     assert codec_of(tmp_path / "a.ogg")[0] == "opus"
 
 
+@pytest.mark.parametrize(("rate", "kilobits"), [(22_050, 64), *((44_100, n) for n in (128, 160, 192, 224, 256, 320))])
+def test_an_mp3_keeps_its_level(rate, kilobits, tmp_path):
+    source = book(tmp_path / "in.mp3", "libmp3lame", chirp(0.5, rate), rate, bit_rate=1000 * kilobits)
+    rewrite(source, tmp_path / "a.mp3")
+    assert rms(read_sound(tmp_path / "a.mp3").samples) == pytest.approx(rms(read_sound(source).samples), rel=0.005)
+
+
 @pytest.mark.parametrize("suffix", [".m4a", ".opus"])
 @pytest.mark.parametrize("channels", range(1, 9))
 def test_each_channel_keeps_its_place(suffix, channels, tmp_path):
@@ -115,6 +123,24 @@ def test_a_broadcast_wav_keeps_its_place_and_a_tag_its_old_encoding(tmp_path):
     written = (tmp_path / "a.wav").read_bytes()
     assert all(part in written for part in (b"Ren\xe9e", b"Scene 4", struct.pack("<Q", 172_800_000)))
     assert "the tag 'artist'" in rewrite(tmp_path / "in.wav", tmp_path / "a.flac")
+
+
+def test_a_tag_in_front_of_a_wav_is_named(tmp_path):
+    data = write(source := tmp_path / "in.wav", chirp(0.2)).read_bytes()
+    source.write_bytes(b"ID3\3\0\0\0\0\0\x14" + bytes(20) + data)
+    assert "ID3 tag in front" in rewrite(source, tmp_path / "a.flac")
+
+
+def test_a_late_first_chapter_stays_where_it_is(tmp_path):
+    like = Like.of(book(tmp_path / "in.m4b"), tmp_path / "a.m4b")
+    like.contents.chapters.pop(0)
+    like.write([chirp()], 48_000, 1, 96_000)
+    assert described(tmp_path / "a.m4b")[2] == [(0, "Start"), CHAPTERS[1]]
+
+
+def test_only_a_job_that_keeps_the_picture_writes_a_video(tmp_path):
+    with pytest.raises(MenuraError, match=r"one of: .*\.opus\.$"):
+        write_sound(tmp_path / "a.mp4", Sound(chirp()[None], 48_000))
 
 
 @pytest.mark.parametrize(("sound_at", "picture_at"), [(0, 0), (0.3, 0), (0, 0.5), (20.2, 20), (12, 0)])

@@ -60,7 +60,8 @@ def test_the_tree_is_mirrored_with_one_shift_and_no_line_hears_its_neighbours(jo
     assert shift != 0
     for line in found.values():
         host.cache.clear()
-        alone = convert(host, voice, read_sound(line.source), ConvertSettings(shift=shift, precision="fp32")).sound
+        settings = ConvertSettings(shift=shift, precision="fp32", output_rate="input")
+        alone = convert(host, voice, read_sound(line.source), settings).sound
         assert decibels_apart(read_sound(tmp_path / "out" / line.output).samples, alone.samples) > 40
 
 

@@ -138,7 +138,7 @@ def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_he
 def test_an_interrupted_file_goes_on_and_equals_one_converted_in_memory(
     models, voice, small_tiles, seconds_heard, tmp_path
 ):
-    target, chosen = tmp_path / "out/result.wav", ConvertSettings()
+    target, chosen = tmp_path / "out/result.wav", ConvertSettings(output_rate="voice")
     wanted = convert(RecordingHost(models), voice, read_sound(SAMPLE_SOURCE), chosen).sound
     once = seconds_heard.copy()
     with pytest.raises(Cancelled):
