@@ -66,11 +66,11 @@ def _span_of(text: str | None) -> Span | None:
 
 
 def at_target_loudness(result: Conversion, target: float | None, notify: Callable[[str], None]) -> Conversion:
-    if target is None or result.is_silent:
+    if target is None:
         return result
     blocks, reached = at_loudness(result.blocks, result.rate, result.channels, target)
     if reached == -math.inf:
-        notify("It is too quiet to have a loudness, and keeps its level.")
+        notify("It is silent or nearly so, and keeps its level.")
     elif abs(reached - target) > TOLERANCE_LU:
         notify(f"It reaches {reached:.1f} LUFS and not {target:g}, since its peaks must stay under {CEILING_DB} dB.")
     return replace(result, blocks=blocks)
