@@ -3,6 +3,7 @@
 from . import families  # noqa: F401
 from .api import (
     blend,
+    clean,
     convert,
     convert_file,
     convert_folder,
@@ -37,6 +38,7 @@ __all__ = [
     "VocoderModel",
     "Voice",
     "blend",
+    "clean",
     "convert",
     "convert_file",
     "convert_folder",

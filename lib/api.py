@@ -24,6 +24,7 @@ from .evaluation.sources import read_sources
 from .features.encoder_files import fetch_encoder
 from .features.pitch_edits import PitchEdits, edit_pitch
 from .features.pitch_track import PitchTrack
+from .jobs import clean as cleaning
 from .jobs import convert as converting
 from .jobs import generate
 from .jobs import load as loading
@@ -32,13 +33,23 @@ from .jobs import separate as separation
 from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_records import report_rows
 from .jobs.blend import BlendSettings, blend_voices
+from .jobs.clean import CleanSettings
 from .jobs.export import export_to
 from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.load import open_voice
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings, extract_pitch
 from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
-from .pipeline.settings import ConvertSettings, DrawSettings, RepairSettings, SampleSettings, SpeakSettings
+from .pipeline.scene import Casting
+from .pipeline.settings import (
+    ConvertSettings,
+    DrawSettings,
+    PersonSettings,
+    RepairSettings,
+    SampleSettings,
+    SceneSettings,
+    SpeakSettings,
+)
 from .pipeline.stages import Pipeline
 from .training.run import kind_at, open_model
 from .training.settings import Request
@@ -77,9 +88,21 @@ def _audio(sound: Sound, like: Any = ()) -> Audio:
     return sound.samples if np.ndim(like) == 2 or len(sound.samples) > 1 else sound.samples[0], sound.rate
 
 
-def prepare(recordings: Place, dataset: Place, **settings: Any) -> Dataset:
-    """Make the folder `dataset` from a folder, zip or file of recordings."""
-    return prepare_dataset(_host(), Path(recordings), (), Path(dataset), PrepareSettings.of(settings))
+def _clip(clip: Place | Audio | None) -> Sound | None:
+    if clip is None:
+        return None
+    return read_sample(Path(clip)) if isinstance(clip, str | Path) else _sound(*clip)
+
+
+def prepare(recordings: Place, dataset: Place, *, like: Place | Audio | None = None, **settings: Any) -> Dataset:
+    """Make the folder `dataset` from a folder, zip or file of recordings. `like` is a clip of the person to keep:
+    a file, or a pair of audio and its rate."""
+    return prepare_dataset(_host(), Path(recordings), (), Path(dataset), PrepareSettings.of(settings), _clip(like))
+
+
+def clean(audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any) -> Audio:
+    """Without its noise and echo."""
+    return _audio(cleaning.clean(_host(device), _sound(audio, sample_rate), CleanSettings.of(settings)), audio)
 
 
 def train(
@@ -109,16 +132,20 @@ def load_model(path: Place) -> Any:
 def _conversion(
     voice: Voice, device: str | None, settings: dict[str, Any]
 ) -> tuple[Pipeline, FinishSettings, PitchTrack | None]:
-    vocoder, draft, track = (settings.pop(name, None) for name in ("vocoder", "draft", "pitch_track"))
-    parse_settings(ConvertSettings.specs() | FinishSettings.specs(), settings)
-    pipeline = Pipeline(_host(device), voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft)
+    vocoder, draft, track, only = (settings.pop(name, None) for name in ("vocoder", "draft", "pitch_track", "only"))
+    parse_settings(
+        ConvertSettings.specs() | FinishSettings.specs() | PersonSettings.specs() | SceneSettings.specs(), settings
+    )
+    casting = Casting.among(settings, _clip(only))
+    pipeline = Pipeline(_host(device), voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft, casting)
     return pipeline, FinishSettings.among(settings), track
 
 
 def convert(
     voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
 ) -> Audio:
-    """Also takes a `vocoder`, a `draft` voice, and as `pitch_track` what `pitch` gives."""
+    """Also takes a `vocoder`, a `draft` voice, as `pitch_track` what `pitch` gives, and as `only` a clip of the one
+    person to convert: a file, or a pair of audio and its rate."""
     sound, (pipeline, finish, track) = _sound(audio, sample_rate), _conversion(voice, device, settings)
     return _audio(converting.convert_sound(pipeline, sound, finish, track).sound, audio)
 
@@ -138,10 +165,21 @@ def convert_folder(
     """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report.
     Also takes a `vocoder`."""
     voice = voice.with_vocoder(settings.pop("vocoder", None))
-    parse_settings(ConvertSettings.specs() | BatchSettings.specs() | LoudnessSettings.specs(), settings)
+    parse_settings(
+        ConvertSettings.specs() | BatchSettings.specs() | LoudnessSettings.specs() | SceneSettings.specs(), settings
+    )
     host, chosen = _host(device), (ConvertSettings.among(settings), BatchSettings.among(settings))
     voices, level = voices_beside(host, voice, Path(files).parent), LoudnessSettings.among(settings)
-    batch = convert_batch(host, voices, Path(files), Path(output), *chosen, overwrite=overwrite, level=level)
+    batch = convert_batch(
+        host,
+        voices,
+        Path(files),
+        Path(output),
+        *chosen,
+        overwrite=overwrite,
+        level=level,
+        scene=SceneSettings.among(settings),
+    )
     return report_rows(batch.lines)
 
 

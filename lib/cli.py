@@ -17,13 +17,21 @@ from .dataset.settings import PrepareSettings
 from .features.pitch_edits import PitchEdits
 from .jobs.batch import BatchSettings
 from .jobs.blend import BlendSettings
+from .jobs.clean import CleanSettings
 from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.load import SAMPLE_HELP
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings
 from .jobs.score import ScoreSettings
 from .losses.settings import TERMS
-from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
+from .pipeline.settings import (
+    ConvertSettings,
+    PersonSettings,
+    RepairSettings,
+    SampleSettings,
+    SceneSettings,
+    SpeakSettings,
+)
 from .training.distributed import launched_device
 from .training.settings import training_specs
 from .voices.load import LoadSettings
@@ -37,6 +45,8 @@ _PATH_FLAGS = {
     "vocoder": "A vocoder to use in place of the model's own.",
     "draft": "For a diffusion voice: another voice whose result it starts from, in place of noise.",
     "pitch-file": "A CSV file of seconds and hz, to use in place of the tracker.",
+    "like": "A clip of the person to keep. Default: who speaks most.",
+    "only": "A clip of the one person to convert. Default: everyone.",
     "original": "The old vocal, whose loudness the new one gets.",
 }
 
@@ -113,11 +123,12 @@ def build_parser() -> argparse.ArgumentParser:
         "a .wav, .flac, .ogg, .mp3, .m4a, .m4b or .opus",
         "a CSV file with the columns file, voice and shift",
     )
-    converting = (ConvertSettings, LoadSettings, BatchSettings)
+    converting = (ConvertSettings, LoadSettings, BatchSettings, SceneSettings)
     add(
         "prepare",
         "Make a dataset from recordings.",
         PrepareSettings,
+        flags="like",
         recordings="a folder, zip or file",
         dataset="the folder to make",
     )
@@ -127,7 +138,16 @@ def build_parser() -> argparse.ArgumentParser:
     added.add_argument("--loss", type=_loss, action="append", default=[], metavar="NAME=WEIGHT", help=loss_help)
     output = f"{written}; for a video a .mp4, .mov, .mkv or .webm; or else a folder"
     paths = {"voice": voice, "input": "a recording or a video, or as for convert-folder", "output": output}
-    add("convert", "Put audio into a voice.", *converting, FinishSettings, flags="vocoder draft pitch-file", **paths)
+    add(
+        "convert",
+        "Put audio into a voice.",
+        *converting,
+        FinishSettings,
+        PersonSettings,
+        flags="vocoder draft pitch-file only",
+        **paths,
+    )
+    add("clean", "Take noise and echo out of a voice.", CleanSettings, input="a recording or a video", output="a file")
     paths = {"voice": voice, "input": f"a folder, or {lines}", "output": "a folder"}
     summary = "Convert many lines, and later only what has changed."
     add("convert-folder", summary, *converting, LoudnessSettings, flags="vocoder", **paths)

@@ -30,6 +30,7 @@ from .features.pitch_track import PitchTrack
 from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_lines import TABLE_SUFFIXES
 from .jobs.blend import BlendSettings, blend_voices
+from .jobs.clean import CleanSettings, clean_file
 from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
 from .jobs.export import claim_export, export_to
 from .jobs.finish import FinishSettings, LoudnessSettings
@@ -39,7 +40,8 @@ from .jobs.mix import CoverSettings, MixSettings, cover, mix
 from .jobs.pitch import TrackerSettings, track_stream
 from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from .jobs.separate import separate
-from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SpeakSettings
+from .pipeline.scene import Casting
+from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SceneSettings, SpeakSettings
 from .pipeline.stages import Pipeline
 from .training.distributed import launched_group
 from .training.settings import Request, training_specs
@@ -55,7 +57,13 @@ _LONGEST_SONG_MINUTES = 30
 
 
 def run_prepare(host: TerminalHost, given: Arguments) -> list[Any]:
-    return [prepare(host, given["recordings"], (), given["dataset"], PrepareSettings.among(given)).folder]
+    like = given["like"] and read_sample(given["like"])
+    return [prepare(host, given["recordings"], (), given["dataset"], PrepareSettings.among(given), like).folder]
+
+
+def run_clean(host: TerminalHost, given: Arguments) -> list[Any]:
+    clean_file(host, given["input"], _fresh_output(given), CleanSettings.among(given), given["overwrite"])
+    return [given["output"]]
 
 
 def run_train(host: TerminalHost, given: Arguments) -> list[Any]:
@@ -104,15 +112,19 @@ def _conversion(given: Arguments) -> Arguments:
 def run_convert(host: TerminalHost, given: Arguments) -> list[Any]:
     source, settings = given["input"], ConvertSettings.among(_conversion(given))
     if source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES:
-        if given["pitch_file"] or given["draft"] or given.get("preview"):
-            raise MenuraError("--preview, --pitch-file and --draft are for a single file. Leave them out.")
+        if any(map(given.get, ("only", "person", "preview", "pitch_file", "draft"))):
+            raise MenuraError(
+                "--only, --person, --preview, --pitch-file and --draft are for a single file. Leave them out."
+            )
         return run_convert_folder(host, given)
     if misplaced := given.keys() & BatchSettings.specs().keys():
         raise MenuraError(f"--{min(misplaced).replace('_', '-')} is for a folder or a CSV file. Leave it out.")
     finish, voice = FinishSettings.among(given), _voice(host, given).with_vocoder(_vocoder(host, given))
     pitch = given["pitch_file"] and PitchTrack.decode(given["pitch_file"].read_bytes(), given["pitch_file"].name)
     draft = given["draft"] and shared_voice(host, given["draft"], LoadSettings())
-    pipeline = Pipeline(host, voice, settings, draft)
+    pipeline = Pipeline(
+        host, voice, settings, draft, Casting.among(given, given["only"] and read_sample(given["only"]))
+    )
     convert_file(pipeline, source, _fresh_output(given), pitch, given["overwrite"], finish)
     return [given["output"]]
 
@@ -122,7 +134,17 @@ def run_convert_folder(host: TerminalHost, given: Arguments) -> list[Any]:
     voice, settings = _voice(host, given).with_vocoder(_vocoder(host, given)), ConvertSettings.among(_conversion(given))
     voices = voices_beside(host, voice, source.parent, given["voice"].parent)
     level, overwrite = LoudnessSettings.among(given), given["overwrite"]
-    lines, report = convert_batch(host, voices, source, target, settings, batch, overwrite=overwrite, level=level)
+    lines, report = convert_batch(
+        host,
+        voices,
+        source,
+        target,
+        settings,
+        batch,
+        overwrite=overwrite,
+        level=level,
+        scene=SceneSettings.among(given),
+    )
     if failed := [line.name for line in lines if line.status == "failed"]:
         where = "above" if batch.dry_run else f"in {report}" + "; the others are done" * (len(failed) < len(lines))
         raise MenuraError(

@@ -2,6 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from .cleaning import MenuraCleanAudio
 from .conversion import MenuraConvert, MenuraConvertFolder
 from .datasets import MenuraPrepareDataset
 from .doctor import MenuraCheckSetup
@@ -57,6 +58,7 @@ class MenuraExtension(ComfyExtension):
             MenuraTrainSpeechModel,
             MenuraLoadSpeechModel,
             MenuraSpeak,
+            MenuraCleanAudio,
             MenuraCheckSetup,
         ]
         for node in nodes:

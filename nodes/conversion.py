@@ -20,7 +20,8 @@ from ..lib.jobs.convert import convert_sound
 from ..lib.jobs.finish import FinishSettings, LoudnessSettings
 from ..lib.jobs.load import shared_voice
 from ..lib.pipeline.convert import Conversion
-from ..lib.pipeline.settings import ConvertSettings
+from ..lib.pipeline.scene import Casting
+from ..lib.pipeline.settings import ConvertSettings, PersonSettings, SceneSettings
 from ..lib.pipeline.stages import Pipeline
 from ..lib.voices.load import LoadSettings
 from ..lib.voices.models import VocoderModel
@@ -30,11 +31,17 @@ from .host import hosted
 from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
 from .previews import preview
 from .schema import CATEGORY, PitchSocket, VocoderSocket, VoiceSocket, audio_from, widgets, with_notices
-from .sounds import sounds_from
+from .sounds import one_sound, sounds_from
 
 
 def _shown(source: Sound, result: Conversion) -> dict[str, Any]:
+    assert result.scene
+    people = [
+        one | {"sample": preview(excerpt(source.blocks(ignore_progress), *one["sample"]))}
+        for one in result.scene.people
+    ]
     return {
+        "scene": asdict(result.scene) | {"people": people, "seconds": source.length / source.rate},
         "shift": result.shift,
         "remark": result.remark,
         "voice_range": result.voice_range and asdict(result.voice_range),
@@ -56,7 +63,7 @@ class MenuraConvert(io.ComfyNode):
             description="Puts speech or singing into a voice, keeping its words, melody and exact duration.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
-                io.Audio.Input("audio", tooltip="One person speaking or singing, without music."),
+                io.Audio.Input("audio", tooltip="Speech or singing. Music between it stays as it is."),
                 *widgets(ConvertSettings),
                 PitchSocket.Input(
                     "pitch_track", optional=True, tooltip="This audio's pitch, in place of the tracker's."
@@ -66,6 +73,9 @@ class MenuraConvert(io.ComfyNode):
                 ),
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
                 *widgets(FinishSettings),
+                *widgets(PersonSettings),
+                *widgets(SceneSettings),
+                io.Audio.Input("only", optional=True, tooltip="A clip of the one person to convert, if several speak."),
             ],
             outputs=[
                 io.Audio.Output("audio", tooltip="With the input's batch size and duration, in mono or stereo."),
@@ -83,13 +93,15 @@ class MenuraConvert(io.ComfyNode):
         pitch_track: PitchTrack | None = None,
         draft: Voice | None = None,
         vocoder: VocoderModel | None = None,
+        only: dict[str, Any] | None = None,
         **settings: Any,
     ) -> io.NodeOutput:
         with hosted(cls.hidden.unique_id) as host:
             finish, sounds = FinishSettings.among(settings), sounds_from(host, audio)
             if pitch_track and sounds[1:]:
                 raise MenuraError("A pitch track belongs to one sound, but the audio is a batch. Give one item.")
-            pipeline = Pipeline(host, voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft)
+            casting = Casting.among(settings, one_sound(host, only, "only"))
+            pipeline = Pipeline(host, voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft, casting)
             results = [convert_sound(pipeline, sound, finish, pitch_track, MP3) for sound in sounds]
             for result in results:
                 host.notify(result.remark)
@@ -119,6 +131,7 @@ class MenuraConvertFolder(io.ComfyNode):
                 *widgets(ConvertSettings),
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
                 *widgets(LoudnessSettings),
+                *widgets(SceneSettings),
             ],
             outputs=[io.String.Output("report", tooltip="A row for each line, with the doubtful ones first, as JSON.")],
             hidden=[io.Hidden.unique_id],
@@ -136,7 +149,7 @@ class MenuraConvertFolder(io.ComfyNode):
         if not files.strip():
             raise MenuraError("No files were given. Drop them on this node, or name a folder or CSV file in 'files'.")
         folder, chosen, batch = batch_folder(name), ConvertSettings.among(settings), BatchSettings.among(settings)
-        level = LoudnessSettings.among(settings)
+        level, scene = LoudnessSettings.among(settings), SceneSettings.among(settings)
         with hosted(cls.hidden.unique_id) as host:
 
             def voices(named: str) -> Voice:
@@ -148,7 +161,15 @@ class MenuraConvertFolder(io.ComfyNode):
             for place in chain([folder], (folder.with_name(f"{folder.name}-{number}") for number in count(2))):
                 try:
                     lines, report = convert_batch(
-                        host, voices, find_recordings(files), place, chosen, batch, find_listed, level=level
+                        host,
+                        voices,
+                        find_recordings(files),
+                        place,
+                        chosen,
+                        batch,
+                        find_listed,
+                        level=level,
+                        scene=scene,
                     )
                     break
                 except WouldReplace:

@@ -12,7 +12,7 @@ from ..lib.dataset.store import Dataset
 from .host import hosted
 from .places import dataset_folder, find_recordings, recordings_stamp
 from .schema import CATEGORY, DatasetSocket, widgets, with_notices
-from .sounds import sounds_from
+from .sounds import one_sound, sounds_from
 from .uploads import note_use
 
 
@@ -24,7 +24,7 @@ class MenuraPrepareDataset(io.ComfyNode):
             display_name="Prepare Dataset (Menura)",
             category=CATEGORY,
             search_aliases=["recordings", "RVC dataset"],
-            description="Checks and cleans recordings, and cuts them into clips to train a voice on.",
+            description="Finds one person's clean voice in recordings, and cuts it into clips to train on.",
             inputs=[
                 io.String.Input("name", default="my-voice", tooltip="The dataset's folder in output/menura/datasets."),
                 io.String.Input(
@@ -36,6 +36,7 @@ class MenuraPrepareDataset(io.ComfyNode):
                 ),
                 io.Audio.Input("audio", optional=True, tooltip="Audio to use as well as, or instead of, 'recordings'."),
                 *widgets(PrepareSettings),
+                io.Audio.Input("like", optional=True, tooltip="A clip of the person to keep, if several speak."),
             ],
             outputs=[DatasetSocket.Output("dataset", tooltip="Connect it to Train Voice.")],
             hidden=[io.Hidden.unique_id],
@@ -52,7 +53,9 @@ class MenuraPrepareDataset(io.ComfyNode):
         return f"{recordings_stamp(recordings)} {manifest.parent.is_dir()}"
 
     @classmethod
-    def execute(cls, name: str, recordings: str = "", audio: Any = None, **settings: Any) -> io.NodeOutput:
+    def execute(
+        cls, name: str, recordings: str = "", audio: Any = None, like: Any = None, **settings: Any
+    ) -> io.NodeOutput:
         if not recordings.strip() and audio is None:
             if (report := dataset_folder(name) / "report.json").is_file():
                 notice = f"No recordings are chosen, so the dataset '{name}' is used as it is."
@@ -64,7 +67,14 @@ class MenuraPrepareDataset(io.ComfyNode):
         location = find_recordings(recordings) if recordings.strip() else None
         with hosted(cls.hidden.unique_id) as host:
             sounds = [] if audio is None else sounds_from(host, audio)
-            dataset = prepare(host, location, sounds, dataset_folder(name), PrepareSettings.of(settings))
+            dataset = prepare(
+                host,
+                location,
+                sounds,
+                dataset_folder(name),
+                PrepareSettings.of(settings),
+                one_sound(host, like, "like"),
+            )
         if location:
             note_use(location, name)
         return with_notices(host.notices, dataset, report=[read_json(dataset.folder / "report.json")])

@@ -41,3 +41,11 @@ def paired(host: ComfyHost, audio: dict[str, Any] | None, socket: str, count: in
     if len(sounds) not in (1, count):
         raise MenuraError(f"A batch of {len(sounds)} sounds cannot go with one of {count}. Give one, or as many.")
     return [*sounds] * (count // len(sounds))
+
+
+def one_sound(host: ComfyHost, audio: dict[str, Any] | None, socket: str) -> Sound | None:
+    if audio is None:
+        return None
+    if (sounds := sounds_from(host, audio, socket))[1:]:
+        raise MenuraError(f"'{socket}' takes one clip, but was given a batch of {len(sounds)}. Give one item.")
+    return sounds[0]

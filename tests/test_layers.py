@@ -16,6 +16,7 @@ LAYERS = [
     "nn",
     "accel",
     "features",
+    "scene",
     "losses",
     "dataset",
     "voices",

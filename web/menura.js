@@ -27,7 +27,7 @@ const PANELS = {
   MenuraTrainSpeechModel: [trainingPanel, 330],
   MenuraLoadVoice: [voicePanel, 200],
   MenuraBlendVoices: [voicePanel, 150],
-  MenuraConvert: [conversionPanel, 200],
+  MenuraConvert: [conversionPanel, 220],
   MenuraConvertFolder: [linesPanel, 320],
   MenuraRankCheckpoints: [rankingPanel, 260],
   MenuraExtractPitch: [pitchPanel, 170],

@@ -102,18 +102,18 @@ def excerpt(blocks: Iterable[Sound], start: float, stop: float) -> Sound:
 
 
 def regrouped(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
-    """The same samples in blocks of `size`, and then what is left."""
+    """The same samples in blocks of `size` along the last axis, and then what is left."""
     pending: list[Samples] = []
     count = 0
     for block in blocks:
         pending.append(block)
-        count += len(block)
+        count += block.shape[-1]
         if count >= size:
-            joined, whole = np.concatenate(pending), count - count % size
-            yield from joined[:whole].reshape(-1, size)
-            pending, count = [joined[whole:]], count - whole
+            joined, whole = np.concatenate(pending, -1), count - count % size
+            yield from np.split(joined[..., :whole], whole // size, -1)
+            pending, count = [joined[..., whole:]], count - whole
     if count:
-        yield np.concatenate(pending)
+        yield np.concatenate(pending, -1)
 
 
 class Signal(Protocol):

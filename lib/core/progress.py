@@ -23,6 +23,12 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
+def format_clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 1), 60)
+    hours = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
+    return f"{hours}:{rest:04.1f}".removesuffix(".0")
+
+
 class Progress:
     """One bar. Time left is extrapolated from the pace so far."""
 

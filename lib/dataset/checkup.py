@@ -1,4 +1,4 @@
-"""Finding recordings that would harm a voice: noisy, clipped, duplicate or another speaker's. The user can overrule."""
+"""Finding recordings that would harm a voice: noisy, clipped or duplicate. The user can overrule."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ..core.errors import require
-from ..core.files import short_digest
 from ..core.host import Host
-from ..core.progress import tracked
-from ..core.tensor_files import read_tensors, write_tensors
-from ..features.speaker import SpeakerEncoder, missing_speaker_encoder
-from ..features.streams import ANALYSIS_RATE
-from .clip_files import is_intact
-from .intake import Entry, Take, named, takes_in_use
-from .settings import PrepareSettings
+from .intake import Entry, Take, takes_in_use
 from .store import read_clip
 
 _CLIPPED_FRACTION = 0.005
@@ -23,7 +16,7 @@ _HEAVY_NOISE_DB = -15
 _ONLY_NOISE_DB = -1.5
 _MOSTLY_SILENT = 0.25
 # A fault in more than this fraction of a speaker's audio comes from their setup. Dropping it would leave too little.
-_WIDESPREAD = 1 / 3
+WIDESPREAD = 1 / 3
 _CLIPPING = "is clipped in {clipped:.1%} of its samples. Record it at a lower level."
 _NOISE = "has heavy noise, only {snr:.0f} dB under the voice. Record it somewhere quieter."
 # Even a poor codec keeps the waveform below 2 kHz.
@@ -33,52 +26,35 @@ _MIN_SIMILARITY = 0.98
 _CANDIDATES = 3
 # Two takes of one line by one speaker stay well under this.
 _SAME_WAVEFORM = 0.9
-MIN_RECORDINGS = 5
-# A single word says too little about who spoke it.
-_MIN_SECONDS = 1.0
-_EMBEDDED_CLIPS = 3
-# An outlier's cosine lies at least this far under what the speaker's own recordings of that length reach,
-# and at least this many of their standard deviations.
-_DROP, _DEVIATIONS = 0.12, 3.0
-_MAX_FITTED = 500
 
 
-def check_recordings(host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings) -> list[str]:
-    """Note each entry's problems and whether it is used. Returns the checks that could not be made."""
-    forced = {id(entry) for entry in named(host, entries, settings.include, "include")}
-
-    def flag(take: Take, kind: str, problem: str, keep: bool = False) -> None:
-        take.entry.problems[kind] = f"{take.recording.path} {problem}"
-        take.entry.used &= keep or id(take.entry) in forced
+def check_recordings(host: Host, folder: Path, entries: Sequence[Entry]) -> None:
+    """Note each entry's problems and whether it is used."""
 
     def flag_all(group: Sequence[Take], faulty: Sequence[Take], kind: str, template: str) -> None:
-        is_widespread = _seconds(faulty) > _WIDESPREAD * _seconds(group)
+        is_widespread = _seconds(faulty) > WIDESPREAD * _seconds(group)
         for take in faulty:
-            flag(take, kind, template.format(clipped=take.health.clipped, snr=-take.health.noise_floor), is_widespread)
+            take.entry.flag(
+                kind, template.format(clipped=take.health.clipped, snr=-take.health.noise_floor), is_widespread
+            )
 
     for take in takes_in_use(entries):
         if take.health.noise_floor > _ONLY_NOISE_DB:
-            flag(take, "silence", "holds nothing but steady noise. Record it again.")
+            take.entry.flag("silence", "holds nothing but steady noise. Record it again.")
         elif take.recording.seconds < _MOSTLY_SILENT * take.health.seconds:
-            flag(take, "silence", "is mostly silence, which was cut out.", keep=True)
-    for group in _by_speaker(entries):
+            take.entry.flag("silence", "is mostly silence, which was cut out.", keep=True)
+    for group in by_speaker(entries):
         flag_all(group, [take for take in group if take.health.clipped > _CLIPPED_FRACTION], "clipping", _CLIPPING)
         flag_all(group, [take for take in group if take.health.noise_floor > _HEAVY_NOISE_DB], "noise", _NOISE)
     for copy, kept in find_duplicates(host, folder, takes_in_use(entries)):
-        flag(copy, "duplicate", f"is the same take as {kept.recording.path}. Remove one of them.")
-    if len(takes_in_use(entries)) >= MIN_RECORDINGS and (missing := missing_speaker_encoder(host)):
-        host.notify(f"The recordings were not checked for other speakers. {missing}")
-        return ["speaker"]
-    for group in _by_speaker(entries):
-        flag_all(group, find_outliers(host, folder, group), "speaker", "sounds like another speaker. Listen to it.")
-    return []
+        copy.entry.flag("duplicate", f"is the same take as {kept.recording.path}. Remove one of them.")
 
 
 def _seconds(takes: Sequence[Take]) -> float:
     return sum(take.recording.seconds for take in takes)
 
 
-def _by_speaker(entries: Sequence[Entry]) -> list[list[Take]]:
+def by_speaker(entries: Sequence[Entry]) -> list[list[Take]]:
     groups: dict[str | None, list[Take]] = {}
     for take in takes_in_use(entries):
         groups.setdefault(take.recording.speaker, []).append(take)
@@ -130,39 +106,3 @@ def _waveform_match(folder: Path, take: Take, other: Take) -> float:
     searched = np.concatenate([np.zeros(size), *(read_clip(folder, clip, _RATE) for clip in near), np.zeros(size)])
     energy = signal.fftconvolve(searched**2, np.ones(size), "valid").clip(1e-6) * (probe @ probe)
     return float((np.abs(signal.correlate(searched, probe, "valid", "fft")) / np.sqrt(energy + 1e-20)).max())
-
-
-def find_outliers(host: Host, folder: Path, takes: Sequence[Take]) -> list[Take]:
-    """`takes` should all be one person's."""
-    takes = [take for take in takes if take.health.span_seconds >= _MIN_SECONDS]
-    if len(takes) < MIN_RECORDINGS:
-        return []
-    encoder = SpeakerEncoder(host)
-    embeddings = np.stack([_embedding(encoder, folder, take) for take in tracked(host, "Comparing speakers", takes)])
-    seconds = np.array([take.health.span_seconds for take in takes])
-    return [take for take, is_far in zip(takes, _is_outlier(embeddings, seconds), strict=True) if is_far]
-
-
-def _is_outlier(embeddings: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """For unit `embeddings` [recordings, width], which are outliers. The centre is that of the closer half."""
-    is_core = np.ones(len(embeddings), bool)
-    for _ in range(4):
-        others = embeddings[is_core].sum(0) - embeddings * is_core[:, None]
-        cosines = (embeddings * others).sum(1) / np.linalg.norm(others, axis=1)
-        is_core = cosines >= np.median(cosines)
-    # The embedding of a short recording is noisier, so it lies further out.
-    shortness, some = 1 / seconds.clip(max=10), slice(None, None, len(embeddings) // _MAX_FITTED + 1)
-    if np.ptp(shortness[some]) > 0.1:
-        cosines -= shortness * np.clip(require("scipy.stats").theilslopes(cosines[some], shortness[some])[0], -0.2, 0)
-    # The upper half's spread, because outliers may fill the lower.
-    middle, upper = np.quantile(cosines, (0.5, 0.84))
-    return cosines < middle - max(_DROP, _DEVIATIONS * (upper - middle))
-
-
-def _embedding(encoder: SpeakerEncoder, folder: Path, take: Take) -> np.ndarray:
-    clips = sorted(take.recording.clips, key=lambda clip: -clip.frames)[:_EMBEDDED_CLIPS]
-    path = folder / "features/speaker-resemblyzer" / f"{short_digest([clip.id for clip in clips])}.safetensors"
-    if not (path.is_file() and is_intact(path)):
-        audio = np.concatenate([read_clip(folder, clip, ANALYSIS_RATE) for clip in clips])
-        write_tensors(path, {"values": encoder(audio)})
-    return read_tensors(path)[0]["values"].numpy()

@@ -13,8 +13,12 @@ from ..audio.slicing import MIN_CLIP_FRAMES, find_clips, quietest_cut
 from ..audio.sound import FRAME_RATE
 from ..audio.stream import SoundStream, Spool
 from ..core.errors import BrokenPackage, MenuraError
-from ..core.files import read_json, short_digest, write_json
+from ..core.files import file_sha256, read_json, short_digest, write_json
+from ..core.host import Host
 from ..core.progress import Advance
+from ..scene.cleaning import at_samples, cleaned, ramps
+from ..scene.frames import WEIGHTS, Flags
+from ..scene.timeline import MONO
 from .settings import PrepareSettings
 from .sources import Source
 from .store import Recording, clip_bytes, store_clip
@@ -26,6 +30,7 @@ _LONG_SECONDS = 60
 _MIN_TAIL_SECONDS = 0.5
 _SILENT_RMS = 1e-4
 _PEAK = 0.98
+_FADE_FRAMES = 2
 
 
 class UnusableRecording(MenuraError):
@@ -48,20 +53,38 @@ class Health:
     damage: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Selection:
+    """Which frames of a recording's timeline are kept, and which are cleaned."""
+
+    kept: Flags
+    cleaned: Flags
+
+
 def cut_recording(
-    source: Source, digest: str, folder: Path, settings: PrepareSettings, advance: Advance, split: bool = False
+    host: Host,
+    source: Source,
+    digest: str,
+    folder: Path,
+    settings: PrepareSettings,
+    advance: Advance,
+    selection: Selection | None = None,
+    split: bool = False,
 ) -> tuple[Recording, Health]:
     """`split` holds out the recording's end even if it is short."""
-    key = short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split)
+    chosen = (selection.kept.tobytes(), selection.cleaned.tobytes(), file_sha256(WEIGHTS)) if selection else ()
+    key = short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split, *chosen)
     record = folder / "cuts" / f"{key}.json"
     if found := _cached(record, folder):
         recording, health = found
         damage = [source.path + text for text in health.damage]
         return replace(recording, path=source.path), replace(health, damage=damage)
     stream = _read(source, lambda progress: advance(progress / 3))
-    with Spool(folder) as filtered:
+    with Spool(folder) as filtered, Spool(folder) as selected:
         clipped = _filter_into(filtered, stream, source.path, folder, lambda progress: advance((1 + progress) / 3))
-        samples, rate = _levelled(filtered, stream.rate, source.path), stream.rate
+        if selection:
+            _select_into(selected, host, filtered, stream.rate, selection)
+        samples, rate = _levelled(selected if selection else filtered, stream.rate, source.path), stream.rate
         spans = find_clips(samples, rate, settings.clip_seconds)
         if not spans:
             raise UnusableRecording("silence", f"{source.path} holds only silence or clicks. Leave it out.")
@@ -124,6 +147,13 @@ def _filter_into(filtered: Spool, stream: SoundStream, path: str, folder: Path, 
             advance((1 + len(filtered) / len(mono)) / 2)
             filtered.append(tile)
     return clipped_share(np.concatenate(sampled, 1))
+
+
+def _select_into(selected: Spool, host: Host, samples: Spool, rate: int, selection: Selection) -> None:
+    """What is not kept becomes silence, and so falls out when the rest is sliced."""
+    gains = 1 - ramps(~selection.kept, _FADE_FRAMES)
+    for (block,) in cleaned(host, [samples], MONO, rate, selection.cleaned, lambda _: host.check_cancelled()):
+        selected.append(block * at_samples(gains, len(selected), len(selected) + len(block), rate))
 
 
 def _levelled(samples: Spool, rate: int, path: str) -> Spool:

@@ -10,7 +10,7 @@ from ..core.errors import MenuraError, one_line
 from ..core.host import Host
 from ..core.paths import unquoted
 from ..core.progress import Advance, Progress
-from .cutting import Health, UnusableRecording, cut_recording
+from .cutting import Health, Selection, UnusableRecording, cut_recording
 from .settings import PrepareSettings
 from .sources import Source
 from .store import Recording
@@ -19,14 +19,23 @@ from .transcripts import is_transcripts, names_of, read_transcripts, text_of
 
 @dataclass
 class Entry:
-    """One input file. `problems` holds a sentence for each kind of fault. It has a `recording` if it could be used."""
+    """One input file. `problems` holds a sentence for each kind of fault. It has a `recording` if it could be used,
+    and a `selection` if that is not of the whole file as it is."""
 
     source: Source
     digest: str = ""
     recording: Recording | None = None
     health: Health | None = None
     used: bool = True
+    is_included: bool = False
+    selection: Selection | None = None
+    timeline: list[tuple[float, float, str]] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
+
+    def flag(self, kind: str, problem: str, keep: bool = False) -> None:
+        """For a doubt that the user can overrule."""
+        self.problems[kind] = f"{self.source.path} {problem}"
+        self.used &= keep or self.is_included
 
     def leave_out(self, kind: str, problem: str) -> None:
         self.used, self.problems[kind] = False, problem
@@ -69,13 +78,15 @@ def read_entries(host: Host, sources: Sequence[Source], folder: Path, settings: 
             raise UnusableRecording("unreadable", reason) from error
         if original := path_by_digest.get(entry.digest):
             raise UnusableRecording("duplicate", f"{source.path} is a copy of {original}. Remove one of them.")
-        entry.recording, entry.health = cut_recording(source, entry.digest, folder, settings, advance)
+        entry.recording, entry.health = cut_recording(host, source, entry.digest, folder, settings, advance)
         path_by_digest[entry.digest] = source.path
         if entry.health.damage:
             entry.problems["damaged"] = " ".join(entry.health.damage)
 
     for entry in named(host, entries, settings.exclude, "exclude"):
         entry.leave_out("excluded", f"{entry.source.path} is named in 'exclude'.")
+    for entry in named(host, entries, settings.include, "include"):
+        entry.is_included = True
     wanted = [entry for entry in entries if entry.used]
     for index, entry in enumerate(wanted):
         try:

@@ -14,6 +14,7 @@ from .checkup import check_recordings
 from .cutting import cut_recording
 from .intake import Take, read_entries, takes_in_use
 from .report import announce, make_report, quote_some
+from .selection import select
 from .settings import PrepareSettings
 from .sources import sources_at, sources_from
 from .store import Dataset, Recording, check_dataset_folder
@@ -22,9 +23,15 @@ _MIN_SECONDS = 1.0
 
 
 def prepare(
-    host: Host, location: Path | None, sounds: Sequence[Sound], folder: Path, settings: PrepareSettings
+    host: Host,
+    location: Path | None,
+    sounds: Sequence[Sound],
+    folder: Path,
+    settings: PrepareSettings,
+    like: Sound | None = None,
 ) -> Dataset:
-    """Make `folder` a dataset of the recordings at `location` and the `sounds`. Earlier versions stay."""
+    """Make `folder` a dataset of the recordings at `location` and the `sounds`. Earlier versions stay.
+    `like` is a clip of the person to keep."""
     check_dataset_folder(folder)
     if location and location.resolve().is_relative_to(folder.resolve()):
         raise MenuraError(
@@ -35,32 +42,37 @@ def prepare(
         remove_drafts(folder, below=True)
         sources = (sources_at(location, open_files, host.notify, folder) if location else []) + sources_from(sounds)
         if not sources:
-            raise MenuraError(f"There are no files in {location}. Put one person's recordings in it.")
+            raise MenuraError(f"There are no files in {location}. Put the recordings in it.")
         entries = read_entries(host, sources, folder, settings)
-        unchecked = check_recordings(host, folder, entries, settings)
+        check_recordings(host, folder, entries)
+        findings = select(host, folder, entries, settings, like)
         if not (takes := takes_in_use(entries)):
             problems = [problem for entry in entries for problem in entry.problems.values()]
             raise MenuraError(f"No recording can be used. {quote_some(problems)}")
         progress = Progress(host, "Preparing recordings")
-        recordings = _with_held_out(takes, folder, settings, lambda done: progress.update(done, "holding some out"))
+        recordings = _with_held_out(
+            host, takes, folder, settings, lambda done: progress.update(done, "holding some out")
+        )
         dataset = Dataset.of(folder, recordings)
-        report = make_report(host, dataset, entries, unchecked)
+        report = make_report(host, dataset, entries, findings)
         dataset.publish()
         write_json(folder / "report.json", report)
     announce(host, dataset, report)
     return dataset
 
 
-def _with_held_out(takes: Sequence[Take], folder: Path, settings: PrepareSettings, advance: Advance) -> list[Recording]:
+def _with_held_out(
+    host: Host, takes: Sequence[Take], folder: Path, settings: PrepareSettings, advance: Advance
+) -> list[Recording]:
     done: dict[str, Recording] = {}
     for speaker in {take.recording.speaker for take in takes}:
         own = {take.entry.digest: take for take in takes if take.recording.speaker == speaker}
-        done |= _split(own, folder, settings, advance, f" of {speaker}" if speaker else "")
+        done |= _split(host, own, folder, settings, advance, f" of {speaker}" if speaker else "")
     return [done[take.entry.digest] for take in takes]
 
 
 def _split(
-    takes: dict[str, Take], folder: Path, settings: PrepareSettings, advance: Advance, whose: str
+    host: Host, takes: dict[str, Take], folder: Path, settings: PrepareSettings, advance: Advance, whose: str
 ) -> dict[str, Recording]:
     """The ends of long recordings are held out already. Add some whole short ones, or failing that one's end."""
     recordings = {digest: take.recording for digest, take in takes.items()}
@@ -81,7 +93,8 @@ def _split(
             recordings[digest] = replace(recording, clips=clips)
     if not any(map(_holds_out, recordings.values())):
         digest = max(whole, key=lambda digest: recordings[digest].seconds)
-        cut, _ = cut_recording(takes[digest].entry.source, digest, folder, settings, advance, split=True)
+        entry = takes[digest].entry
+        cut, _ = cut_recording(host, entry.source, digest, folder, settings, advance, entry.selection, split=True)
         recordings[digest] = replace(recordings[digest], clips=cut.clips)
     if len({clip.held_out for recording in recordings.values() for clip in recording.clips}) < 2:
         raise MenuraError(f"The recordings{whose} are too short to hold any out. Add a few minutes of them.")

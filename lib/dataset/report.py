@@ -1,6 +1,7 @@
 """What a user is told about a dataset, in report.json and in words."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,17 @@ from ..core.errors import MenuraError
 from ..core.host import Host
 from ..core.progress import format_duration
 from ..features.streams import ANALYSIS_RATE, Inputs
+from ..scene.timeline import times_of
 from .feature_cache import FeatureCache
 from .intake import Entry, takes_in_use
+from .selection import Findings
 from .store import Dataset
 
 _PITCH_SECONDS = 45
 _QUOTED_PROBLEMS = 3
 
 
-def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], unchecked: list[str]) -> dict[str, Any]:
+def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], findings: Findings) -> dict[str, Any]:
     takes = sorted(takes_in_use(entries), key=lambda take: take.health.noise_floor)
     elapsed = np.cumsum([take.recording.seconds for take in takes])
     f0, pitch = _voiced_pitch(host, dataset), None
@@ -35,9 +38,17 @@ def make_report(host: Host, dataset: Dataset, entries: Sequence[Entry], unchecke
         "recommended_rate": lowest_rate_for(dataset.bandwidth, VOICE_RATES),
         "noise_floor_db": takes[int(np.searchsorted(elapsed, elapsed[-1] / 2))].health.noise_floor,
         "speakers": list(dataset.speakers),
-        "unchecked": unchecked,
+        "unchecked": findings.unchecked,
+        "people": findings.people,
+        "left_out_seconds": _rounded(findings.left_out),
+        "kept_with_seconds": _rounded(findings.kept_with),
+        "cleaned_seconds": round(findings.cleaned_seconds, 2),
         "files": list(map(_file_report, entries)),
     }
+
+
+def _rounded(seconds: Counter[str]) -> dict[str, float]:
+    return {reason: round(value, 2) for reason, value in seconds.most_common() if value}
 
 
 def _file_report(entry: Entry) -> dict[str, Any]:
@@ -54,7 +65,11 @@ def _file_report(entry: Entry) -> dict[str, Any]:
             "first_clip": entry.recording.clips[0].id,
             "bandwidth_hz": entry.recording.bandwidth,
             "noise_floor_db": entry.health.noise_floor,
+            "length_seconds": entry.health.seconds,
+            "timeline": entry.timeline,
         }
+    if entry.selection:
+        report["kept"] = times_of(entry.selection.kept)
     return report
 
 
@@ -84,6 +99,26 @@ def quote_some(problems: Sequence[str]) -> str:
     return " ".join(problems[:_QUOTED_PROBLEMS]) + (f" ({more} more.)" if more > 0 else "")
 
 
+def _listed(seconds: dict[str, float]) -> str:
+    return ", ".join(
+        f"{'person ' * (len(name) == 1)}{name} ({format_duration(max(value, 1))})" for name, value in seconds.items()
+    )
+
+
+def _scene_notices(report: dict[str, Any]) -> Iterator[str]:
+    if len(report["people"]) > len(kept := [one for one in report["people"] if one["kept"]]) == 1:
+        yield (
+            f"{len(report['people'])} people speak, and person {kept[0]['name']} is kept. "
+            "For another, set 'person', or give a clip of them as 'like'."
+        )
+    if report["left_out_seconds"]:
+        yield f"Cut out: {_listed(report['left_out_seconds'])}. To keep every sound, set 'person' to all."
+    if report["kept_with_seconds"]:
+        yield f"Kept in spite of what lies under the voice: {_listed(report['kept_with_seconds'])}."
+    if report["cleaned_seconds"]:
+        yield f"Noise and echo were taken out of {format_duration(max(report['cleaned_seconds'], 1))} of speech."
+
+
 def announce(host: Host, dataset: Dataset, report: dict[str, Any]) -> None:
     count, pitch = len(dataset.recordings), report["pitch_hz"]
     people = f" by {len(dataset.speakers)} speakers" if dataset.speakers else ""
@@ -94,9 +129,11 @@ def announce(host: Host, dataset: Dataset, report: dict[str, Any]) -> None:
         f"It has {span}noise {-report['noise_floor_db']:.0f} dB under the voice, and sound up to "
         f"{report['bandwidth_hz'] / 1000:.1f} kHz, which suits a voice at {report['recommended_rate']} Hz."
     )
+    for text in _scene_notices(report):
+        host.notify(text)
     for used, title, cure in (
-        (False, "Left out", "To use a doubtful file anyway, name it in 'include'."),
-        (True, "Used in spite of problems", "To leave a file out, name it in 'exclude'."),
+        (False, "Left out", "To use a doubtful file anyway, switch it on in the panel or name it in 'include'."),
+        (True, "Used in spite of problems", "To leave a file out, switch it off in the panel or name it in 'exclude'."),
     ):
         if problems := [problem for file in report["files"] if file["used"] == used for problem in file["problems"]]:
             host.notify(f"{title}: {quote_some(problems)} {cure} The full list is in {dataset.folder / 'report.json'}")

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..core.settings import Settings, setting
+from ..core.settings import Settings, optional, setting
+from ..scene.settings import letter_of
+
+EVERYONE = "all"
 
 
 @dataclass(frozen=True)
@@ -29,3 +32,13 @@ class PrepareSettings(Settings):
         step=0.5,
         advanced=True,
     )
+    person: str | None = optional(
+        "",
+        "Whom to keep, by their letter in the report. Empty is who speaks most, and 'all' keeps every sound.",
+        advanced=True,
+    )
+    clean: bool = setting(True, "Take noise and echo out of what is kept, where they are strong.", advanced=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["person"] = letter_of(self.person, EVERYONE)

@@ -5,7 +5,7 @@ report.json         what became of each input file
 versions/ID.json    one version's recordings and clips
 clips/ID.wav        mono, cleaned, at the recording's own rate
 cuts/KEY.json       the clips of one input file, so that it is read only once
-features/NAME/      one file per clip for each extractor
+features/NAME/      one file per clip for each extractor; `scene` has one per input file
 alignments/ID.json  one version's phones and durations, and the clips that align badly
 """
 
@@ -125,6 +125,15 @@ class Dataset:
             if found.version == version:
                 return found
         raise MenuraError(f"{path} is damaged. Prepare the dataset again, which writes it anew.")
+
+    def is_unrelated_to(self, version: str) -> bool:
+        """Whether an earlier version is in this folder and has none of these clips, as after a change of person."""
+        if not (self.folder / "versions" / f"{version}.json").is_file():
+            return False
+        own, other = (
+            {clip.id for one in each.recordings for clip in one.clips} for each in (self, self.at_version(version))
+        )
+        return own.isdisjoint(other)
 
     @classmethod
     def of(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":

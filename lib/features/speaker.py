@@ -1,5 +1,7 @@
 """Speaker embeddings, from Resemblyzer's encoder."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -47,10 +49,11 @@ class _Network(nn.Module):
         self.lstm = nn.LSTM(_MEL.bands, 256, num_layers=3, batch_first=True)
         self.linear = nn.Linear(256, 256)
 
-    def forward(self, windows: Tensor) -> Tensor:
-        """Mel power [windows, frames, bands] to one unit vector [256]."""
-        each = functional.normalize(self.linear(self.lstm(windows)[0][:, -1]).relu())
-        return functional.normalize(each.mean(0), dim=0)
+    def forward(self, windows: Sequence[Tensor]) -> Tensor:
+        """Each window's mel power [frames, bands] to a unit vector, [windows, 256]."""
+        padded = nn.utils.rnn.pad_sequence(list(windows), batch_first=True).to(self.linear.weight.device)
+        last = self.lstm(padded)[0][list(range(len(windows))), [len(window) - 1 for window in windows]]
+        return functional.normalize(self.linear(last).relu())
 
 
 class SpeakerEncoder:
@@ -60,13 +63,22 @@ class SpeakerEncoder:
         self._host, self._weights, self._mel = host, obtain(host, SPEAKER_FILE), LogMel(_MEL)
 
     def __call__(self, audio: Samples) -> Tensor:
+        power = self._power(audio)
+        size = min(_WINDOW_FRAMES, len(power))
+        return functional.normalize(self._embed(power.unfold(0, size, size // 2).mT.unbind()).mean(0), dim=0)
+
+    def each_of(self, clips: Sequence[Samples]) -> Tensor:
+        """[clips, 256], for clips of up to about 2 s."""
+        return self._embed(list(map(self._power, clips)))
+
+    def _power(self, audio: Samples) -> Tensor:
         levelled = torch.from_numpy(audio) * _RMS / max(speech_rms(audio, ANALYSIS_RATE), 1e-9)
+        return (self._mel.filters @ self._mel.magnitudes(levelled[None])[0].square()).T
+
+    def _embed(self, windows: Sequence[Tensor]) -> Tensor:
         network = self._host.resident("speaker-encoder", "the speaker encoder", self._build)
         with torch.no_grad(), full_precision(self._host.device):
-            power = self._mel.filters @ self._mel.magnitudes(levelled[None])[0].square()
-            size = min(_WINDOW_FRAMES, power.shape[1])
-            windows = power.unfold(1, size, size // 2).permute(1, 2, 0)
-            return network(windows.contiguous().to(self._host.device)).cpu()
+            return network(windows).cpu()
 
     def _build(self) -> _Network:
         fault = f"{self._weights} is not Resemblyzer: {{}}. Delete it, and Menura will download the right file."

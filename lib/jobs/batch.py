@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import compress, groupby
 from pathlib import Path, PurePosixPath
@@ -26,9 +26,11 @@ from ..features.speaker import SpeakerEncoder, missing_speaker_encoder
 from ..features.streams import ANALYSIS_RATE
 from ..pipeline.analysis import Analysis
 from ..pipeline.convert import Conversion, convert_analysed
-from ..pipeline.scratch import IN_MEMORY
-from ..pipeline.settings import ConvertSettings
+from ..pipeline.scene import Casting
+from ..pipeline.scratch import IN_MEMORY, Scratch
+from ..pipeline.settings import ConvertSettings, SceneSettings
 from ..pipeline.stages import Pipeline
+from ..scene.timeline import NoVoice
 from ..voices.load import VOICE_SUFFIXES, LoadSettings
 from ..voices.voice import Voice
 from .batch_lines import Finder, Line, Voiceprint, find_anywhere, list_lines, speakers_of
@@ -46,6 +48,7 @@ _LEVEL_SPEECH_FRACTION = 0.45
 _EMBEDDED_SAMPLES = 6 * ANALYSIS_RATE
 _SAME = "same"
 _OWN_LOUDNESS = LoudnessSettings()
+_USUAL_SCENE = SceneSettings()
 _QUOTED_REMARKS = 10
 
 # A line, its pitch and its speaker embedding.
@@ -99,6 +102,7 @@ def convert_batch(
     find: Finder = find_anywhere,
     overwrite: bool = False,
     level: LoudnessSettings = _OWN_LOUDNESS,
+    scene: SceneSettings = _USUAL_SCENE,
 ) -> Batch:
     """`location` is a folder or a table. `voices` gives the voice of a table's name, and for '' the job's own."""
     remarks: list[str] = []
@@ -110,7 +114,7 @@ def convert_batch(
         for name, own in groupby(sorted(lines, key=_voice_of), _voice_of):
             waiting = [line for line in own if line.status == "new"]
             with _failing(*waiting):
-                job = _Job(work, voices(name), settings, batch, level.loudness)
+                job = _Job(work, voices(name), settings, batch, level.loudness, scene)
             plans += [(job, job.plan(group)) for group in _shift_groups(_new(waiting), batch.shift_per)]
         work.check_free()
         for remark in remarks:
@@ -217,13 +221,20 @@ class _Job:
     """The lines of one voice."""
 
     def __init__(
-        self, work: _Work, voice: Voice, settings: ConvertSettings, batch: BatchSettings, loudness: float | None
+        self,
+        work: _Work,
+        voice: Voice,
+        settings: ConvertSettings,
+        batch: BatchSettings,
+        loudness: float | None,
+        scene: SceneSettings,
     ) -> None:
         self._work, self._host, self._quiet, self._shift_per = work, work.host, Quiet(work.host), batch.shift_per
-        self._pipeline = Pipeline(self._quiet, voice, settings)
+        self._pipeline = Pipeline(self._quiet, voice, settings, casting=Casting(scene))
         self._given, self._voice, self._settings = voice, self._pipeline.voice, settings
-        # Without a loudness, it is what ledgers hold from before there was one.
-        self._identity = short_digest(self._voice.digest(), settings, *([loudness] if loudness else []))
+        # At their defaults these are left out, as in the ledgers from before there were any.
+        later = filter(None, (loudness, scene != _USUAL_SCENE and scene))
+        self._identity = short_digest(self._voice.digest(), settings, *later)
         self._loudness, self._keeps_format = loudness, batch.format == _SAME
         self._keys: dict[str, str] = {}
         self._likes: dict[str, Like] = {}
@@ -298,7 +309,8 @@ class _Job:
         for line in tracked(self._host, "Finding the shift", lines):
             f0, embedding = silent, None
             if id(line) in wanted and (stream := self._open(line)):
-                with inferring():
+                # The rest of a long line may have a voice.
+                with inferring(), suppress(NoVoice):
                     start = stream.beginning(_GATHERED_SECONDS // 2)
                     analysis = Analysis(self._pipeline, start, IN_MEMORY, line.name)
                     length = min(analysis.source.length, _EMBEDDED_SAMPLES)
@@ -348,9 +360,11 @@ class _Job:
             if (stream := self._open(line)) and is_long(stream):
                 job = short_digest(self._keys[line.output], settings.shift)
                 with scratch_for(self._host, stream, self._work.ledger.folder / line.output, job) as scratch:
-                    self._finish(line, Analysis(self._shifted(self._host, settings), stream, scratch, line.name))
+                    if analysis := self._analysed(line, self._shifted(self._host, settings), stream, scratch):
+                        self._finish(line, analysis)
             elif stream:
-                gathered.append((line, Analysis(self._shifted(self._quiet, settings), stream, IN_MEMORY, line.name)))
+                if analysis := self._analysed(line, self._shifted(self._quiet, settings), stream, IN_MEMORY):
+                    gathered.append((line, analysis))
                 seconds += stream.length / stream.rate
             else:
                 self._work.advance()
@@ -360,15 +374,24 @@ class _Job:
                     self._finish(waiting, analysis)
                 gathered, seconds = [], 0.0
 
+    def _analysed(self, line: Line, pipeline: Pipeline, stream: SoundStream, scratch: Scratch) -> Analysis | None:
+        try:
+            return Analysis(pipeline, stream, scratch, line.name)
+        except NoVoice as error:
+            line.fail(error)
+            self._work.advance()
+            return None
+
     def _shifted(self, host: Host, settings: ConvertSettings) -> Pipeline:
         """A table's shift is passed over for a voice that takes no pitch."""
-        return Pipeline(host, self._given, settings if self._pipeline.inputs.tracker else self._settings)
+        settings = settings if self._pipeline.inputs.tracker else self._settings
+        return Pipeline(host, self._given, settings, casting=self._pipeline.casting)
 
     def _finish(self, line: Line, analysis: Analysis) -> None:
         ledger, stream, like = self._work.ledger, analysis.source.stream, self._likes.pop(line.output)
         result = convert_analysed(analysis, like.form)
         with _failing(line):
-            problems = [*stream.damage, *self._doubts(line, result)]
+            problems = [*stream.damage, *self._doubts(line, result), *result.scene_remarks]
             result = at_target_loudness(result, self._loudness, problems.append)
             facts = {"key": self._keys[line.output], "shift": line.shift, "seconds": line.seconds, "problems": problems}
             record = ledger.recording(line.output, self._work.jobs_of(line), listing=self._work.listing, **facts)

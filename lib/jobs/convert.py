@@ -87,6 +87,8 @@ def _claim_conversion(pipeline: Pipeline, source: Path, target: Path, is_preview
 
 def _converted(part: Part, scratch: Scratch, label: str, form: FileFormat, finish: FinishSettings) -> Conversion:
     result = convert_analysed(Analysis(part.pipeline, part.stream, scratch, label), form, part.pitch)
+    for remark in result.scene_remarks:
+        part.pipeline.host.notify(remark)
     return at_target_loudness(result, finish.loudness, lambda text: part.pipeline.host.notify(f"{label}: {text}"))
 
 
@@ -113,7 +115,9 @@ def convert_file(
     like, guides = like_source(pipeline, stream, source, target), (pitch and pitch.f0.tobytes(), draft and draft.key)
     if span and like.has_picture:
         host.notify(f"{target.name}: a preview holds only the sound.")
-    job = short_digest(file_stamp(source), voice.key, pipeline.settings, *guides)
+    job = short_digest(
+        file_stamp(source), voice.key, pipeline.settings, *guides, *(pipeline.casting.key if pipeline.casting else ())
+    )
     # A preview leaves alone the tiles of a job that was interrupted.
     with (
         previewing(Part(pipeline, stream, pitch), span, source.name) as part,

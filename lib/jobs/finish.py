@@ -14,7 +14,7 @@ from ..audio.sound import FRAME_RATE
 from ..audio.stream import SoundStream, excerpt
 from ..core.errors import MenuraError, require
 from ..core.host import Host, Network, array_cache
-from ..core.progress import format_duration
+from ..core.progress import format_clock, format_duration
 from ..core.settings import Settings, optional
 from ..features.pitch_track import PitchTrack
 from ..pipeline.convert import Conversion
@@ -109,23 +109,20 @@ def previewing(whole: Part, span: Span | None, label: str) -> Iterator[Part]:
         return
     stream, pitch, start = whole.stream, whole.pitch, span[0]
     if start >= (seconds := stream.length / stream.rate):
-        raise MenuraError(f"{label} lasts {_clock(seconds)}, but 'preview' starts at {_clock(start)}. Start earlier.")
+        raise MenuraError(
+            f"{label} lasts {format_clock(seconds)}, but 'preview' starts at {format_clock(start)}. Start earlier."
+        )
     stop, pipeline, host = min(span[1], seconds), copy.copy(whole.pipeline), _Timed(whole.pipeline.host)
     sound = excerpt(stream.replay(lambda _: host.check_cancelled()), start, stop)
     pitch = pitch and replace(pitch, f0=pitch.f0[round(start * FRAME_RATE) : round(stop * FRAME_RATE)])
     pipeline.host = host
+    pipeline.casting = pipeline.casting and pipeline.casting.for_preview(whole.pipeline.host, stream, start)
     # Finding the models and importing also happen only once.
     _ = pipeline.encoders, pipeline.tracker, [require(name) for name in ("scipy.signal", "scipy.ndimage", "soxr")]
     started = time.perf_counter()
     yield Part(pipeline, SoundStream.of(sound), pitch)
     spent = (time.perf_counter() - started - host.loading_seconds) * seconds / (stop - start)
     host.notify(
-        f"This is a preview of {_clock(start)} to {_clock(stop)}. The whole {_clock(seconds)} will take about "
-        f"{format_duration(max(spent, 1))}. Clear 'preview' to convert it."
+        f"This is a preview of {format_clock(start)} to {format_clock(stop)}. The whole {format_clock(seconds)} "
+        f"will take about {format_duration(max(spent, 1))}. Clear 'preview' to convert it."
     )
-
-
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds, 1), 60)
-    hours = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{hours}:{rest:04.1f}".removesuffix(".0")

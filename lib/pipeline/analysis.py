@@ -30,6 +30,7 @@ from ..features.streams import (
     moments,
     speech_rows,
 )
+from .scene import Scene
 from .scratch import Load, Scratch, Track
 from .source import Source
 from .stages import Pipeline, SourceState, check_takes_pitch
@@ -47,6 +48,9 @@ class Analysis:
     def __init__(self, pipeline: Pipeline, stream: SoundStream, scratch: Scratch, label: str) -> None:
         self.pipeline, self.scratch, self.label = pipeline, scratch, label
         self.source = source = Source(pipeline.host, stream, scratch, label)
+        self.scene = pipeline.casting and Scene.of(pipeline.host, source, pipeline.casting, scratch, label)
+        if self.scene:
+            self.scene.isolate(pipeline.host, source, scratch)
         network, inputs = pipeline.voice.network, pipeline.inputs
         self.margin = margin = network.analysis_margin
         power = np.concatenate([frame_power(block, ANALYSIS_RATE) for block in source.blocks(margin * ANALYSIS_HOP)])

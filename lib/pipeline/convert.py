@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..audio.level import SPEECH_RMS, Envelope, follow_loudness, peak_limited
+from ..audio.level import SPEECH_RMS, Envelope, follow_loudness
 from ..audio.sound import BLOCK, FRAME_RATE, Samples, Sound
 from ..audio.stream import SoundStream, resampled
 from ..audio.write import WAV, FileFormat
@@ -22,6 +22,8 @@ from ..nn.synthesizer import Frames, gaussian_noise
 from ..voices.voice import PitchRange, Voice
 from .analysis import Analysis
 from .held_notes import LEVEL_REACH, levelled
+from .placing import among, channel_gains, placed
+from .scene import SceneReport
 from .scratch import IN_MEMORY, Load
 from .settings import ConvertSettings
 from .stages import Pipeline, Prosody, SourceState
@@ -36,8 +38,8 @@ _LOUDEST_RMS = 10 ** (-10 / 20)
 
 @dataclass(frozen=True)
 class Conversion:
-    """`blocks` gives `length` mono samples from the scratch space. `pitch` is the source's; `shift` is in semitones,
-    and `remark` says how it was chosen."""
+    """`blocks` gives `length` samples from the scratch space, as [channels, samples], or [samples] if the channels
+    are alike. `pitch` is the source's; `shift` is in semitones, and `remark` says how it was chosen."""
 
     blocks: Callable[[], Iterator[Samples]]
     rate: int
@@ -48,10 +50,17 @@ class Conversion:
     remark: str
     is_silent: bool
     voice_range: PitchRange | None
+    scene: SceneReport | None
+
+    @property
+    def scene_remarks(self) -> list[str]:
+        return self.scene.sentences() if self.scene else []
 
     @functools.cached_property
     def sound(self) -> Sound:
-        return Sound(np.tile(np.concatenate(list(self.blocks())), (self.channels, 1)), self.rate)
+        return Sound(
+            np.broadcast_to(np.concatenate(list(self.blocks()), -1), (self.channels, self.length)).copy(), self.rate
+        )
 
 
 def convert(
@@ -63,8 +72,9 @@ def convert(
     draft: Voice | None = None,
     form: FileFormat = WAV,
 ) -> Conversion:
-    """The result has the input's duration, with the same voice in every channel. Its channels, and unless the
-    user chose one its rate, are the nearest that `form` can hold. `pitch` replaces the tracker's."""
+    """For sound that is known to be one clean voice. The result has its duration, with the same signal in every
+    channel. Its channels, and unless the user chose one its rate, are the nearest that `form` can hold.
+    `pitch` replaces the tracker's."""
     sound.check("The audio")
     pipeline = Pipeline(host, voice, settings, draft)
     return convert_analysed(Analysis(pipeline, SoundStream.of(sound), IN_MEMORY, "The audio"), form, pitch)
@@ -108,8 +118,14 @@ def convert_analysed(analysis: Analysis, form: FileFormat, pitch: PitchTrack | N
         shift, remark = 0.0, f"{analysis.label} is silent, and so is the result."
     # The limiter passes over them several times.
     replay = blocks if analysis.scratch.folder else list(blocks()).__iter__
-    limited, channels = peak_limited(replay, rate), form.nearest_channels(stream.channels)
-    return Conversion(limited, rate, channels, length, track, shift, remark, not pieces, pipeline.pitch_range)
+    channels, scene, gains = form.nearest_channels(stream.channels), analysis.scene, None
+    if scene and channels == stream.channels:
+        gains = channel_gains(stream, scene.converted & scene.scores.voice, lambda _: pipeline.host.check_cancelled())
+    result = placed(replay, gains, rate)
+    if scene and not scene.converted.all():
+        result = among(result, stream, scene.amounts(), rate, channels, length)
+    report = scene and scene.report(track.f0 if pipeline.inputs.tracker else None)
+    return Conversion(result, rate, channels, length, track, shift, remark, not pieces, pipeline.pitch_range, report)
 
 
 def _synthesize_tiles(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..core.settings import AUTO, MAX_SEED, Settings, optional, setting
 from ..features.phones import ENGLISH
 from ..features.pitch import TRACKERS
+from ..scene.settings import letter_of
 
 MAX_SPAN_SECONDS = 2
 _SAMPLER_STEPS = 12
@@ -70,7 +71,7 @@ class ConvertSettings(Settings):
     output_rate: str | None = optional(
         AUTO,
         "Sample rate of the result: the input's, the voice's, or with 'auto' the higher of the two, moved to "
-        "the nearest rate that can be saved.",
+        "the nearest rate that can be saved. From file to file, 'auto' is the input's.",
         choices=(AUTO, "input", "voice"),
         advanced=True,
     )
@@ -108,6 +109,27 @@ class ConvertSettings(Settings):
         step=0.05,
         advanced=True,
     )
+
+
+@dataclass(frozen=True)
+class SceneSettings(Settings):
+    clean: bool = setting(True, "Take noise and echo out of the source first, where they are strong.", advanced=True)
+    keep_background: bool = setting(
+        True,
+        "Music and effects between the speech pass through unchanged. Off converts every sound as if it were voice.",
+        advanced=True,
+    )
+
+
+@dataclass(frozen=True)
+class PersonSettings(Settings):
+    person: str | None = optional(
+        "", "Convert one person and leave the others: A is who speaks most, B the next. Empty converts everyone."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["person"] = letter_of(self.person)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The input as the encoders expect it: mono at 16 kHz, without rumble, and mirrored beyond its ends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -44,6 +44,18 @@ class Source:
         self._track, self.gain = Track(parts), np.float32(_PEAK / highest)
         # Every stage reads all of a short line, so the last stretch is kept.
         self._span, self._filtered = (0, 0), np.zeros(0, np.float32)
+
+    def replace(self, blocks: Iterable[Samples], scratch: Scratch) -> None:
+        """From now on it gives these samples, which may be made from its own."""
+        tiles = enumerate(regrouped((block / self.gain for block in blocks), _TILE))
+        self._track = Track([(index * _TILE, scratch.keep(f"isolated-{index}", tile.copy)) for index, tile in tiles])
+        self._span = (0, 0)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, span: slice) -> Samples:
+        return self.read(*span.indices(self.length)[:2])
 
     def read(self, start: int, stop: int) -> Samples:
         period = 2 * (self.length - 1)

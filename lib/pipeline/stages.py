@@ -30,6 +30,7 @@ from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
 from .held_notes import held_weight, steadied
 from .retrieval import blend, retrieve, unit_vectors
+from .scene import Casting
 from .settings import ConvertSettings
 
 
@@ -64,9 +65,17 @@ class Prosody:
 
 
 class Pipeline:
-    """One voice under one set of settings. A diffusion voice starts from the result of the `draft`, if there is one."""
+    """One voice under one set of settings. A diffusion voice starts from the result of the `draft`, if there is one.
+    Without a `casting`, a source is taken for one clean voice throughout."""
 
-    def __init__(self, host: Host, voice: Voice, settings: ConvertSettings, draft: Voice | None = None) -> None:
+    def __init__(
+        self,
+        host: Host,
+        voice: Voice,
+        settings: ConvertSettings,
+        draft: Voice | None = None,
+        casting: Casting | None = None,
+    ) -> None:
         """Refuses what the voice cannot do. A mix of speakers becomes a voice of its own."""
         inputs = self.inputs = voice.info.inputs
         voice.network.check_converts(voice.name, draft is not None)
@@ -79,7 +88,7 @@ class Pipeline:
                     f"The draft '{draft.name}' and '{voice.name}' differ in sample rate or encoder. "
                     "Train the draft on the same dataset with the same ones."
                 )
-        self.host, self.settings, self.draft = host, settings, draft
+        self.host, self.settings, self.draft, self.casting = host, settings, draft, casting
         self.voice, self.speaker = with_speaker(host, voice, settings.speaker)
         self.pitch_range = self.voice.pitch_range_of(self.speaker)
         self.precision = settings.precision or usual_precision(host.device, inputs)

@@ -89,6 +89,9 @@ def find_run(host: Host, dataset: Dataset, folder: Path, request: Request, proce
     host.notify(f"{summary} It stays as it is, and this run is '{new.folder.name}'.")
     # Someone who chose another base wants to start from it.
     inherits = on_change is None and "base" not in changes
+    if inherits and dataset.is_unrelated_to(latest.dataset_version):
+        host.notify("They have no audio in common, so it starts afresh. To fine-tune the other, choose it as 'base'.")
+        return new
     return replace(new, parent=latest.folder.name) if inherits else new
 
 

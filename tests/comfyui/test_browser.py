@@ -12,12 +12,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import soxr
 from playwright.sync_api import expect
 
 import menura
 from devkit.browser import opened_page, wait_until_ready
 from devkit.templates import USERS_FILES
+from menura.audio.read import read_sound
 from menura.core.files import write_json
+from support.media import packets_of, video
 from support.pages import (
     add_training_options,
     boxes_on_screen,
@@ -42,7 +45,8 @@ from support.pages import (
     value_of,
 )
 from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, THRIFTY, TRAIN, node, saved_sounds, shortened_sample
-from support.sounds import ROOT, vowel, write
+from support.scenes import guest_says, host_says, podcast, scene
+from support.sounds import ROOT, decibels_apart, vowel, write
 from support.standins import TINY_ENCODER, save, snapshot, tiny_rvc_voice
 from support.surface import RELEASES
 
@@ -131,7 +135,7 @@ def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page
         assert graph.keys() == shipped.keys()
         for key, item in shipped.items():
             wanted = item["inputs"] | USERS_FILES.get(item["class_type"], {})
-            assert item["class_type"] == "LoadAudio" or wanted.items() <= graph[key]["inputs"].items()
+            assert item["class_type"] in ("LoadAudio", "LoadVideo") or wanted.items() <= graph[key]["inputs"].items()
 
 
 def test_a_workflow_saved_by_a_release_means_what_it_did(page):
@@ -484,3 +488,47 @@ def test_another_voice_does_not_keep_the_index_of_the_last(page, voice):
     assert value_of(page, "1", "index") == "none"
     set_widgets(page, "1", voice="another.pth")
     assert value_of(page, "1", "index") == "auto"
+
+
+@pytest.mark.renderers("pinned-canvas", "newest-vue")
+def test_a_voice_from_a_podcast_of_the_person_who_is_chosen(page, comfy, renderer, tmp_path):
+    open_workflow(page, ROOT / "example_workflows/a-voice-from-a-podcast.json")
+    dataset, name = panel(page, "PrepareDataset"), f"guest-{renderer}"
+    set_widgets(page, "1", name=name)
+    set_widgets(page, "2", name=name, steps=2, encoder=TINY_ENCODER)
+    add_training_options(page, "2", **THRIFTY)
+    drop(dataset, {"episode.flac": write(tmp_path / "episode.flac", podcast()[0]).read_bytes()})
+    expect(dataset).to_contain_text("arrived")
+    assert run(page, comfy)["1"]["report"][0]["people"][0]["kept"]
+    expect(dataset.locator(".menura-timeline :is([data-name=A], [data-name=B], [data-name=music])")).to_have_count(3)
+    expect(notices(page, "PrepareDataset")).to_contain_text("Cut out: person B")
+    plays(dataset.get_by_title("Hear person B"))
+    dataset.get_by_title("Keep person B").click()
+    outputs = run(page, comfy)
+    assert [one["kept"] for one in outputs["1"]["report"][0]["people"]] == [False, True]
+    expect(dataset.get_by_title("Keep person B")).to_have_attribute("aria-pressed", "true")
+    expect(notices(page, "TrainVoice")).to_contain_text("starts afresh")
+    assert zipfile.is_zipfile(io.BytesIO(downloaded(panel(page, "ExportVoice").locator(".menura-download").first)[1]))
+
+
+@pytest.mark.renderers("pinned-vue", "newest-canvas")
+def test_one_person_of_a_video_is_given_another_voice(page, comfy, quick_voice_path):
+    audio, places = scene(host=host_says(1), guest=guest_says(1))
+    source = video(comfy.base / "input/scene.mp4", soxr.resample(audio, 16_000, 48_000))
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/recast.safetensors")
+    page.evaluate("app.refreshComboInNodes()")
+    open_workflow(page, ROOT / "example_workflows/re-voice-one-person-in-a-video.json")
+    set_widgets(page, "1", file="scene.mp4")
+    set_widgets(page, "3", voice="recast.safetensors")
+
+    def untouched():
+        result = comfy.base / "output/video" / run(page, comfy)["6"]["images"][0]["filename"]
+        assert packets_of(result) == packets_of(source)
+        found = soxr.resample(read_sound(result).mono(), 48_000, 16_000)
+        return [name for name, place in places.items() if decibels_apart(found[place], audio[place]) > 10]
+
+    assert untouched() == ["guest"]
+    plays(panel(page, "Convert").get_by_title("Hear person B"))
+    panel(page, "Convert").get_by_title("Convert person B").click()
+    assert untouched() == ["host"]

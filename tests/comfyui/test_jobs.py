@@ -17,6 +17,7 @@ JOBS = {
     "train": ["TrainVoice", "TrainVocoder", "TrainSpeechModel", "TrainingOptions", "Losses", "Balancer", "FlowOptions"],
     "convert": ["Convert"],
     "convert_folder": ["ConvertFolder"],
+    "clean": ["CleanAudio"],
     "export": ["ExportVoice"],
     "blend": ["BlendVoices"],
     "score": ["ScoreVoice"],

@@ -10,7 +10,8 @@ import torch
 import menura
 from menura.audio.read import decode_sound
 from support.prompts import THRIFTY, node, succeed
-from support.sounds import ROOT, copy_sample, vowel, write, write_sidecars
+from support.scenes import guest_says, host_says, podcast, with_noise
+from support.sounds import ROOT, copy_sample, decibels_apart, vowel, write, write_sidecars
 from support.standins import TINY_ENCODER
 
 SMALL = {
@@ -123,3 +124,19 @@ def test_a_line_is_typed_and_heard(run_template, comfy, espeak):
         "5": node("PreviewAudio", audio=["4", 0]),
     }
     assert heard(comfy, succeed(comfy, prompt), "5").length > 2_400
+
+
+def test_clean_audio_and_the_clips_that_choose_a_person(run_template, comfy):
+    for name, samples in (("noisy", with_noise(host_says(1))), ("talk", podcast()[0]), ("guest", guest_says(5))):
+        write(comfy.base / f"input/{name}.wav", samples)
+    prompt = {name: node("LoadAudio", audio=f"{name}.wav") for name in ("noisy", "talk", "guest")} | {
+        "clean": node("MenuraCleanAudio", audio=["noisy", 0]),
+        "cleaned": node("PreviewAudio", audio=["clean", 0]),
+        "prepare": node("MenuraPrepareDataset", name="guest", audio=["talk", 0], like=["guest", 0]),
+        "voice": node("MenuraLoadVoice", voice="template.safetensors"),
+        "convert": node("MenuraConvert", voice=["voice", 0], audio=["talk", 0], only=["guest", 0]),
+        "converted": node("PreviewAudio", audio=["convert", 0]),
+    }
+    outcome = succeed(comfy, prompt)
+    assert decibels_apart(heard(comfy, outcome, "cleaned").mono(), host_says(1)) > 13
+    assert "person B is kept" in outcome.notices("prepare") and "Only person B" in outcome.notices("convert")

@@ -14,6 +14,7 @@ FOLDER = PLUGIN / "example_workflows"
 # Left unset: ComfyUI marks a file that the user does not have as an error, and a drop is added to what is chosen.
 USERS_FILES = {
     "LoadAudio": {"audio": ""},
+    "LoadVideo": {"file": ""},
     "MenuraLoadVoice": {"voice": "choose or drop a voice"},
     "MenuraPrepareDataset": {"recordings": ""},
     "MenuraConvertFolder": {"files": ""},
@@ -52,7 +53,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   note.pos = [LEFT, 135];
   const workflow = app.graph.serialize();
   delete workflow.id;
-  for (const node of workflow.nodes) if (node.type === "LoadAudio") node.widgets_values = [];
+  for (const node of workflow.nodes) if (["LoadAudio", "LoadVideo"].includes(node.type)) node.widgets_values = [];
   const scale = Math.min(1340 / (LEFT + PITCH * bottoms.length), 760 / Math.max(...bottoms), 0.9);
   workflow.extra.ds = {scale: Math.max(Math.floor(100 * scale) / 100, 0.6), offset: [0, 30]};
   workflow.extra.menura_view = workflow.extra.ds;

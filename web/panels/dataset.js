@@ -5,6 +5,7 @@ import { longList } from "../parts/list.js";
 import { playButton } from "../parts/player.js";
 import { recordingsChooser } from "../parts/recordings.js";
 import { address, ask, fileAddress } from "../parts/server.js";
+import { peopleChooser, timeline } from "../parts/timeline.js";
 import { onChange, setValue, valueOf } from "../parts/widgets.js";
 
 // A leading slash names exactly one file. A bar would end the name, and ? stands for any letter.
@@ -36,8 +37,20 @@ export function datasetPanel(node) {
     if (valueOf(node, "recordings") && !/^audio input \d+$/.test(file.path)) {
       return address("recording", { recordings: valueOf(node, "recordings"), file: file.path, version });
     }
-    const subfolder = `menura/datasets/${valueOf(node, "name")}/clips`;
-    return fileAddress({ type: "output", subfolder, filename: `${file.first_clip}.wav` });
+    return clipAddress(file.first_clip);
+  }
+
+  function clipAddress(clip) {
+    return fileAddress({ type: "output", subfolder: `menura/datasets/${valueOf(node, "name")}/clips`, filename: `${clip}.wav` });
+  }
+
+  // Only where there is more than one person's voice. A report of version 1.0 has none.
+  function sceneOf({ files, people = [], speakers }) {
+    const parts = files.filter((file) => file.timeline?.length).map((file) => ({ title: file.path, seconds: file.length_seconds, spans: file.timeline }));
+    if (parts.every(({ spans }) => spans.every(([, , name]) => name === "A"))) return null;
+    const samples = speakers.length ? [] : people.filter((one) => one.sample).map((one) => ({ ...one, address: clipAddress(one.sample) }));
+    const choose = (name) => setValue(node, "person", name);
+    return [timeline(parts), samples.length ? peopleChooser(samples, people.find((one) => one.kept).name, choose, "Keep") : ""];
   }
 
   function rowOf(file) {
@@ -71,7 +84,7 @@ export function datasetPanel(node) {
     ]);
     const series = [{ colour: "first", bars: true, points: report.pitch_histogram ?? [] }];
     const histogram = report.pitch_histogram && chart({ series, logX: true, formatX: noteAndHertz, formatY: null });
-    body.replaceChildren(summary, histogram ?? "", list.element);
+    body.replaceChildren(summary, ...(sceneOf(report) ?? [histogram ?? ""]), list.element);
     list.fill([...troubled, ...report.files.filter((file) => !file.problems.length && isSound(file))]);
     readChoices();
   }
@@ -79,7 +92,7 @@ export function datasetPanel(node) {
   // With no recordings chosen, the node gives the dataset as it is.
   function reopen(name) {
     setValue(node, "name", name);
-    for (const input of ["recordings", "include", "exclude"]) setValue(node, input, "");
+    for (const input of ["recordings", "include", "exclude", "person"]) setValue(node, input, "");
   }
 
   async function show(result) {

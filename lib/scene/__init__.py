@@ -1,0 +1,1 @@
+"""What a recording holds and when: voices, music, noise and echo. And taking the last three out."""

@@ -1,0 +1,134 @@
+"""Running the scene network over a recording of any length, and what its scores mean."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from ..audio.level import SILENT_PEAK
+from ..audio.stream import Signal
+from ..core.devices import full_precision, inferring
+from ..core.errors import require
+from ..core.host import Host
+from ..core.progress import Advance
+from ..core.tensor_files import read_tensors
+from ..core.weights import load_network
+from .network import CELL, HOP, SceneNetwork, spectrum_of
+
+WEIGHTS = Path(__file__).with_name("scene.safetensors")
+RATE = 16_000
+# Scores come 50 times a second.
+SCORE_RATE = 50
+SCORE_HOP = RATE // SCORE_RATE
+# Whole seconds are whole samples at every rate. The context covers the network's reach.
+TILE_SECONDS, CONTEXT_SECONDS = 40, 4
+
+Flags = NDArray[np.bool_]
+
+# A voice is a stretch over the first probability, with this many frames over the second.
+_MAYBE_VOICE, _SURELY_VOICE, _SURE_FRAMES = 0.3, 0.75, 5
+_LISTENED_FRAMES = 3 * SCORE_RATE
+
+
+def run_network(host: Host, spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    """Complex [frames, bins] to its scores [frames / 2, 5] and its mask, on the CPU."""
+    fault = f"{WEIGHTS} is damaged: {{}}. Install Menura again."
+    network = host.resident(
+        "scene", "the scene network", lambda: load_network(SceneNetwork, read_tensors(WEIGHTS)[0], fault)
+    )
+    power = functional.pad(spectrum.abs().square(), (0, 0, 0, -len(spectrum) % CELL))
+    with inferring(), full_precision(host.device):
+        scores, mask = network(power[None].to(host.device))
+    return scores[0].cpu(), mask[0, : len(spectrum)].cpu()
+
+
+def second_tiles(length: int, rate: int) -> list[tuple[slice, slice]]:
+    """The samples to compute, and which of those to keep."""
+    size, context = TILE_SECONDS * rate, CONTEXT_SECONDS * rate
+    return [
+        (
+            slice(max(start - context, 0), min(start + size + context, length)),
+            slice(min(start, context), min(start, context) + size),
+        )
+        for start in range(0, length, size)
+    ]
+
+
+def runs(flags: Flags) -> list[slice]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return [slice(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def widened(flags: Flags, frames: int) -> Flags:
+    return require("scipy.ndimage").maximum_filter1d(flags, 2 * frames + 1)
+
+
+def moving_mean(values: np.ndarray, frames: int) -> np.ndarray:
+    return require("scipy.ndimage").uniform_filter1d(values.astype(np.float64), frames)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`values` is [frames, 6]: the network's five scores, and each frame's power. The last frame may be partial."""
+
+    values: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, host: Host, audio: Signal, advance: Advance) -> "Scores":
+        """Of mono audio at 16 kHz."""
+        parts = []
+        for span, kept in second_tiles(len(audio), RATE):
+            advance(span.start / len(audio))
+            samples = np.pad(audio[span], (0, -span.stop % SCORE_HOP))
+            power = np.square(samples).reshape(-1, SCORE_HOP).mean(1)
+            scores = run_network(host, spectrum_of(torch.from_numpy(samples))[: len(samples) // HOP])[0]
+            found = np.column_stack([scores[: len(power), :3].sigmoid(), 10 * scores[: len(power), 3:], power])
+            parts.append(found[kept.start // SCORE_HOP : kept.stop // SCORE_HOP])
+        return cls(np.concatenate(parts))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def power(self) -> np.ndarray:
+        return self.values[:, 5]
+
+    @functools.cached_property
+    def voice(self) -> Flags:
+        """Speech, singing or whispering."""
+        chance = moving_mean(self.values[:, 0], 5) * widened(self.power > SILENT_PEAK**2, 2)
+        found = np.zeros(len(self), bool)
+        for run in runs(chance > _MAYBE_VOICE):
+            found[run] = (chance[run] > _SURELY_VOICE).sum() >= _SURE_FRAMES
+        return found
+
+    @functools.cached_property
+    def overlap(self) -> np.ndarray:
+        """The probability that two people speak at once."""
+        return moving_mean(self.values[:, 1], 15) * self.voice
+
+    @functools.cached_property
+    def music(self) -> np.ndarray:
+        """The probability of music, alone or under a voice."""
+        return moving_mean(self.values[:, 2], SCORE_RATE)
+
+    @functools.cached_property
+    def noise_db(self) -> np.ndarray:
+        """All that is no voice, against the voice."""
+        return self._around_voice(self.values[:, 3])
+
+    @functools.cached_property
+    def echo_db(self) -> np.ndarray:
+        """What arrives over 50 ms late, against what arrives sooner."""
+        return self._around_voice(self.values[:, 4])
+
+    def _around_voice(self, values: np.ndarray) -> np.ndarray:
+        """A mean over the voice nearby, carried on through the pauses."""
+        if not len(spoken := np.flatnonzero(self.voice)):
+            return np.full(len(self), -np.inf)
+        return np.interp(np.arange(len(self)), spoken, moving_mean(values[spoken], _LISTENED_FRAMES))

@@ -1,0 +1,137 @@
+"""Prepare keeps one person's clean voice."""
+
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from menura import MenuraError
+from menura.audio.sound import Sound
+from menura.core.files import read_json
+from menura.dataset.prepare import prepare
+from menura.dataset.settings import PrepareSettings
+from menura.features.speaker import SPEAKER_FILE
+from menura.training.run import Run
+from support.scenes import RATE, guest_says, host_says, music, podcast, scene, with_echo, with_noise
+from support.sounds import write
+from support.standins import snapshot
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def prepared(host, tmp_path):
+    def make(like=None, files=None, **chosen):
+        for name, samples in (files or {"podcast": podcast()[0]}).items():
+            write(tmp_path / f"in/{name}.wav", samples)
+        like = None if like is None else Sound(like[None], RATE)
+        dataset = prepare(host, tmp_path / "in", (), tmp_path / "set", PrepareSettings(**chosen), like)
+        return dataset, read_json(tmp_path / "set/report.json")
+
+    return make
+
+
+def heard(dataset, places):
+    """The parts of which the clips themselves hold most; of the others they must hold nothing."""
+    whole = np.zeros(100 * RATE, bool)
+    for clip in dataset.recordings[0].clips:
+        samples = dataset.read(clip, RATE)
+        whole[round(clip.start * RATE) :][: len(samples)] = samples != 0
+    fractions = {name: whole[place].mean() for name, place in places.items()}
+    assert all(fraction == 0 or fraction > 0.8 for fraction in fractions.values()), fractions
+    return {name for name, fraction in fractions.items() if fraction}
+
+
+def test_who_speaks_most_is_kept_and_the_rest_is_reported(prepared, host):
+    dataset, report = prepared()
+    assert heard(dataset, podcast()[1]) == {"host1", "host2", "host3"}
+    assert [(one["name"], one["kept"]) for one in report["people"]] == [("A", True), ("B", False)]
+    assert all((dataset.folder / f"clips/{one['sample']}.wav").is_file() for one in report["people"])
+    guest = (len(guest_says(1)) + len(guest_says(3))) / RATE
+    assert [report["left_out_seconds"][name] for name in ("B", "music")] == pytest.approx([guest, 4], rel=0.25)
+    names = (name for _, _, name in report["files"][0]["timeline"] if name != "overlap")
+    assert [name for name, _ in groupby(names)] == ["music", "A", "B", "A", "B", "A"]
+    assert host.said("2 people speak, and person A is kept") and host.said("Cut out: person B (")
+
+
+@pytest.mark.parametrize("choice", [{"person": " b"}, {"like": guest_says(5)}], ids=["person", "like"])
+def test_another_person_can_be_chosen(choice, prepared):
+    assert heard(prepared(**choice)[0], podcast()[1]) == {"guest1", "guest2"}
+
+
+def test_all_keeps_every_sound(prepared):
+    assert heard(prepared(person="all")[0], podcast()[1]) == podcast()[1].keys()
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"like": guest_says(2)}, "Nobody here sounds like the clip 'like', so nothing was changed. 2 people"),
+        ({"like": music(4)}, "'like' holds under a second of voice"),
+        ({"person": "C"}, "There is no person C"),
+        ({"person": "Ann"}, "Give a letter"),
+        ({"person": "B", "like": guest_says(5)}, "Leave one of them out"),
+        ({"files": {"podcast": music(6)}}, "podcast.wav holds no speech or singing"),
+    ],
+)
+def test_a_choice_that_cannot_be_met_changes_nothing(choice, message, prepared):
+    before = prepared()[0]
+    with pytest.raises(MenuraError, match=message):
+        prepared(**choice)
+    assert type(before).open(before.folder) == before
+    assert read_json(before.folder / "report.json")["people"][0]["kept"]
+
+
+def test_a_choice_needs_the_speaker_encoder(prepared, without_packaged_weights):
+    without_packaged_weights(SPEAKER_FILE)
+    with pytest.raises(MenuraError, match="Resemblyzer"):
+        prepared(person="B")
+
+
+def test_clean_recordings_of_one_person_give_the_same_clips_as_unchecked(prepared):
+    files = {number: host_says(number) for number in range(1, 7)}
+    assert prepared(files=files)[0].version == prepared(files=files, person="all", clean=False)[0].version
+
+
+@pytest.mark.parametrize("fault", ["echo", "music"])
+def test_a_rare_fault_is_cut_out_and_a_widespread_one_is_cleaned(fault, prepared):
+    def spoil(speech):
+        return with_echo(speech) if fault == "echo" else speech + 0.5 * music(12)[: len(speech)]
+
+    audio, places = scene(a=host_says(1), b=host_says(2), spoilt=spoil(host_says(5)), c=host_says(3), d=host_says(4))
+    report = prepared(files={"take": audio})[1]
+    seconds = np.arange(places["spoilt"].start, places["spoilt"].stop) / RATE
+    assert sum(((start < seconds) & (seconds < stop)).mean() for start, stop in report["files"][0]["kept"]) < 0.15
+    assert report["left_out_seconds"][f"{fault} under the voice"] > 4
+    report = prepared(files={"take": np.concatenate([spoil(host_says(number)) for number in (1, 2)])})[1]
+    assert min(report["kept_with_seconds"][fault], report["cleaned_seconds"]) > 10
+
+
+def test_noisy_recordings_are_cleaned_unless_that_is_off(prepared):
+    files = {number: with_noise(host_says(number)) for number in (1, 2)}
+
+    def floor(dataset):
+        samples = dataset.read(dataset.clips(False)[0], RATE)
+        return 10 * np.log10(np.quantile(np.square(samples).reshape(-1, 320).mean(1), 0.05))
+
+    assert floor(prepared(files=files)[0]) < floor(prepared(files=files, clean=False)[0]) - 12
+
+
+def test_a_transcribed_recording_is_never_cut(prepared, tmp_path):
+    files = {"0": scene(a=host_says(1), b=guest_says(1))[0], "1": host_says(2), "2": host_says(3), "3": guest_says(3)}
+    for name in files:
+        write(tmp_path / f"in/{name}.wav", files[name]).with_suffix(".txt").write_text("Some words.")
+    assert [file["faults"] for file in prepared(files=files)[1]["files"][1::2]] == [["speaker"], [], [], ["speaker"]]
+
+
+def test_another_persons_run_is_not_fine_tuned_from_the_firsts(prepared, run, host):
+    run(dataset=prepared()[0])
+    assert Run.open(run(dataset=prepared(person="B")[0]).parent).parent is None
+    assert host.said("no audio in common, so it starts afresh")
+
+
+def test_preparing_again_analyses_nothing_again(prepared, monkeypatch):
+    folder = prepared()[0].folder
+    before = snapshot(folder / "clips")
+    monkeypatch.setattr("menura.scene.frames.run_network", None)
+    assert snapshot(prepared()[0].folder / "clips") == before
