@@ -64,7 +64,7 @@ def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, mo
         request.getfixturevalue("aligner")
         shutil.copytree(*(folder / "encoders/facebook--wav2vec2-base-960h" for folder in (models, release / "models")))
     # These toy models make spikes. 1.0 turned the whole sound down for them, where a limiter now bends it.
-    monkeypatch.setattr("menura.pipeline.convert.peak_limited", lambda blocks, rate: blocks)
+    monkeypatch.setattr("menura.pipeline.placing.peak_limited", lambda blocks, rate: blocks)
     now, then = result_of(host, release, recipe), read_sound(release / f"heard/{recipe}.flac")
     # A conversion is now as loud as its source, which one of 1.0 was only roughly.
     assert decibels_apart(now.samples * then.samples.std() / now.samples.std(), then.samples) > 25

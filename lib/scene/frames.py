@@ -128,7 +128,7 @@ class Scores:
         return self._around_voice(self.values[:, 4])
 
     def _around_voice(self, values: np.ndarray) -> np.ndarray:
-        """A mean over the voice nearby, carried on through the pauses."""
-        if not len(spoken := np.flatnonzero(self.voice)):
+        """A mean over the voice nearby, carried on through the pauses. A grunt is too short to judge."""
+        if not len(spoken := np.flatnonzero(self.voice)) or len(self) < SCORE_RATE // 2:
             return np.full(len(self), -np.inf)
         return np.interp(np.arange(len(self)), spoken, moving_mean(values[spoken], _LISTENED_FRAMES))

@@ -177,7 +177,7 @@ def test_windows_cross_clips_and_wrap_with_all_streams_in_step(host, dataset):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "words"),
-    [({}, "There are no files in .* Put one person's"), ({"a.wav": b"text"}, "a.wav is not audio .* Export it again")],
+    [({}, "There are no files in .* Put the recordings"), ({"a.wav": b"text"}, "a.wav is not audio .* Export it again")],
 )
 def test_unusable_recordings_give_one_message_and_touch_nothing(files, words, make, tmp_path):
     (tmp_path / "in").mkdir()
@@ -224,7 +224,7 @@ def test_a_dataset_among_its_recordings_does_not_feed_on_itself(make, tmp_path):
 
 @pytest.mark.skipif(not REAL_SPEECH.is_dir(), reason="needs the real recordings in ../shared/audio")
 def test_real_speech_is_nearly_all_kept(make):
-    dataset = make(REAL_SPEECH)
+    dataset = make(REAL_SPEECH, person="all")
     recorded = sum(sound.length / sound.rate for sound in map(read_sound, REAL_SPEECH.iterdir()))
     assert all(file["used"] for file in files_of(dataset).values())
     assert 0.9 * recorded < dataset.seconds(False) + dataset.seconds(True) <= recorded
