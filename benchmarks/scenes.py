@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=("talk", "alone", "hour"))
     parser.add_argument("paths", nargs="+")
-    parser.add_argument("--count", type=int, default=18)
+    parser.add_argument("--count", type=int, default=12)
     given = parser.parse_args()
     groups = [sorted(map(Path, glob.glob(pattern, recursive=True))) for pattern in given.paths]  # noqa: PTH207
     if given.measure == "talk":

@@ -20,7 +20,7 @@ from ..core.tensor_files import read_tensors, write_tensors
 from ..features.speaker import missing_speaker_encoder
 from ..scene import timeline
 from ..scene.chunks import PROJECTION, Chunks
-from ..scene.cleaning import is_echoing, needs_cleaning
+from ..scene.cleaning import ECHO_DB, is_echoing, needs_cleaning
 from ..scene.frames import SCORE_RATE, WEIGHTS, Flags, Scores, widened
 from ..scene.people import Labels, find_people
 from ..scene.timeline import OVERLAP, QUIET, Scan, bridged, lasting, name_of
@@ -35,7 +35,7 @@ from .store import store_clip
 _REVISION = 1
 # With this much clean speech, choosing beats repairing however much is spoilt.
 _ENOUGH_SECONDS = 300
-_HEAVY_NOISE_DB = -15
+_HEAVY_NOISE_DB, _STRONGER_ECHO_DB = -15, 10
 # Marks are a little uncertain in time, so this much beside another sound goes too.
 _GUARD_FRAMES = 7
 # Low, since a stranger in the dataset costs more than a lost word.
@@ -87,7 +87,7 @@ def select(
             marks = [scan.marks(own, _OVERLAP_CHANCE) for scan, own in zip(scans, people, strict=True)]
             person = timeline.chosen_person(host, scans, people, settings.person, like, "like")
             findings.people += _people(folder, takes, marks, person)
-        spoilt = [_spoilt(scan.scores, own == person) for scan, own in zip(scans, marks, strict=True)]
+        spoilt = _spoilt([scan.scores for scan in scans], [own == person for own in marks])
         rare = _rare(spoilt, sum(np.count_nonzero(own == person) for own in marks))
         progress = Progress(host, "Cutting out the rest")
         for done, (take, scan, own, faults) in enumerate(zip(takes, scans, marks, spoilt, strict=True)):
@@ -135,11 +135,18 @@ def _people(folder: Path, takes: Sequence[Take], marks: Sequence[Labels], kept: 
     return found
 
 
-def _spoilt(scores: Scores, spoken: Flags) -> dict[str, Flags]:
-    music = timeline.music_under_voice(scores) & spoken
-    echo = is_echoing(scores) & spoken & ~music
-    noise = lasting(scores.noise_db > _HEAVY_NOISE_DB, 1) & spoken & ~music & ~echo
-    return {"music": music, "echo": echo, "noise": noise}
+def _spoilt(recordings: Sequence[Scores], speech: Sequence[Flags]) -> list[dict[str, Flags]]:
+    pairs, found = list(zip(recordings, speech, strict=True)), []
+    echoes = np.concatenate([scores.echo_db[spoken] for scores, spoken in pairs])
+    # Where there is always some echo, a little more of it is chance.
+    usual = np.quantile(echoes, 0.3) if len(echoes) else 0
+    limit = usual + _STRONGER_ECHO_DB if usual < ECHO_DB[0] else -np.inf
+    for scores, spoken in pairs:
+        music = timeline.music_under_voice(scores) & spoken
+        echo = is_echoing(scores) & (scores.echo_db > limit) & spoken & ~music
+        noise = lasting(scores.noise_db > _HEAVY_NOISE_DB, 1) & spoken & ~music & ~echo
+        found.append({"music": music, "echo": echo, "noise": noise})
+    return found
 
 
 def _rare(spoilt: Sequence[dict[str, Flags]], frames: int) -> list[str]:

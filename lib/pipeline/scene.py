@@ -13,7 +13,7 @@ from ..core.files import file_sha256
 from ..core.host import Host
 from ..core.progress import Progress, format_duration
 from ..scene import timeline
-from ..scene.cleaning import at_samples, cleaned, is_echoing, is_noisy, needs_cleaning, ramps
+from ..scene.cleaning import GENTLE, at_samples, cleaned, is_echoing, is_noisy, ramps
 from ..scene.frames import RATE, SCORE_RATE, WEIGHTS, Flags, Scores, runs, widened
 from ..scene.people import Labels, find_people
 from ..scene.timeline import MONO, MUSIC, NOISE, OVERLAP, NoVoice, Scan, bridged, lasting, quote_times, times_of
@@ -94,7 +94,9 @@ class Scene:
             marks, person = casting.known or _marks_of(host, scan, casting, label)
             marks = np.pad(marks, (0, 2), "edge")[: len(scores)]
             if not (own := marks == person).any():
-                raise MenuraError(f"Person {timeline.name_of(person)} does not speak there. Give 'preview' another range.")
+                raise MenuraError(
+                    f"Person {timeline.name_of(person)} does not speak there. Give 'preview' another range."
+                )
             # Rather lose another's word than let this person's own voice through.
             for run in runs(marks == OVERLAP):
                 own[run] = (marks[max(run.start - 5, 0) : run.stop + 5] == person).any()
@@ -105,9 +107,8 @@ class Scene:
             converted = ~(np.isin(marks, (MUSIC, NOISE)) & keeps)
             if not converted.any():
                 raise NoVoice(label, "To convert it all the same, turn 'keep_background' off.")
-        return cls(
-            casting, scores, marks, person, converted, needs_cleaning(scores) & converted & casting.settings.clean
-        )
+        # Not noise: taking that out was measured, and saved no words.
+        return cls(casting, scores, marks, person, converted, is_echoing(scores) & converted & casting.settings.clean)
 
     def amounts(self) -> np.ndarray:
         """For each frame, how much of the result is the new voice; the rest is the source itself."""
@@ -118,7 +119,7 @@ class Scene:
 
         def blocks() -> Iterator[Samples]:
             start, amounts, advance = 0, self.amounts(), Progress(host, "Isolating the voice").part(0, 1)
-            for (block,) in cleaned(host, [source], MONO, RATE, self.cleaning, advance):
+            for (block,) in cleaned(host, [source], MONO, RATE, self.cleaning, advance, GENTLE):
                 yield block * at_samples(amounts, start, start + len(block), RATE)
                 start += len(block)
 
@@ -135,7 +136,7 @@ class Scene:
             "Two people speak at once, and come out as one": overlap,
             "Music under the voice is lost (Cover keeps it)": under,
             f"Echo may blur words{done}": is_echoing(scores),
-            f"Noise may blur words{done}": is_noisy(scores) & ~widened(under, SCORE_RATE),
+            "Noise may blur words": is_noisy(scores) & ~widened(under, SCORE_RATE),
             "The voice has no pitch, as in a whisper, so words may be lost": _whispered(spoken, f0),
         }
         doubtful = {text: times_of(lasting(bridged(flags & spoken, 1), 0.2), start) for text, flags in doubts.items()}

@@ -39,7 +39,11 @@ class Chunks:
             embeddings[batch] = encoder.each_of([audio[start:stop] for start, stop in SCORE_HOP * spans[batch]]).numpy()
         projection = {name: values.float().numpy() for name, values in read_tensors(PROJECTION)[0].items()}
         projected = (embeddings - projection["mean"]) @ projection["axes"]
-        return cls(spans, projected / np.linalg.norm(projected, axis=1, keepdims=True), needs_cleaning(scores)[spans.sum(1) // 2])
+        return cls(
+            spans,
+            projected / np.linalg.norm(projected, axis=1, keepdims=True),
+            needs_cleaning(scores)[spans.sum(1) // 2],
+        )
 
 
 def cut_voice(power: np.ndarray, voice: Flags) -> list[tuple[int, int]]:

@@ -22,13 +22,13 @@ _FIRST_GUESS, _MOST_CLUSTERED = 16, 1_500
 _SAME, _ROUGHNESS = 0.8, -0.2
 # The first figure for two who are never in one recording, and so may be one person on two days.
 _SAME_APART = 0.62
-# A clip from another day or microphone is less alike than the parts of one recording.
-_MATCH = 0.7
 _LEAST_SECONDS = 2.0
 # What is allowed for on top: if only one of the two is heard through noise or echo, and after so few seconds.
 _SPOILT, _BREVITY = 0.3, ((0.8, 1.2, 2.5), (2, 0.3, 0))
+# And by the length of their turns: one person's breaths, phrase ends or high notes cluster too, but take no turns.
+_FLEETING = ((0.5, 0.7, 1.3, 1.7), (2, 0.2, 0.17, 0))
 # In units of log likelihood: of a cosine over one second, and of a change of person after so long a gap.
-_SHARPNESS = 50.0
+_SHARPNESS, _LAST_SHARPNESS = 50.0, 80.0
 _GAP_SECONDS, _CHANGE_COSTS = (0, 0.3, 2), (3.0, 1.5, 1.0)
 
 
@@ -52,12 +52,24 @@ class _Voices:
         costs = np.interp(np.concatenate(gaps), _GAP_SECONDS, _CHANGE_COSTS)
         sources = np.repeat(np.arange(len(recordings)), [len(one.spans) for one in recordings])
         embeddings = np.concatenate([one.embeddings for one in recordings])
-        return cls(embeddings, (spans[:, 1] - spans[:, 0]) / SCORE_RATE, costs, sources, np.concatenate([one.spoilt for one in recordings]))
+        return cls(
+            embeddings,
+            (spans[:, 1] - spans[:, 0]) / SCORE_RATE,
+            costs,
+            sources,
+            np.concatenate([one.spoilt for one in recordings]),
+        )
 
     def meet(self, labels: Labels) -> np.ndarray:
         """[people, people]: whether they speak in one recording, each for over a stray chunk or two."""
         present = np.stack([np.bincount(self.sources, own) for own in self.weights(labels)]) >= _LEAST_SECONDS
         return present @ present.T
+
+    def turn_seconds(self, labels: Labels) -> np.ndarray:
+        """[people]: how long the turn is in which an average second of theirs lies."""
+        starts = np.flatnonzero(np.diff(labels, prepend=-1) | np.diff(self.sources, prepend=-1))
+        turns = np.add.reduceat(self.seconds, starts)
+        return np.bincount(labels[starts], turns**2) / np.bincount(labels[starts], turns)
 
     def weights(self, labels: Labels) -> np.ndarray:
         """[people, chunks]: the seconds of each person's own."""
@@ -76,14 +88,14 @@ class _Voices:
         centres = sums / (totals * lengths)[:, None]
         return centres @ centres.T
 
-    def assigned(self, labels: Labels) -> Labels:
+    def assigned(self, labels: Labels, sharpness: float) -> Labels:
         """Each chunk is compared with its own person's centre without itself."""
         weights = self.weights(labels)
         sums = weights @ self.embeddings
         products = sums @ self.embeddings.T
         lengths = np.square(sums).sum(1)[:, None] - 2 * weights * products + weights**2
         cosines = (products - weights) / np.sqrt(lengths.clip(1e-4))
-        return _renumbered(_viterbi((_SHARPNESS * cosines * self.seconds).T, self.costs))
+        return _renumbered(_viterbi((sharpness * cosines * self.seconds).T, self.costs))
 
 
 def _viterbi(likelihoods: np.ndarray, costs: np.ndarray) -> Labels:
@@ -113,25 +125,27 @@ def _first_guess(voices: _Voices) -> Labels:
     return _renumbered((voices.embeddings @ centres.T / np.linalg.norm(centres, axis=1)).argmax(1))
 
 
+def _pair_to_join(voices: _Voices, labels: Labels) -> tuple[int, int] | None:
+    weights = voices.weights(labels)
+    seconds, turns = weights.sum(1), voices.turn_seconds(labels)
+    lesser, spoilt = np.minimum.outer(seconds, seconds), weights @ voices.spoilt / seconds
+    excess = voices.likeness(labels) - np.where(voices.meet(labels), _SAME, _SAME_APART) - _ROUGHNESS / np.sqrt(lesser)
+    excess += _SPOILT * np.abs(np.subtract.outer(spoilt, spoilt)) + np.interp(lesser, *_BREVITY)
+    np.fill_diagonal(excess, -np.inf)
+    # Only at the end, since a person who is still in several parts has short turns too.
+    if excess.max() < 0:
+        excess += np.interp(np.minimum.outer(turns, turns), *_FLEETING)
+    return divmod(int(excess.argmax()), len(excess)) if excess.max() >= 0 else None
+
+
 def find_people(recordings: Sequence[Chunks], check_cancelled: Callable[[], None]) -> list[Labels]:
     """For each recording, its chunks' people. They are numbered by how long they speak, the longest first."""
     voices = _Voices.of(recordings)
     labels = _first_guess(voices)
-    while labels.any():
+    while labels.any() and (pair := _pair_to_join(voices, labels := voices.assigned(labels, _SHARPNESS))):
         check_cancelled()
-        labels = voices.assigned(labels)
-        seconds = voices.weights(labels).sum(1)
-        lesser = np.minimum.outer(seconds, seconds)
-        excess = (
-            voices.likeness(labels) - np.where(voices.meet(labels), _SAME, _SAME_APART) - _ROUGHNESS / np.sqrt(lesser)
-        )
-        spoilt = voices.weights(labels) @ voices.spoilt / seconds
-        excess += _SPOILT * np.abs(np.subtract.outer(spoilt, spoilt)) + np.interp(lesser, *_BREVITY)
-        np.fill_diagonal(excess, -1)
-        if excess.max() < 0:
-            break
-        first, second = np.unravel_index(excess.argmax(), excess.shape)
-        labels = _renumbered(np.where(labels == second, first, labels))
+        labels = _renumbered(np.where(labels == pair[1], pair[0], labels))
+    labels = voices.assigned(labels, _LAST_SHARPNESS) if labels.any() else labels
     ranks = np.argsort(np.argsort(-np.bincount(labels, voices.seconds)))
     return np.split(ranks[labels], np.cumsum([len(one.spans) for one in recordings])[:-1])
 
@@ -142,4 +156,4 @@ def find_match(recordings: Sequence[Chunks], labels: Sequence[Labels], clip: Chu
     if not len(known):
         return None
     likeness = _Voices.of([*recordings, clip]).likeness(np.append(known, [known.max() + 1] * len(clip.spans)))[-1, :-1]
-    return int(likeness.argmax()) if likeness.max() >= _MATCH else None
+    return int(likeness.argmax()) if likeness.max() >= _SAME_APART else None

@@ -177,7 +177,10 @@ def test_windows_cross_clips_and_wrap_with_all_streams_in_step(host, dataset):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "words"),
-    [({}, "There are no files in .* Put the recordings"), ({"a.wav": b"text"}, "a.wav is not audio .* Export it again")],
+    [
+        ({}, "There are no files in .* Put the recordings"),
+        ({"a.wav": b"text"}, "a.wav is not audio .* Export it again"),
+    ],
 )
 def test_unusable_recordings_give_one_message_and_touch_nothing(files, words, make, tmp_path):
     (tmp_path / "in").mkdir()
