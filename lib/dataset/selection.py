@@ -88,7 +88,7 @@ def select(
             person = timeline.chosen_person(host, scans, people, settings.person, like, "like")
             findings.people += _people(folder, takes, marks, person)
         spoilt = _spoilt([scan.scores for scan in scans], [own == person for own in marks])
-        rare = _rare(spoilt, sum(np.count_nonzero(own == person) for own in marks))
+        rare = _rare(spoilt, int((np.concatenate(marks) == person).sum()))
         progress = Progress(host, "Cutting out the rest")
         for done, (take, scan, own, faults) in enumerate(zip(takes, scans, marks, spoilt, strict=True)):
             reasons = {name_of(mark): own == mark for mark in np.unique(own) if mark not in (person, QUIET)}

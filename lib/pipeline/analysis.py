@@ -48,7 +48,7 @@ class Analysis:
     def __init__(self, pipeline: Pipeline, stream: SoundStream, scratch: Scratch, label: str) -> None:
         self.pipeline, self.scratch, self.label = pipeline, scratch, label
         self.source = source = Source(pipeline.host, stream, scratch, label)
-        self.scene = pipeline.casting and Scene.of(pipeline.host, source, pipeline.casting, scratch, label)
+        self.scene = Scene.of(pipeline.host, source, pipeline.casting, scratch, label) if pipeline.casting else None
         if self.scene:
             self.scene.isolate(pipeline.host, source, scratch)
         network, inputs = pipeline.voice.network, pipeline.inputs

@@ -124,7 +124,7 @@ def convert_analysed(analysis: Analysis, form: FileFormat, pitch: PitchTrack | N
     result = placed(replay, gains, rate)
     if scene and not scene.converted.all():
         result = among(result, stream, scene.amounts(), rate, channels, length)
-    report = scene and scene.report(track.f0 if pipeline.inputs.tracker else None)
+    report = scene.report(track.f0 if pipeline.inputs.tracker else None) if scene else None
     return Conversion(result, rate, channels, length, track, shift, remark, not pieces, pipeline.pitch_range, report)
 
 

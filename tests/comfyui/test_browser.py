@@ -82,6 +82,8 @@ def page_of():
         def opened(comfy):
             stack.close()
             write(comfy.base / "input/speech.wav", vowel(1))
+            # Without one, ComfyUI's Load Video asks for the file 'undefined'.
+            video(comfy.base / "input/any.mp4")
             return stack.enter_context(opened_page(comfy.client))
 
         yield opened
