@@ -127,13 +127,20 @@ class Dataset:
         raise MenuraError(f"{path} is damaged. Prepare the dataset again, which writes it anew.")
 
     def is_unrelated_to(self, version: str) -> bool:
-        """Whether an earlier version is in this folder and has none of these clips, as after a change of person."""
+        """Whether an earlier version is in this folder and has none of this audio, as after a change of person.
+        Editing a recording changes all its clips, so the same times of a file of the same name count too."""
         if not (self.folder / "versions" / f"{version}.json").is_file():
             return False
-        own, other = (
-            {clip.id for one in each.recordings for clip in one.clips} for each in (self, self.at_version(version))
+        pairs = [
+            [(one.path, clip) for one in each.recordings for clip in one.clips]
+            for each in (self, self.at_version(version))
+        ]
+        ids, other_ids = ({clip.id for _, clip in own} for own in pairs)
+        times, other_times = (
+            {(path, round(10 * clip.start) + tenth) for path, clip in own for tenth in range(clip.frames // 10)}
+            for own in pairs
         )
-        return own.isdisjoint(other)
+        return ids.isdisjoint(other_ids) and 2 * len(times & other_times) < min(len(times), len(other_times))
 
     @classmethod
     def of(cls, folder: Path, recordings: Sequence[Recording]) -> "Dataset":

@@ -27,6 +27,8 @@ _LEAST_SECONDS = 2.0
 _SPOILT, _BREVITY = 0.3, ((0.8, 1.2, 2.5), (2, 0.3, 0))
 # And by the length of their turns: one person's breaths, phrase ends or high notes cluster too, but take no turns.
 _FLEETING = ((0.5, 0.7, 1.3, 1.7), (2, 0.2, 0.17, 0))
+# Among so many recordings, one is a stranger's if its cosine is under this, and so far under the usual one.
+_LEAST_RECORDINGS, _STRAY, _STRAY_DROP = 5, 0.55, 0.25
 # In units of log likelihood: of a cosine over one second, and of a change of person after so long a gap.
 _SHARPNESS, _LAST_SHARPNESS = 50.0, 80.0
 _GAP_SECONDS, _CHANGE_COSTS = (0, 0.3, 2), (3.0, 1.5, 1.0)
@@ -138,6 +140,19 @@ def _pair_to_join(voices: _Voices, labels: Labels) -> tuple[int, int] | None:
     return divmod(int(excess.argmax()), len(excess)) if excess.max() >= 0 else None
 
 
+def _with_strays(voices: _Voices, labels: Labels) -> Labels:
+    """One short recording of a stranger among many is too little for a cluster, so each is also compared whole."""
+    own, count = voices.seconds * (labels == np.bincount(labels, voices.seconds).argmax()), voices.sources[-1] + 1
+    sums, seconds = np.zeros((count, voices.embeddings.shape[1])), np.bincount(voices.sources, own)
+    np.add.at(sums, voices.sources, voices.embeddings * own[:, None])
+    if len(judged := np.flatnonzero(seconds >= 1)) < _LEAST_RECORDINGS:
+        return labels
+    each, others = sums[judged], sums.sum(0) - sums[judged]
+    cosines = (each * others).sum(1) / np.linalg.norm(each, axis=1) / np.linalg.norm(others, axis=1)
+    strays = judged[cosines < min(_STRAY, np.median(cosines) - _STRAY_DROP)]
+    return np.where(np.isin(voices.sources, strays) & (own > 0), labels.max() + 1, labels)
+
+
 def find_people(recordings: Sequence[Chunks], check_cancelled: Callable[[], None]) -> list[Labels]:
     """For each recording, its chunks' people. They are numbered by how long they speak, the longest first."""
     voices = _Voices.of(recordings)
@@ -146,6 +161,7 @@ def find_people(recordings: Sequence[Chunks], check_cancelled: Callable[[], None
         check_cancelled()
         labels = _renumbered(np.where(labels == pair[1], pair[0], labels))
     labels = voices.assigned(labels, _LAST_SHARPNESS) if labels.any() else labels
+    labels = _with_strays(voices, labels) if len(labels) else labels
     ranks = np.argsort(np.argsort(-np.bincount(labels, voices.seconds)))
     return np.split(ranks[labels], np.cumsum([len(one.spans) for one in recordings])[:-1])
 

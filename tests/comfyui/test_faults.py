@@ -29,7 +29,7 @@ def message(comfy, prompt):
 @pytest.mark.parametrize(
     ("inputs", "words"),
     [
-        ({"recordings": "empty"}, "There are no files in .*empty. Put one person's recordings in it"),
+        ({"recordings": "empty"}, "There are no files in .*empty. Put the recordings in it"),
         ({"recordings": "broken"}, "take.wav is not audio that can be read.* Export it again"),
         ({"recordings": "nowhere"}, "There is no folder, zip or file 'nowhere'.* Put the recordings in"),
         ({}, "No recordings were given"),

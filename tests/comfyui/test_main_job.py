@@ -26,7 +26,7 @@ from support.prompts import (
     shortened_sample,
     succeed,
 )
-from support.sounds import SAMPLE_SOURCE, rms, vowel, write
+from support.sounds import SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms, vowel, write
 from support.standins import TINY_ENCODER, save, tiny_rvc_voice
 
 UNRELATED = {"1": node("LoadAudio", audio="speech.ogg"), "2": node("PreviewAudio", audio=["1", 0])}
@@ -140,6 +140,7 @@ def test_models_stay_between_prompts_until_a_free_button_is_pressed(comfy):
         succeed(comfy, conversion("runs/resident/voice.safetensors", seed=seed))
         assert loads(comfy)[len(before) :] == [
             "the voice voice.safetensors",
+            "the scene network",
             "the pitch tracker fcpe",
             "the encoder wav2vec2",
         ]
@@ -159,7 +160,7 @@ def test_a_changed_recording_is_noticed(comfy):
     succeed(comfy, prompt)
     succeed(comfy, prompt)
     assert not succeed(comfy, prompt).texts
-    shortened(SAMPLE_SOURCE, folder / "04.ogg", 3)
+    shortened(SAMPLE_RECORDINGS / "06.ogg", folder / "04.ogg", 3)
     notices = succeed(comfy, prompt).notices(TRAIN)
     assert "the dataset has changed" in notices
     assert "fine-tuning 'growing'" in notices

@@ -135,3 +135,14 @@ def test_preparing_again_analyses_nothing_again(prepared, monkeypatch):
     before = snapshot(folder / "clips")
     monkeypatch.setattr("menura.scene.frames.run_network", None)
     assert snapshot(prepared()[0].folder / "clips") == before
+
+
+def test_one_short_line_of_a_stranger_is_left_out(prepared):
+    files = {number: host_says(number)[: 2 * RATE] for number in range(1, 9)} | {"x": guest_says(2)[: 3 * RATE // 2]}
+    assert [file["faults"] for file in prepared(files=files)[1]["files"]] == [[]] * 8 + [["speaker"]]
+
+
+def test_an_edited_recording_is_still_the_same_audio(prepared):
+    before, after = (prepared(files={"take": host_says(1)[: seconds * RATE]})[0] for seconds in (5, 7))
+    assert {clip.id for clip in before.clips(False)}.isdisjoint(clip.id for clip in after.clips(False))
+    assert not after.is_unrelated_to(before.version)
