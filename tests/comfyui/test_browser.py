@@ -194,7 +194,7 @@ def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, render
     assert "already trained" in run(page, comfy)[TRAIN]["text"][0]
     assert snapshot(comfy.base / "output/menura/runs") == before
     expect(panel(page, "Convert")).to_contain_text("+2 semitones")
-    plays(panel(page, "Convert").get_by_role("button", name="B output"))
+    plays(panel(page, "Convert").get_by_role("button", name="Output"))
 
 
 def test_files_are_played_and_dropped_and_their_names_stay_text(page, comfy, renderer):
@@ -308,7 +308,7 @@ def test_a_panel_shows_its_own_nodes_result_through_tabs_a_reload_and_a_restart(
     assert b"seconds" in downloaded(panel(page, "SavePitch").get_by_role("link"))[1]
     run(page, comfy)
     is_filled("+4 semitones")
-    plays(panel(page, "Convert").get_by_role("button", name="B output"))
+    plays(panel(page, "Convert").get_by_role("button", name="Output"))
     forgive_the_start(no_console_error)
 
 

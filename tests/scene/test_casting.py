@@ -49,9 +49,9 @@ def test_music_passes_through_and_is_listed(cast, host):
     result = cast(audio)
     assert unchanged(result.sound.samples[0], audio, places) == {"music"}
     ((start, stop),) = result.scene.unchanged["Music"]
-    assert (start, stop) == pytest.approx(
-        (places["music"].start / RATE - 0.4, places["music"].stop / RATE + 0.4), abs=0.6
-    )
+    # The pauses on both sides belong to it.
+    assert places["first"].stop <= start * RATE < places["music"].start
+    assert places["music"].stop < stop * RATE <= places["second"].start
     assert host.said("Music passes through unchanged: 0:0") and not result.scene.doubtful
     everything = cast(audio, keep_background=False)
     assert not unchanged(everything.sound.samples[0], audio, places)

@@ -24,7 +24,7 @@ export function conversionPanel(node) {
     const graph = pitchChart(tracks, voice_range && { name: "the voice's range", ...voice_range });
     const options = { rivals: [fileAddress(source), fileAddress(output)], onTime: graph.pointAt };
     const amount = element("b", { title: remark }, `${shift > 0 ? "+" : ""}${Number(shift.toFixed(1))} semitones`);
-    const players = [playButton("A source", fileAddress(source), options), playButton("B output", fileAddress(output), options)];
+    const players = [playButton("Source", fileAddress(source), options), playButton("Output", fileAddress(output), options)];
     const hasPitch = source_pitch.hz.some(Boolean);
     body.replaceChildren(box("menura-bar", players, box("menura-grow"), amount), ...sceneOf(scene), hasPitch ? graph : hint(remark));
   }
