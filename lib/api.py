@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .audio.sound import Samples, Sound
 from .core.errors import MenuraError
-from .core.local_host import LocalHost
+from .core.local_host import LocalHost, default_models_folder
 from .core.settings import parse_settings
 from .dataset import latents
 from .dataset.prepare import prepare as prepare_dataset
@@ -63,10 +63,12 @@ Audio = tuple[Samples, int]
 Place = str | Path
 
 
-@functools.cache
+# One host for each device and models folder, so that a program loads its encoders once.
+_shared_host = functools.cache(LocalHost)
+
+
 def _host(device: str | None = "cpu") -> LocalHost:
-    """One for each device, so that encoders are loaded once in a program."""
-    return LocalHost(device)
+    return _shared_host(device, default_models_folder())
 
 
 def _dataset(dataset: Dataset | Place) -> Dataset:

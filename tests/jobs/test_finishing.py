@@ -27,9 +27,7 @@ from support.standins import RecordingHost
 @pytest.fixture
 def voice(quick_voice_path, models, monkeypatch):
     monkeypatch.setenv("MENURA_MODELS", str(models))
-    menura.api._host.cache_clear()
-    yield menura.load_voice(quick_voice_path)
-    menura.api._host.cache_clear()
+    return menura.load_voice(quick_voice_path)
 
 
 @pytest.fixture

@@ -52,3 +52,12 @@ def test_a_checkpoint_that_is_of_no_use_is_told_why(tmp_path):
     (folder / "voice.safetensors").unlink()
     with pytest.raises(MenuraError, match="no result yet"):
         menura.load_voice(own)
+
+
+def test_a_program_may_change_the_models_folder_between_calls(quick_voice_path, models, tmp_path, monkeypatch):
+    voice = menura.load_voice(quick_voice_path)
+    monkeypatch.setenv("MENURA_MODELS", str(tmp_path))
+    with pytest.raises(menura.MenuraError, match="There is no encoder"):
+        menura.convert(voice, vowel(1), 16_000)
+    monkeypatch.setenv("MENURA_MODELS", str(models))
+    assert menura.convert(voice, vowel(1), 16_000)[0].std() > 0.01
