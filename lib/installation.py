@@ -17,10 +17,12 @@ from .features.pitch import FCPE_FILE
 from .features.speaker import SPEAKER_FILE
 from .features.words import Transcriber
 from .jobs.separate import WEIGHTS
+from .scene.denoiser import Denoiser
 
 _DOWNLOADS: dict[str, Callable[[Host], object]] = {
     **{family.name: family.download for family in FAMILIES.values() if family.download},
     "scores": Transcriber,
+    "clean": Denoiser,
     "separate": lambda host: obtain(host, WEIGHTS),
 }
 

@@ -31,7 +31,7 @@ from .host import hosted
 from .places import batch_folder, find_listed, find_recordings, find_voice_file, viewable
 from .previews import preview
 from .schema import CATEGORY, PitchSocket, VocoderSocket, VoiceSocket, audio_from, widgets, with_notices
-from .sounds import one_sound, sounds_from
+from .sounds import START, one_sound, sounds_from
 
 
 def _shown(source: Sound, result: Conversion) -> dict[str, Any]:
@@ -106,6 +106,7 @@ class MenuraConvert(io.ComfyNode):
             for result in results:
                 host.notify(result.remark)
             converted = audio_from([result.sound for result in results])
+            converted[START] = audio.get(START, 0.0) + (finish.span[0] if finish.span else 0.0)
         source = excerpt(sounds[0].blocks(ignore_progress), *finish.span) if finish.span else sounds[0]
         return with_notices(host.notices, converted, results[0].shift, conversion=[_shown(source, results[0])])
 

@@ -9,6 +9,9 @@ from ..lib.audio.sound import Sound
 from ..lib.core.errors import MenuraError
 from .host import ComfyHost
 
+# A further key of AUDIO: the seconds into its source at which a preview starts.
+START = "menura_start"
+
 
 def sounds_from(host: ComfyHost, audio: dict[str, Any], socket: str = "audio") -> list[Sound]:
     if (path := host.loaded_file(socket)) and (sound := _read_anew(host, path)):

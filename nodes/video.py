@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from comfy_api.latest import InputImpl, io
 
 from ..lib.audio.write import MP3, at_nearest_rate
 from ..lib.core.errors import MenuraError
 from ..lib.core.files import replacing
+from ..lib.core.progress import format_clock
 from ..lib.jobs.video import WHOLE, note_length, replace_sound, video_sound
 from .host import hosted, temporary_root
 from .schema import CATEGORY, audio_from, with_notices
-from .sounds import sounds_from
+from .sounds import START, sounds_from
 
 
 @contextmanager
@@ -82,6 +84,9 @@ class MenuraReplaceSound(io.ComfyNode):
             sound, *others = sounds_from(host, audio)
             if others:
                 raise MenuraError("A video takes one sound, but the audio is a batch. Give one item.")
+            if start := audio.get(START):
+                host.notify(f"The sound is a preview, so it is put at {format_clock(start)}, after silence.")
+                sound = replace(sound, samples=np.pad(sound.samples, ((0, 0), (round(start * sound.rate), 0))))
             if isinstance(video, InputImpl.VideoFromFile):
                 window = video.get_active_trim_window()
                 with _file_of(video) as path:

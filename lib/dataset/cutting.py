@@ -17,6 +17,7 @@ from ..core.files import file_sha256, read_json, short_digest, write_json
 from ..core.host import Host
 from ..core.progress import Advance
 from ..scene.cleaning import at_samples, cleaned, ramps
+from ..scene.denoiser import Denoiser
 from ..scene.frames import WEIGHTS, Flags
 from ..scene.timeline import MONO
 from .settings import PrepareSettings
@@ -55,10 +56,16 @@ class Health:
 
 @dataclass(frozen=True)
 class Selection:
-    """Which frames of a recording's timeline are kept, and which are cleaned."""
+    """Which frames of a recording's timeline are kept, and which are cleaned, and by what."""
 
     kept: Flags
     cleaned: Flags
+    denoiser: Denoiser | None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        models = file_sha256(WEIGHTS), self.denoiser and self.denoiser.cache_name
+        return self.kept.tobytes(), self.cleaned.tobytes(), *models
 
 
 def cut_recording(
@@ -72,7 +79,7 @@ def cut_recording(
     split: bool = False,
 ) -> tuple[Recording, Health]:
     """`split` holds out the recording's end even if it is short."""
-    chosen = (selection.kept.tobytes(), selection.cleaned.tobytes(), file_sha256(WEIGHTS)) if selection else ()
+    chosen = selection.key if selection else ()
     key = short_digest(_REVISION, digest, settings.held_out, settings.clip_seconds, split, *chosen)
     record = folder / "cuts" / f"{key}.json"
     if found := _cached(record, folder):
@@ -152,7 +159,8 @@ def _filter_into(filtered: Spool, stream: SoundStream, path: str, folder: Path, 
 def _select_into(selected: Spool, host: Host, samples: Spool, rate: int, selection: Selection) -> None:
     """What is not kept becomes silence, and so falls out when the rest is sliced."""
     gains = 1 - ramps(~selection.kept, _FADE_FRAMES)
-    for (block,) in cleaned(host, [samples], MONO, rate, selection.cleaned, lambda _: host.check_cancelled()):
+    where, denoiser = selection.cleaned, selection.denoiser
+    for (block,) in cleaned(host, [samples], MONO, rate, where, lambda _: host.check_cancelled(), denoiser=denoiser):
         selected.append(block * at_samples(gains, len(selected), len(selected) + len(block), rate))
 
 

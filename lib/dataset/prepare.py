@@ -13,6 +13,7 @@ from ..core.progress import Advance, Progress
 from .checkup import check_recordings
 from .cutting import cut_recording
 from .intake import Take, read_entries, takes_in_use
+from .leftovers import remove_unused_clips, undone_if_refused
 from .report import announce, make_report, quote_some
 from .selection import select
 from .settings import PrepareSettings
@@ -38,13 +39,14 @@ def prepare(
             f"The recordings lie within the dataset's folder {folder}, and would go when it is deleted. "
             "Give the dataset a folder of its own."
         )
-    with folder_lock(folder), ExitStack() as open_files:
+    with folder_lock(folder), undone_if_refused(folder), ExitStack() as open_files:
         remove_drafts(folder, below=True)
         sources = (sources_at(location, open_files, host.notify, folder) if location else []) + sources_from(sounds)
         if not sources:
             raise MenuraError(f"There are no files in {location}. Put the recordings in it.")
         entries = read_entries(host, sources, folder, settings)
         check_recordings(host, folder, entries)
+        uncut = takes_in_use(entries)
         findings = select(host, folder, entries, settings, like)
         if not (takes := takes_in_use(entries)):
             problems = [problem for entry in entries for problem in entry.problems.values()]
@@ -57,6 +59,8 @@ def prepare(
         report = make_report(host, dataset, entries, findings)
         dataset.publish()
         write_json(folder / "report.json", report)
+        replaced = {clip.id for take in (*uncut, *takes) if take.entry.selection for clip in take.recording.clips}
+        remove_unused_clips(folder, replaced)
     announce(host, dataset, report)
     return dataset
 

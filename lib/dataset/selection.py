@@ -1,5 +1,6 @@
 """Keeping one person's clean voice: the rest of each recording is cut out."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from ..features.speaker import missing_speaker_encoder
 from ..scene import timeline
 from ..scene.chunks import PROJECTION, Chunks
 from ..scene.cleaning import ECHO_DB, is_echoing, needs_cleaning
+from ..scene.denoiser import find_denoiser
 from ..scene.frames import SCORE_RATE, WEIGHTS, Flags, Scores, widened
 from ..scene.people import Labels, find_people
 from ..scene.timeline import OVERLAP, QUIET, Scan, bridged, lasting, name_of
@@ -48,7 +50,7 @@ _PROBLEMS = {
     "music": "has music under the voice. Split it with Separate, or leave it out.",
     "echo": "has an echo. Record it closer to the microphone.",
     "noise": "has heavy noise. Record it somewhere quieter.",
-    "no voice": "holds no speech or singing. Leave it out.",
+    "no voice": "holds no speech or singing. Give recordings of a voice.",
 }
 
 
@@ -67,7 +69,7 @@ class Findings:
 def select(
     host: Host, folder: Path, entries: Sequence[Entry], settings: PrepareSettings, like: Sound | None
 ) -> Findings:
-    findings = Findings()
+    findings, denoiser = Findings(), functools.cache(lambda: find_denoiser(host))
     if like and settings.person:
         raise MenuraError("Both 'like' and 'person' choose whom to keep. Leave one of them out.")
     if settings.speakers and (like or settings.person not in (None, EVERYONE)):
@@ -102,7 +104,8 @@ def select(
             cleaning &= (cleaning & scan.scores.voice).any()
             if take.entry.used and (cleaning.any() or not kept.all()):
                 findings.cleaned_seconds += _seconds(cleaning & scan.scores.voice)
-                _cut_again(host, folder, take, Selection(kept, cleaning), settings, progress.part(done, len(takes)))
+                selection = Selection(kept, cleaning, denoiser() if cleaning.any() else None)
+                _cut_again(host, folder, take, selection, settings, progress.part(done, len(takes)))
     return findings
 
 
@@ -176,6 +179,8 @@ def _kept(take: Take, marks: Labels, person: int, reasons: dict[str, Flags], fin
         main = max(reasons, key=lambda reason: reasons[reason].sum()).removesuffix(" under the voice")
         kind = "no voice" if not voices else main if main in _PROBLEMS and spoken.any() else "speaker"
         take.entry.flag(kind, _PROBLEMS[kind])
+        if not voices:
+            take.entry.problems.pop("noise", None)
         if take.entry.used:
             return whole
         kept = ~whole
@@ -188,8 +193,9 @@ def _cut_again(
 ) -> None:
     entry = take.entry
     try:
-        cut, _ = cut_recording(host, entry.source, entry.digest, folder, settings, advance, selection)
+        cut, health = cut_recording(host, entry.source, entry.digest, folder, settings, advance, selection)
     except UnusableRecording as error:
         entry.leave_out(error.kind, str(error))
     else:
-        entry.recording, entry.selection = replace(take.recording, clips=cut.clips), selection
+        entry.recording = replace(take.recording, clips=cut.clips, bandwidth=cut.bandwidth)
+        entry.health, entry.selection = replace(take.health, noise_floor=health.noise_floor), selection

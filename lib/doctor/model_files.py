@@ -23,6 +23,8 @@ from ..features.streams import ANALYSIS_RATE
 from ..features.words import Transcriber
 from ..jobs.separate import WEIGHTS, separate
 from ..pipeline.source import analysis_audio
+from ..scene.denoiser import DENOISER_FILE, Denoiser
+from ..scene.timeline import MONO
 from .findings import Absent, Finding, examine
 
 _SECONDS = 2
@@ -72,6 +74,11 @@ def _transcriber(host: Host, speech: Samples) -> str:
     return f"transcribes {Transcriber(host)(speech, '<|en|>').text[:60]!r}"
 
 
+def _denoiser(host: Host, speech: Samples) -> str:
+    _finite(Denoiser(host)(speech[None], MONO, 0))
+    return "runs"
+
+
 def _separator(host: Host, speech: Samples) -> str:
     separate(host, Sound(speech[None, :ANALYSIS_RATE], ANALYSIS_RATE))
     return "runs"
@@ -88,6 +95,7 @@ def _checks(host: Host) -> dict[str, Check]:
         "wav2vec 2.0": functools.partial(_encoder, "wav2vec2"),
         f"Resemblyzer ({SPEAKER_FILE.name})": _speaker_encoder,
         "Whisper base": _transcriber,
+        f"UL-UNAS ({DENOISER_FILE.name})": _denoiser,
         f"Demucs ({WEIGHTS.name})": _separator,
         **{f"Encoder {name}": functools.partial(_encoder, name) for name in encoders},
         **{name: check for family in FAMILIES.values() if family.checks for name, check in family.checks(host).items()},

@@ -17,6 +17,7 @@ from ..core.progress import Progress
 from ..core.settings import Settings, setting
 from ..pipeline.source import check_convertible
 from ..scene.cleaning import cleaned, is_echoing, is_noisy
+from ..scene.denoiser import find_denoiser
 from ..scene.frames import Flags
 from ..scene.timeline import MUSIC, NoVoice, Scan, music_under_voice, quote_times, times_of
 from .convert import claim_output, open_stream
@@ -49,7 +50,8 @@ def _cleaned_blocks(host: Host, stream: SoundStream, where: Flags, folder: Path 
         for block in stream.replay(lambda _: host.check_cancelled()):
             for channel, samples in zip(channels, block.samples, strict=True):
                 channel.append(samples)
-        yield from cleaned(host, channels, stream.weights, stream.rate, where, Progress(host, "Cleaning").part(0, 1))
+        denoiser, advance = find_denoiser(host) if where.any() else None, Progress(host, "Cleaning").part(0, 1)
+        yield from cleaned(host, channels, stream.weights, stream.rate, where, advance, denoiser=denoiser)
 
 
 def clean(host: Host, sound: Sound, settings: CleanSettings) -> Sound:

@@ -89,6 +89,8 @@ def _converted(part: Part, scratch: Scratch, label: str, form: FileFormat, finis
     result = convert_analysed(Analysis(part.pipeline, part.stream, scratch, label), form, part.pitch)
     for remark in result.scene_remarks:
         part.pipeline.host.notify(remark)
+    if finish.loudness and result.scene and result.scene.unchanged:
+        part.pipeline.host.notify("'loudness' then sets the level of the whole, with what passes through.")
     return at_target_loudness(result, finish.loudness, lambda text: part.pipeline.host.notify(f"{label}: {text}"))
 
 

@@ -115,7 +115,7 @@ def convert_analysed(analysis: Analysis, form: FileFormat, pitch: PitchTrack | N
             yield block * np.float32(gain)
 
     if not pieces:
-        shift, remark = 0.0, f"{analysis.label} is silent, and so is the result."
+        shift, remark = 0.0, "The source is silent, and so is the result."
     # The limiter passes over them several times.
     replay = blocks if analysis.scratch.folder else list(blocks()).__iter__
     channels, scene, gains = form.nearest_channels(stream.channels), analysis.scene, None

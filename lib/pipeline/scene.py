@@ -38,6 +38,7 @@ class Casting:
     settings: SceneSettings = field(default_factory=SceneSettings)
     person: str | None = None
     only: Sound | None = None
+    is_preview: bool = False
     start: float = 0.0
     known: tuple[Labels, int] | None = None
 
@@ -61,10 +62,10 @@ class Casting:
     def for_preview(self, host: Host, stream: SoundStream, start: float) -> "Casting":
         """A range says too little about its people, so those are found in the whole source."""
         if not self.picks:
-            return replace(self, start=start)
+            return replace(self, is_preview=True, start=start)
         scan = Scan.of_stream(host, stream, True, None, Progress(host, "Finding who speaks").part(0, 1))
         marks, person = _marks_of(host, scan, self, "The audio")
-        return replace(self, start=start, known=(marks[round(start * SCORE_RATE) :], person))
+        return replace(self, is_preview=True, start=start, known=(marks[round(start * SCORE_RATE) :], person))
 
 
 def _marks_of(host: Host, scan: Scan, casting: Casting, label: str) -> tuple[Labels, int]:
@@ -105,6 +106,8 @@ class Scene:
             marks = scan.marks()
             keeps = casting.settings.keep_background and source.length >= _LEAST_SECONDS * RATE
             converted = ~(np.isin(marks, (MUSIC, NOISE)) & keeps)
+            if not converted.any() and casting.is_preview:
+                raise NoVoice(f"this range of {label}", "Give 'preview' another range.")
             if not converted.any():
                 raise NoVoice(label, "To convert it all the same, turn 'keep_background' off.")
         # Not noise: taking that out was measured, and saved no words.

@@ -12,6 +12,7 @@ from ..audio.sound import Samples
 from ..audio.stream import Signal
 from ..core.host import Host
 from ..core.progress import Advance
+from .denoiser import Denoiser
 from .frames import RATE, SCORE_RATE, Flags, Scores, moving_mean, run_network, runs, second_tiles, widened
 from .network import FFT, HOP, audio_of, spectrum_of
 
@@ -67,8 +68,10 @@ def cleaned(
     where: Flags,
     advance: Advance,
     floor: float = DEEP,
+    denoiser: Denoiser | None = None,
 ) -> Iterator[Samples]:
-    """Blocks [channels, samples], which away from `where` are the input's own. `weights` mix the channels to mono."""
+    """Blocks [channels, samples], which away from `where` are the input's own. `weights` mix the channels to mono.
+    A `denoiser` takes the place of the scene network's mask wherever there is no echo."""
     amounts = ramps(where, _FADE_FRAMES)
     for span, kept in second_tiles(len(channels[0]), rate):
         advance(span.start / len(channels[0]))
@@ -77,11 +80,11 @@ def cleaned(
             at_samples(amounts, span.start, span.stop, rate),
         )
         if amount[kept].any():
-            tile = tile + amount * (_masked(host, tile, weights, rate, floor) - tile)
+            tile = tile + amount * (_masked(host, tile, weights, rate, floor, denoiser) - tile)
         yield tile[:, kept]
 
 
-def _masked(host: Host, tile: Samples, weights: Samples, rate: int, floor: float) -> Samples:
+def _masked(host: Host, tile: Samples, weights: Samples, rate: int, floor: float, denoiser: Denoiser | None) -> Samples:
     def restored(channels: Samples) -> Samples:
         return np.stack([fit_length(resample(channel, RATE, rate), tile.shape[1]) for channel in channels])
 
@@ -89,15 +92,18 @@ def _masked(host: Host, tile: Samples, weights: Samples, rate: int, floor: float
     spectra = spectrum_of(torch.from_numpy(low))
     mono = (torch.tensor(weights)[:, None, None] * spectra).sum(0)
     scores, mask = run_network(host, mono)
-    dry = mono
-    if (echoing := _echoing_frames(scores, len(mono))).sum() >= _LEAST_ECHO_FRAMES:
+    if has_echo := (echoing := _echoing_frames(scores, len(mono))).sum() >= _LEAST_ECHO_FRAMES:
         power = (mono.abs() * mask.clamp_min(0.1)).square()
         spectra = torch.stack([spectrum - _predicted_echo(spectrum, power, echoing) for spectrum in spectra])
-        mask = run_network(host, dry := (torch.tensor(weights)[:, None, None] * spectra).sum(0))[1]
-    mask = mask.clamp_min(floor)
-    result = restored(audio_of(spectra * mask, low.shape[1]).numpy())
+        mask = run_network(host, (torch.tensor(weights)[:, None, None] * spectra).sum(0))[1]
+    dry = audio_of(spectra * mask.clamp_min(floor), low.shape[1]).numpy()
+    if denoiser:
+        amount = at_samples(ramps(echoing[::2].numpy() * bool(has_echo) > 0, _FADE_FRAMES), 0, low.shape[1], RATE)
+        dry = amount * dry + (1 - amount) * denoiser(low, weights, floor)
+    result = restored(dry)
     if rate > RATE:
-        gains = ((dry * mask)[:, _TOP].norm(dim=1) / (mono[:, _TOP].norm(dim=1) + 1e-10)).clamp_max(1)
+        left = spectrum_of(torch.from_numpy(weights @ dry).float())
+        gains = (left[:, _TOP].norm(dim=1) / (mono[:, _TOP].norm(dim=1) + 1e-10)).clamp_max(1)
         gain = np.interp(np.arange(tile.shape[1]) * RATE / (HOP * rate), np.arange(len(gains)), gains.numpy())
         result += (tile - restored(low)) * gain.astype(np.float32)
     return result

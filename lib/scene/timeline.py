@@ -31,7 +31,7 @@ _VOICE_MARGIN_FRAMES = 4
 # the third over the noise that is there anyway.
 _FAINTEST_MUSIC, _FAINTEST_NOISE, _OVER_FLOOR = (10 ** (decibels / 10) for decibels in (-35, -18, 8))
 _FAINTEST_ALONE = 10 ** (-60 / 10)
-_MUSIC_CHANCE = 0.6
+_MAYBE_MUSIC, _SURELY_MUSIC = 0.25, 0.6
 _SAMPLE_FRAMES = 8 * SCORE_RATE
 _LISTED = 6
 
@@ -112,7 +112,11 @@ def bridged(flags: Flags, seconds: float) -> Flags:
 
 
 def music_under_voice(scores: Scores) -> Flags:
-    return lasting(bridged((scores.music > _MUSIC_CHANCE) & scores.voice, 1), 1.5)
+    """Its quieter bars are masked by the voice, so a sure stretch extends to the doubtful ones and a second beyond."""
+    found = lasting(bridged((scores.music > _SURELY_MUSIC) & scores.voice, 1), 1.5)
+    for run in runs(scores.music > _MAYBE_MUSIC):
+        found[run] = found[run].any()
+    return widened(found, SCORE_RATE) & bridged(scores.voice, 1)
 
 
 def turns_of(marks: Labels, wanted: Flags, reach: float) -> Flags:

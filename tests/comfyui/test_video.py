@@ -68,3 +68,14 @@ def test_convert_previews_a_range_at_a_loudness(comfy, quick_voice_path):
         assert sound.length == sound.rate and "The whole 0:02 will take about" in outcome.notices(CONVERT)
         levels.append(rms(sound.samples))
     assert levels[1] / levels[0] == pytest.approx(2, abs=0.03)
+
+
+def test_a_preview_is_put_at_its_own_time_in_the_video(comfy, quick_voice_path):
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/previewed.safetensors")
+    video(comfy.base / "input/long.mp4", sounds=0)
+    steps = conversion("previewed.safetensors", preview="1-1.8")
+    result, notices = saved(comfy, "long.mp4", steps | {"used": node("LoadVideo", file="long.mp4")}, steps[CONVERT])
+    sound = read_sound(result)
+    before, during = np.split(sound.samples[0], [round(0.95 * sound.rate)])
+    assert "put at 0:01" in notices and rms(before) < 0.01 * rms(during)

@@ -82,6 +82,7 @@ def test_a_preview_keeps_the_letters_and_the_times_of_the_whole(cast):
 @pytest.mark.parametrize(
     ("audio", "choice", "message"),
     [
+        (podcast()[0], {"preview": "0-3.5"}, "in this range of the audio.*Give 'preview' another range"),
         (music(4), {}, "No speech or singing was found in the audio, so nothing was changed.*'keep_background'"),
         (music(4), {"person": "A"}, "No speech or singing"),
         (host_says(1), {"only": guest_says(1)}, "Nobody here sounds like the clip 'only'"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from menura import MenuraError
+from menura.audio.filters import resample
 from menura.audio.sound import Sound
 from menura.core.files import read_json
 from menura.dataset.prepare import prepare
@@ -75,11 +76,34 @@ def test_all_keeps_every_sound(prepared):
     ],
 )
 def test_a_choice_that_cannot_be_met_changes_nothing(choice, message, prepared):
-    before = prepared()[0]
+    before = snapshot(folder := prepared()[0].folder)
     with pytest.raises(MenuraError, match=message):
         prepared(**choice)
-    assert type(before).open(before.folder) == before
-    assert read_json(before.folder / "report.json")["people"][0]["kept"]
+    assert snapshot(folder) == before
+
+
+def test_a_refused_first_try_leaves_no_folder_and_names_one_cause(prepared, tmp_path):
+    with pytest.raises(MenuraError, match=r"used\. \S+ holds no speech or singing\. Give recordings of a voice\.$"):
+        prepared(files={"hum": with_noise(music(6))})
+    assert not (tmp_path / "set").exists()
+
+
+def test_what_is_cut_out_is_not_stored_unless_an_earlier_version_has_it(prepared):
+    dataset, report = prepared()
+    wanted = {clip.id for clip in dataset.recordings[0].clips} | {one["sample"] for one in report["people"]}
+    assert {path.stem for path in (dataset.folder / "clips").iterdir()} == wanted
+    whole = prepared(person="all", clean=False)[0]
+    prepared()
+    assert all(len(whole.read(clip, RATE)) for clip in whole.recordings[0].clips)
+
+
+def test_the_band_is_measured_on_what_is_kept(host, tmp_path):
+    time = np.arange(4 * 2 * RATE) / (2 * RATE)
+    intro = resample(music(4), RATE, 2 * RATE) + 0.01 * np.sin(2 * np.pi * 14_000 * time) * np.hanning(len(time))
+    speech = resample(np.concatenate([np.zeros(RATE, np.float32), host_says(1), host_says(2)]), RATE, 2 * RATE)
+    source = write(tmp_path / "take.wav", np.concatenate([intro, speech]).astype(np.float32), 2 * RATE)
+    assert prepare(host, source, (), tmp_path / "all", PrepareSettings(person="all")).bandwidth > 13_000
+    assert prepare(host, source, (), tmp_path / "set", PrepareSettings()).bandwidth < 8_400
 
 
 def test_a_choice_needs_the_speaker_encoder(prepared, without_packaged_weights):

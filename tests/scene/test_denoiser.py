@@ -1,0 +1,85 @@
+"""The published denoiser. Its weights cannot be part of the tests, so these halve the sound whatever it is."""
+
+import numpy as np
+import pytest
+import torch
+
+from menura import MenuraError
+from menura.audio.sound import Sound
+from menura.core.weights import forked_rng, stored_form
+from menura.dataset.prepare import prepare
+from menura.dataset.settings import PrepareSettings
+from menura.jobs.clean import CleanSettings, clean
+from menura.nn.ul_unas import UlUnas
+from menura.scene.denoiser import DENOISER_FILE, NAMES
+from support.scenes import RATE, host_says, with_echo, with_noise
+from support.sounds import decibels_apart, write
+from support.standins import RecordingHost, save
+
+
+@pytest.fixture
+def own_host(tmp_path):
+    return RecordingHost(tmp_path / "models")
+
+
+def place(host, **changed):
+    with forked_rng():
+        network = UlUnas().requires_grad_(False)
+    network.up[-1]["full"].norm.weight.zero_()
+    network.unpool.weight.fill_(1 / 64)
+    path = host.model_folder(DENOISER_FILE.kind) / DENOISER_FILE.name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save(path, {"epoch": 1, "model": stored_form(network, NAMES) | changed})
+
+
+def cleaned(host, audio, rate=RATE):
+    return clean(host, Sound(np.atleast_2d(audio).astype(np.float32), rate), CleanSettings()).samples
+
+
+def test_its_tensors_are_named_and_shaped_as_in_the_published_file():
+    shapes = {name: list(tensor.shape) for name, tensor in stored_form(UlUnas(), NAMES).items()}
+    assert len(shapes) == 431
+    published = {
+        "encoder.en_convs.0.ops.1.weight": [12, 1, 3, 3],
+        "encoder.en_convs.1.pconv1.2.affine_weight": [24, 65],
+        "encoder.en_convs.2.dconv.4.fa.gru.weight_hh_l0_reverse": [12, 4],
+        "dpgrnn.1.inter_rnn.rnn2.weight_ih_l0": [24, 8],
+        "decoder.de_convs.3.pconv2.2.ta_fc.weight": [12, 24],
+        "decoder.de_convs.4.ops.1.weight": [12, 1, 3, 3],
+    }
+    assert {name: shapes[name] for name in published} == published
+
+
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+def test_its_mask_is_applied_to_every_channel_and_the_whole_band(rate, own_host):
+    place(own_host)
+    dry = host_says(1, rate)
+    noisy = (dry + np.random.default_rng(0).normal(0, dry.std() / 2, len(dry))) * np.array([[1], [0.3]])
+    assert decibels_apart(cleaned(own_host, noisy, rate), noisy / 2) > 35
+    assert not own_host.said("Without the denoiser")
+
+
+def test_echo_is_left_to_the_scene_network(own_host):
+    without = cleaned(own_host, with_echo(host_says(1)))
+    place(own_host)
+    assert decibels_apart(cleaned(own_host, with_echo(host_says(1))), without) > 20
+
+
+def test_a_missing_one_is_told_once_and_prepare_cleans_again_when_it_has_come(own_host, tmp_path):
+    for number in (1, 2):
+        write(tmp_path / f"in/{number}.wav", with_noise(host_says(number)))
+
+    def version():
+        return prepare(own_host, tmp_path / "in", (), tmp_path / "set", PrepareSettings(person="all")).version
+
+    without = version()
+    (notice,) = (text for text in own_host.notices if "Without the denoiser" in text)
+    assert DENOISER_FILE.url in notice
+    place(own_host)
+    assert version() != without
+
+
+def test_another_file_is_refused(own_host):
+    place(own_host, **{"erb.erb_fc.weight": torch.zeros(3)})
+    with pytest.raises(MenuraError, match=r"is not UL-UNAS.*Delete it"):
+        cleaned(own_host, with_noise(host_says(1)))
