@@ -29,6 +29,7 @@ from ..core.tiling import tiles
 from ..core.weights import Renaming, load_network, tensors_in
 from ..nn.fcpe import Fcpe
 from ..nn.rmvpe import Rmvpe
+from .fine_pitch import refine_pitch
 from .streams import ANALYSIS_HOP, ANALYSIS_RATE, TILE_FRAMES
 
 # A frame is voiced if its best score is above this. FCPE's own 0.006 gives breaths and room noise a pitch.
@@ -179,13 +180,16 @@ _NETWORKS: dict[str, tuple[Published, Callable[[Path, bool], SalienceTracker]]] 
     "fcpe": (FCPE_FILE, _build_fcpe),
 }
 _OTHERS = {"pyin": pyin, "swiftf0": swift_f0}
-TRACKERS = (*_NETWORKS, *_OTHERS)
+FINE_FCPE = "fcpe-fine"
+TRACKERS = (*_NETWORKS, *_OTHERS, FINE_FCPE)
 
 
 class PitchTracker:
     """The Extractor of pitch: [samples] to Hz, 0 where unvoiced, [samples // 160]."""
 
     def __init__(self, host: Host, name: str) -> None:
+        self._is_fine = name == FINE_FCPE
+        name = "fcpe" if self._is_fine else name
         self._host, self._name = host, name
         if name == "swiftf0":
             _check_swift_f0()
@@ -195,11 +199,13 @@ class PitchTracker:
         if name not in _NETWORKS:
             raise MenuraError(f"There is no pitch tracker {name[:40]!r}. Choose one of: {', '.join(TRACKERS)}.")
         self._weights = obtain(host, _NETWORKS[name][0])
-        self.cache_name = f"{name}-{short_digest(file_sha256(self._weights), THRESHOLDS[name])[:12]}"
+        self._key = f"{name}-{short_digest(file_sha256(self._weights), THRESHOLDS[name])[:12]}"
+        self.cache_name = self._key + "-fine" * self._is_fine
 
     def __call__(self, audio: Samples) -> Tensor:
         f0 = torch.from_numpy(_OTHERS[self._name](audio)).float() if self._name in _OTHERS else self._decoded(audio)
-        return with_high_notes(f0, audio)
+        f0 = with_high_notes(f0, audio)
+        return refine_pitch(f0, audio) if self._is_fine else f0
 
     def in_tiles(self, frames: range, read: Callable[[int, int], Samples]) -> np.ndarray:
         """The pitch of any number of `frames`. `read` gives the audio from one frame to another."""
@@ -221,7 +227,7 @@ class PitchTracker:
 
     def _decoded(self, audio: Samples) -> Tensor:
         host = self._host
-        tracker = host.resident(self.cache_name, f"the pitch tracker {self._name}", self._build)
+        tracker = host.resident(self._key, f"the pitch tracker {self._name}", self._build)
         # FCPE's pitch hardly moves in reduced precision. For RMVPE that has not been measured.
         with torch.no_grad(), nullcontext() if self._name == "fcpe" else full_precision(host.device):
             return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

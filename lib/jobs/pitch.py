@@ -19,7 +19,8 @@ _MARGIN_FRAMES = FRAME_RATE // 2
 class TrackerSettings(Settings):
     tracker: str = setting(
         "fcpe",
-        "fcpe is fast and built in. rmvpe is RVC WebUI's. pyin needs no model and is slow. swiftf0 must be installed.",
+        "fcpe is fast and built in, and fcpe-fine follows each period more closely. rmvpe is RVC WebUI's. pyin needs "
+        "no model and is slow. swiftf0 must be installed.",
         choices=TRACKERS,
     )
 

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from menura.core.tensor_files import write_tensors
 from menura.scene.network import SceneNetwork, spectrum_of
+from menura.training.muon import orthogonalised
 
 BATCH, MICRO_BATCH = 8, 4
 SCORE_WEIGHTS = torch.tensor([0.3, 0.25, 0.15, 0.05, 0.06])
@@ -34,15 +35,6 @@ def losses(network: SceneNetwork, mixture: Tensor, target: Tensor, scores: Tenso
     return torch.cat(
         [(torch.cat([labels, levels], 2) * known).mean((0, 1)) * SCORE_WEIGHTS, 10 * spectral.mean()[None]]
     )
-
-
-def orthogonalised(update: Tensor) -> Tensor:
-    """Muon's Newton-Schulz iteration. PyTorch's own runs in bf16, which most CPUs only emulate."""
-    wide = (update.T if len(update) > update.shape[1] else update) / (update.norm() + 1e-9)
-    for _ in range(4):
-        gram = wide @ wide.T
-        wide = 3.4445 * wide + (2.0315 * gram @ gram - 4.775 * gram) @ wide
-    return wide if wide.shape == update.shape else wide.T
 
 
 def main(material: Path, steps: int, target: Path) -> None:

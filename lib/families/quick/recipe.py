@@ -1,21 +1,24 @@
 """Training the quick voice from nothing, with light discriminators on request."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ...audio.spectra import smoothing_window
 from ...core.host import Host
 from ...dataset.store import Dataset
 from ...features.encoder_files import default_stream
+from ...features.pitch import FINE_FCPE
 from ...features.streams import Inputs
 from ...nn.discriminators import MultiResolutionDiscriminator
 from ...nn.source_filter import SourceFilterConfig
 from ...training.budget import Budget
 from ...training.gan_recipe import RESOLUTIONS, WAVEFORM_LOSSES, light_discriminator, mel_resolutions
-from ...training.recipe import Plan
+from ...training.muon import Muon
+from ...training.recipe import GENERATOR, Plan
 from ...training.settings import Request, VoiceSettings, choose_rate
 from ...training.step import Step
 from ...training.voice_recipe import Batch, VoiceRecipe
@@ -26,7 +29,9 @@ from .model import QuickSynthesizer
 _PRESETS = {"small": (192, 5, 12), "full": (256, 8, 32)}
 ENCODER = "wav2vec2"
 # The result exaggerates for the sake of other people's speech. Training and validation do not.
-_EXAGGERATED = {"content_gain": 1.25, "sharpening": 0.2, "consonant_lift": 0.4}
+_EXAGGERATED = {"content_gain": 1.25, "contrast": 0.3, "consonant_lift": 0.4}
+_PLAIN = {"content_gain": 1.0, "sharpening": 0.0, "contrast": 0.0, "consonant_lift": 0.0}
+_MUON_SPEED = 3.5
 
 
 class QuickRecipe(VoiceRecipe):
@@ -41,14 +46,19 @@ class QuickRecipe(VoiceRecipe):
     @classmethod
     def plan(cls, host: Host, dataset: Dataset, request: Request) -> Plan:
         (width, blocks, batch_size), rate = _PRESETS[request["preset"]], choose_rate(request, dataset)
-        request = request.prefer(encoder=ENCODER, pitch="fcpe", sample_rate=rate, batch_size=batch_size)
+        request = request.prefer(encoder=ENCODER, pitch=FINE_FCPE, sample_rate=rate, batch_size=batch_size)
         losses = WAVEFORM_LOSSES | {"mel": 45.0}
         settings = request.resolve(VoiceSettings, losses, learning_rate=2e-3, critics_from=0.6, clip_norm=45.0)
         stream = default_stream(host, settings.encoder)
         inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True, gated=True)
         config = SourceFilterConfig(rate, stream.width, width, blocks, RESOLUTIONS[rate].envelope_bands, **_EXAGGERATED)
-        discriminator = light_discriminator(rate, settings.preset)
-        return Plan(settings, {"inputs": asdict(inputs), "synthesizer": asdict(config), "critics": discriminator})
+        model = {"inputs": asdict(inputs), "synthesizer": asdict(config), "muon_speed": _MUON_SPEED}
+        return Plan(settings, model | {"critics": light_discriminator(rate, settings.preset)})
+
+    @classmethod
+    def fine_tuned(cls, fresh: dict[str, Any], base: dict[str, Any], changed: Request) -> dict[str, Any]:
+        """Muon would soon leave nothing of the base's weights, and the two could not be blended."""
+        return super().fine_tuned(fresh, base, changed) | {"muon_speed": 0}
 
     @classmethod
     def default_budget(cls, dataset: Dataset, settings: VoiceSettings) -> Budget:
@@ -57,10 +67,22 @@ class QuickRecipe(VoiceRecipe):
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
         self._config = SourceFilterConfig.from_json(plan.model["synthesizer"])
-        self.synthesizer = QuickSynthesizer(replace(self._config, content_gain=1.0, sharpening=0.0, consonant_lift=0.0))
+        self.synthesizer = QuickSynthesizer(replace(self._config, **_PLAIN))
+        # Random envelopes are jagged, and what the loss cannot see of that, between the harmonics, would stay.
+        nn.init.zeros_(self.synthesizer.to_envelopes.weight)
+        nn.init.zeros_(self.synthesizer.to_envelopes.bias)
+        self._muon_speed = plan.model.get("muon_speed", 0)
         self.assemble(
             self.synthesizer, MultiResolutionDiscriminator(**plan.model["critics"]), mel_resolutions(self.rate)
         )
+
+    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+        usual = super().optimizer(network)
+        if not self._muon_speed or network is not self.networks[GENERATOR]:
+            return usual
+        hidden = (self.synthesizer.from_content, *self.synthesizer.body.modules())
+        matrices = [layer.weight for layer in hidden if isinstance(layer, nn.Linear)]
+        return Muon(network, matrices, self._muon_speed, **self.adamw, fused=usual.defaults["fused"])
 
     def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         frames = replace(self.with_dropout(batch.frames, step), energy=augment_energy(batch.frames.energy, step))

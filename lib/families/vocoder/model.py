@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,7 +11,7 @@ from ...audio.spectra import MelConfig
 from ...core.devices import full_precision
 from ...core.settings import Config
 from ...nn.hifigan import DecoderConfig, UnpaddedHifiGan
-from ...nn.source_filter import REFERENCE_HZ, ConvNextBlock, SourceFilter, SourceFilterConfig
+from ...nn.source_filter import REFERENCE_HZ, ConvNextBlock, SourceFilter, SourceFilterConfig, band_centres
 from ...nn.synthesizer import Noise
 from .acoustics import Acoustics
 
@@ -45,8 +44,7 @@ class VocoderConfig(Config):
 def _smoothing(mel: MelConfig, bands: int) -> Tensor:
     """Weights [mel bands, envelope bands] that average over the harmonics near each envelope band."""
     centres = mel.corners()[1:-1]
-    wanted = 700 * np.expm1(np.linspace(0, np.log1p(mel.rate / 1400), bands))
-    closeness = -0.5 * ((centres[:, None] - wanted) / _SMOOTHING_HZ) ** 2
+    closeness = -0.5 * ((centres[:, None] - band_centres(bands, mel.rate)) / _SMOOTHING_HZ) ** 2
     return torch.from_numpy(closeness).float().softmax(0)
 
 
