@@ -23,8 +23,9 @@ _SAME, _ROUGHNESS = 0.8, -0.2
 # The first figure for two who are never in one recording, and so may be one person on two days.
 _SAME_APART = 0.62
 _LEAST_SECONDS = 2.0
-# What is allowed for on top: if only one of the two is heard through noise or echo, and after so few seconds.
-_SPOILT, _BREVITY = 0.3, ((0.8, 1.2, 2.5), (2, 0.3, 0))
+# What is allowed for on top: by how much more of one of the two is heard through noise or echo, and after so few
+# seconds.
+_SPOILT, _BREVITY = ((0.3, 1), (0, 0.3)), ((0.8, 1.2, 2.5), (2, 0.3, 0))
 # And by the length of their turns: one person's breaths, phrase ends or high notes cluster too, but take no turns.
 _FLEETING = ((0.5, 0.7, 1.3, 1.7), (2, 0.2, 0.17, 0))
 # Among so many recordings, one is a stranger's if its cosine is under this, and so far under the usual one.
@@ -132,7 +133,7 @@ def _pair_to_join(voices: _Voices, labels: Labels) -> tuple[int, int] | None:
     seconds, turns = weights.sum(1), voices.turn_seconds(labels)
     lesser, spoilt = np.minimum.outer(seconds, seconds), weights @ voices.spoilt / seconds
     excess = voices.likeness(labels) - np.where(voices.meet(labels), _SAME, _SAME_APART) - _ROUGHNESS / np.sqrt(lesser)
-    excess += _SPOILT * np.abs(np.subtract.outer(spoilt, spoilt)) + np.interp(lesser, *_BREVITY)
+    excess += np.interp(np.abs(np.subtract.outer(spoilt, spoilt)), *_SPOILT) + np.interp(lesser, *_BREVITY)
     np.fill_diagonal(excess, -np.inf)
     # Only at the end, since a person who is still in several parts has short turns too.
     if excess.max() < 0:

@@ -51,9 +51,6 @@ def mel_resolutions(rate: int) -> list[MelConfig]:
 
 
 class GanRecipe(Recipe):
-    # As MelDistance takes it. Validation has none.
-    mel_emphasis = 0.0
-
     def assemble(self, generator: nn.Module, discriminator: nn.Module | None, resolutions: Sequence[MelConfig]) -> None:
         """Take the networks, and set up the losses. `resolutions` are the mel loss's; TSI and HPSS use the last."""
         settings, device = self.settings, self.host.device
@@ -74,16 +71,14 @@ class GanRecipe(Recipe):
 
     @abstractmethod
     def generate(self, batch: Any, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The generator's forward pass: real and generated audio, [batch, samples], and any losses of its own."""
+        """The generator's forward pass: real and generated audio, [batch, samples], and any losses of its own.
+        A 'mel' among those replaces the plain one."""
 
     def training_step(self, batch: Any, step: Step) -> None:
         with step.autocast():
             real, fake, own_losses = self.generate(batch, step)
-            losses = {
-                "mel": self.mel_loss(real, fake, self.mel_emphasis),
-                **own_losses,
-                **self._extra_losses(real, fake),
-            }
+            mel = {} if "mel" in own_losses else {"mel": self.mel_loss(real, fake)}
+            losses = mel | own_losses | self._extra_losses(real, fake)
 
         if DISCRIMINATOR in self.networks and step.progress >= self.settings.critics_from:
             discriminator = self.networks[DISCRIMINATOR]

@@ -31,13 +31,12 @@ ENCODER = "wav2vec2"
 # The result exaggerates for the sake of other people's speech. Training and validation do not.
 _EXAGGERATED = {"content_gain": 1.25, "contrast": 0.3, "consonant_lift": 0.4}
 _PLAIN = {"content_gain": 1.0, "sharpening": 0.0, "contrast": 0.0, "consonant_lift": 0.0}
-_MUON_SPEED = 3.5
+_MUON_SPEED, _MEL_EMPHASIS = 3.5, 0.5
 
 
 class QuickRecipe(VoiceRecipe):
     retrieval = 0.15
     max_index_size = 20_000
-    mel_emphasis = 0.5
 
     @classmethod
     def priority(cls, on_gpu: bool, speakers: int, has_pretrained: bool) -> int:
@@ -86,7 +85,11 @@ class QuickRecipe(VoiceRecipe):
 
     def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         frames = replace(self.with_dropout(batch.frames, step), energy=augment_energy(batch.frames.energy, step))
-        return batch.audio, self.synthesizer(frames, step.noise), {}
+        envelopes, render = self.synthesizer.envelopes(frames), self.synthesizer.source_filter
+        fake, twin = (
+            render(one, frames.f0, frames.voiced, frames.phase, step.noise) for one in (envelopes, envelopes.detach())
+        )
+        return batch.audio, fake, {"mel": self.mel_loss(batch.audio, fake, _MEL_EMPHASIS, twin)}
 
     def result(self, name: str) -> Voice:
         voice = super().result(name)

@@ -13,6 +13,7 @@ from menura.audio.spectra import MelConfig
 from menura.families.quick.recipe import augment_energy
 from menura.features.streams import local_noise_floor, noise_gate
 from menura.losses.spectral import MelDistance
+from menura.nn.excitation import pulse_train
 from menura.nn.synthesizer import gaussian_noise
 from menura.pipeline.convert import convert
 from menura.pipeline.held_notes import held_weight, steadied
@@ -90,6 +91,21 @@ def test_emphasis_makes_a_fault_in_loud_sound_count_more():
     loud, quiet = (real * torch.where(part, 0.5, 1.0) for part in (first_half, ~first_half))
     assert float(distance(real, loud) / distance(real, quiet)) == pytest.approx(1, rel=0.1)
     assert distance(real, loud, 0.5) > 1.5 * distance(real, quiet, 0.5)
+
+
+def test_only_the_energy_distance_is_least_at_the_right_amount_of_noise():
+    distance, generator = MelDistance([MelConfig(16_000, 512, 128, 64)]), torch.Generator().manual_seed(0)
+    noises = torch.randn(3, 8, 16_000, generator=generator)
+    pulses = pulse_train(torch.full((8, 16_000), 200.0), 16_000, torch.zeros(8))
+
+    def slope(has_twin):
+        angle = torch.tensor(0.7, requires_grad=True)
+        real, generated, twin = (angle.cos() * pulses + angle.sin() * noise for noise in noises)
+        loss = distance(real.detach(), generated, twin=twin if has_twin else None)
+        assert loss == distance(real, generated)
+        return torch.autograd.grad(loss, angle)[0]
+
+    assert abs(slope(has_twin=True)) < slope(has_twin=False) / 4
 
 
 def test_content_is_steadied_within_a_held_note_and_nowhere_else():
