@@ -23,8 +23,8 @@ REFERENCE_HZ = 200.0
 @dataclass(frozen=True)
 class SourceFilterConfig(Config):
     """With a `content_gain`, a synthesizer brings each frame's content to that RMS. `sharpening` is how much it
-    deepens the formants of its pulses, `contrast` those of pulses and noise, and `consonant_lift` is what it adds to
-    the log envelope of noise in unvoiced frames."""
+    deepens its formants. `consonant_lift` is what it adds to the log envelope of noise in unvoiced frames, and
+    `roughness_cut` what it takes from that among the low harmonics of voiced ones."""
 
     sample_rate: int
     content_width: int
@@ -34,14 +34,14 @@ class SourceFilterConfig(Config):
     content_gain: float = 0.0
     sharpening: float = 0.0
     consonant_lift: float = 0.0
-    contrast: float = 0.0
+    roughness_cut: float = 0.0
 
     def __post_init__(self) -> None:
         if not (1 <= self.blocks <= 64 and 2 <= self.bands <= 1024 and 8_000 <= self.sample_rate <= 96_000):
             raise ValueError("the network's size is out of range")
-        is_mild = 0 <= self.sharpening <= 1 and 0 <= self.contrast <= 1 and 0 <= self.consonant_lift <= 2
+        is_mild = 0 <= self.sharpening <= 1 and 0 <= self.roughness_cut <= 4 and 0 <= self.consonant_lift <= 2
         if not (0 <= self.content_gain <= 4 and is_mild):
-            raise ValueError("its gain, sharpening, contrast or lift is out of range")
+            raise ValueError("its gain, sharpening, lift or cut is out of range")
 
 
 def band_centres(bands: int, rate: int) -> np.ndarray:

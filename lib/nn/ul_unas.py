@@ -22,6 +22,8 @@ class _Level(NamedTuple):
 
 
 _SEPARABLE, _INVERTED = ("mix", "depthwise"), ("widen", "depthwise", "project")
+# The other units mix each half of the channels, which are then interleaved.
+_FILTERING = ("full", "depthwise")
 _LEVELS = (
     _Level(("full",), 12, 65, (3, 3)),
     _Level(_INVERTED, 24, 33, (2, 3)),
@@ -84,7 +86,7 @@ class _Block(nn.ModuleDict):
         for name in level.units:
             conv: nn.Conv2d | nn.ConvTranspose2d
             width = given[0] if name == level.units[0] else channels
-            if name in ("full", "depthwise"):
+            if name in _FILTERING:
                 padding, groups = ((frames - 1) * is_up, span // 2), 1 if name == "full" else channels
                 conv, activated = kind(width, channels, level.kernel, stride, padding, groups=groups), bands
             else:
@@ -97,7 +99,7 @@ class _Block(nn.ModuleDict):
             hidden = unit(hidden)
             if name == "project" and hidden.shape == given.shape:
                 hidden = hidden + given
-            if unit.conv.groups == 2:
+            if name not in _FILTERING:
                 hidden = hidden.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
         return hidden
 

@@ -108,9 +108,13 @@ class Recipe(ABC):
     def use_prerequisite(self, result: Path) -> None:
         raise NotImplementedError
 
+    @property
+    def can_fuse(self) -> bool:
+        """A fused optimizer can skip a bad step without reading back from the device."""
+        return self.host.device.type in ("cpu", "cuda")
+
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        """A fused one can skip a bad step without reading back from the device."""
-        return torch.optim.AdamW(network.parameters(), **self.adamw, fused=self.host.device.type in ("cpu", "cuda"))
+        return torch.optim.AdamW(network.parameters(), **self.adamw, fused=self.can_fuse)
 
     def ema_decay(self, number: int) -> float:
         """Low at first, or the moving average would long hold the untrained weights."""

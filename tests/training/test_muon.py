@@ -19,7 +19,7 @@ def test_every_singular_value_is_brought_near_one():
 def test_it_learns_and_a_skipped_step_changes_nothing():
     with forked_rng():
         network, given, wanted = nn.Linear(8, 8), torch.randn(64, 8), torch.randn(8, 8) / 3
-    optimizer = Muon(network, [network.weight], 10, lr=0.01, weight_decay=0.01, fused=True)
+    optimizer = Muon(network, [network.weight], 10, lr=0.01, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
 
     def step(scale=1.0):
         optimizer.zero_grad()

@@ -12,33 +12,35 @@ from ...core.devices import full_precision
 from ...nn.source_filter import SourceFilterConfig, SourceFilterSynthesizer, band_centres
 from ...nn.synthesizer import Frames
 
-# Both are wider than a formant, and narrower than the spectrum's tilt.
-_BLURRED_BANDS, _BLUR_HZ = 25, 600
+# Wider than a formant, and narrower than the spectrum's tilt.
+_BLURRED_BANDS = 25
+# The cut is whole up to the first, and gone by the second.
+_ROUGH_HZ = (1_000, 2_000)
 
 
 class QuickSynthesizer(SourceFilterSynthesizer):
-    blur: Tensor
+    is_low: Tensor
 
     def __init__(self, config: SourceFilterConfig) -> None:
         super().__init__(config)
-        hertz = band_centres(config.bands, config.sample_rate)
-        weights = np.exp(-0.5 * ((hertz[:, None] - hertz) / _BLUR_HZ) ** 2) * np.gradient(hertz)[:, None]
-        self.register_buffer("blur", torch.from_numpy(weights / weights.sum(0)).float(), persistent=False)
+        is_low = np.interp(band_centres(config.bands, config.sample_rate), _ROUGH_HZ, (1, 0))
+        self.register_buffer("is_low", torch.from_numpy(is_low).float(), persistent=False)
 
     def envelopes(self, frames: Frames) -> Tensor:
         """A network that minimises a distance predicts the mean of all that might be meant, whose formants are too
-        shallow and whose consonants too soft. Each envelope e gains contrast · (e − e blurred over hertz), and the
-        periodic one sharpening · (e − e blurred over bands)."""
+        shallow and whose consonants too soft. The periodic envelope p gains sharpening · (p − p blurred over bands).
+        It also renders as noise whatever of the low harmonics it cannot predict, and that sounds rough."""
         config, content = self.config, frames.content
         if config.content_gain:
             # Retrieval averages vectors and so shortens them, and a short one comes out mumbled.
             content = content * (config.content_gain * (content.square().mean(-1, keepdim=True) + 1e-6).rsqrt())
         envelopes = super().envelopes(replace(frames, content=content))
-        if not (config.sharpening or config.contrast or config.consonant_lift):
+        if not (config.sharpening or config.consonant_lift or config.roughness_cut):
             return envelopes
+        periodic, aperiodic = envelopes.chunk(2, dim=-1)
         with full_precision(envelopes.device):
-            periodic, aperiodic = (one + config.contrast * (one - one @ self.blur) for one in envelopes.chunk(2, -1))
             padded = functional.pad(periodic, (_BLURRED_BANDS // 2,) * 2, "replicate")
             blurred = padded.unfold(-1, _BLURRED_BANDS, 1) @ smoothing_window(_BLURRED_BANDS, envelopes.device)
-        lift = config.consonant_lift * (1 - frames.voiced[..., None])
+        voiced = frames.voiced[..., None]
+        lift = config.consonant_lift * (1 - voiced) - config.roughness_cut * voiced * self.is_low
         return torch.cat([periodic + config.sharpening * (periodic - blurred), aperiodic + lift], dim=-1)

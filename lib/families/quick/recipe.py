@@ -29,12 +29,13 @@ from .model import QuickSynthesizer
 _PRESETS = {"small": (192, 5, 12), "full": (256, 8, 32)}
 ENCODER = "wav2vec2"
 # The result exaggerates for the sake of other people's speech. Training and validation do not.
-_EXAGGERATED = {"content_gain": 1.25, "contrast": 0.3, "consonant_lift": 0.4}
-_PLAIN = {"content_gain": 1.0, "sharpening": 0.0, "contrast": 0.0, "consonant_lift": 0.0}
-_MUON_SPEED, _MEL_EMPHASIS = 3.5, 0.5
+_EXAGGERATED = {"content_gain": 1.25, "sharpening": 0.3, "consonant_lift": 0.4, "roughness_cut": 0.7}
+_PLAIN: dict[str, Any] = {"content_gain": 1.0, "sharpening": 0.0, "consonant_lift": 0.0, "roughness_cut": 0.0}
+_MUON_SPEED, _MEL_EMPHASIS, _FIRST_SCALE = 3.5, 0.5, 0.05
 
 
 class QuickRecipe(VoiceRecipe):
+    synthesizer: QuickSynthesizer
     retrieval = 0.15
     max_index_size = 20_000
 
@@ -68,20 +69,19 @@ class QuickRecipe(VoiceRecipe):
         self._config = SourceFilterConfig.from_json(plan.model["synthesizer"])
         self.synthesizer = QuickSynthesizer(replace(self._config, **_PLAIN))
         # Random envelopes are jagged, and what the loss cannot see of that, between the harmonics, would stay.
-        nn.init.zeros_(self.synthesizer.to_envelopes.weight)
-        nn.init.zeros_(self.synthesizer.to_envelopes.bias)
+        for values in self.synthesizer.to_envelopes.parameters():
+            values.detach().mul_(_FIRST_SCALE)
         self._muon_speed = plan.model.get("muon_speed", 0)
         self.assemble(
             self.synthesizer, MultiResolutionDiscriminator(**plan.model["critics"]), mel_resolutions(self.rate)
         )
 
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        usual = super().optimizer(network)
         if not self._muon_speed or network is not self.networks[GENERATOR]:
-            return usual
+            return super().optimizer(network)
         hidden = (self.synthesizer.from_content, *self.synthesizer.body.modules())
         matrices = [layer.weight for layer in hidden if isinstance(layer, nn.Linear)]
-        return Muon(network, matrices, self._muon_speed, **self.adamw, fused=usual.defaults["fused"])
+        return Muon(network, matrices, self._muon_speed, **self.adamw, fused=self.can_fuse)
 
     def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         frames = replace(self.with_dropout(batch.frames, step), energy=augment_energy(batch.frames.energy, step))

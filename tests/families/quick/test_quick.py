@@ -23,7 +23,7 @@ from support.runs import ready_recipe
 from support.sounds import decibels_apart, rms, silence, vowel
 
 CPU = torch.device("cpu")
-PLAIN = {"contrast": 0, "content_gain": 1, "consonant_lift": 0}
+PLAIN = {"sharpening": 0, "roughness_cut": 0, "content_gain": 1, "consonant_lift": 0}
 
 
 def hiss(seconds, level, seed=0):
@@ -71,7 +71,7 @@ def test_roughened_energy_has_a_tail_and_a_floor_and_is_the_same_in_parts():
 
 def test_the_result_exaggerates_what_was_trained_and_short_rows_count_in_full(host, dataset):
     recipe = ready_recipe(host, dataset, precision="fp32")
-    torch.nn.init.normal_(recipe.synthesizer.to_envelopes.weight, 0, 0.1, torch.Generator().manual_seed(0))
+    recipe.synthesizer.to_envelopes.weight.detach().mul_(20)
     frames, result = recipe.draw_batch(Step.fixed(0, 2, CPU)).frames, recipe.result("any").network
 
     def heard(frames=frames, network=result):
