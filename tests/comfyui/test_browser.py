@@ -388,6 +388,7 @@ def test_lines_go_in_as_a_folder_and_come_back_as_a_zip(page, comfy, renderer, v
 
 
 @pytest.mark.renderers("pinned-canvas", "newest-vue")
+@pytest.mark.usefixtures("judges")
 def test_a_run_is_stopped_resumed_told_from_its_twin_and_picked_from_by_ear(page, comfy, renderer, tmp_path):
     name, training, ranking = f"twin-{renderer}", panel(page, "TrainVoice"), panel(page, "RankCheckpoints")
     options = node("MenuraTrainingOptions", **THRIFTY, save_every=1)

@@ -138,5 +138,5 @@ def test_finish_now_ends_the_run_lets_the_graph_go_on_and_counts_as_done(ask, co
     assert max(filter(None, shown["output_pitch"]["hz"])) == pytest.approx(
         max(filter(None, shown["source_pitch"]["hz"])) * 2 ** (shown["shift"] / 12), rel=0.01
     )
-    prompt[TRAIN]["inputs"]["pitch"] = "fcpe"
+    prompt[TRAIN]["inputs"]["pitch"] = "fcpe-fine"
     assert "already trained" in succeed(comfy, prompt).notices(TRAIN)

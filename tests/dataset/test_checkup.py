@@ -86,7 +86,8 @@ def test_a_fault_of_most_recordings_is_reported_but_leaves_none_out(check, tmp_p
         write(tmp_path / f"in/{number}.wav", speech(number) + hiss(len(speech(number)), rms(speech(number)) / 3), RATE)
     report = check(tmp_path / "in")
     assert all(file["used"] and file["faults"] == ["noise"] for file in report["files"].values())
-    assert report["noise_floor_db"] == pytest.approx(-9.5, abs=3)
+    assert report["noise_floor_db"] < -20
+    assert check(tmp_path / "in", clean=False)["noise_floor_db"] == pytest.approx(-9.5, abs=3)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,7 +94,9 @@ def test_digital_silence_is_not_computed_and_nothing_slips(host, voice, seconds_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quick", "rvc"])
-def test_a_held_vowel_does_not_dip_at_the_joins(kind, host, voice, small_tiles, tmp_path):
+def test_a_held_vowel_does_not_dip_at_the_joins(kind, host, voice, small_tiles, tmp_path, monkeypatch):
+    # The breath's own chance would hide a dip.
+    monkeypatch.setattr("menura.pipeline.convert.gaussian_noise", lambda generator: torch.zeros_like)
     if kind == "rvc":
         voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()), encoder="tiny-768")
     chosen = ConvertSettings(auto_shift="off", pitch="fcpe", follow_loudness=0, output_rate="input")
@@ -124,7 +127,7 @@ def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
 @pytest.mark.slow
 @pytest.mark.usefixtures("shrunk")
 def test_another_shift_or_voice_repeats_no_analysis(host, voice, run, seconds_heard):
-    other, speech = menura.load_voice(run(recipe="vits-svc", steps=1)), read_sound(SAMPLE_SOURCE)
+    other, speech = menura.load_voice(run(recipe="vits-svc", pitch="auto", steps=1)), read_sound(SAMPLE_SOURCE)
     first = convert(host, voice, speech, ConvertSettings())
     heard = seconds_heard.copy()
     shifted = convert(host, voice, speech, ConvertSettings(shift=2))
