@@ -12,6 +12,7 @@ from .core.local_host import TerminalHost
 from .core.published import obtain
 from .core.registry import FAMILIES
 from .doctor.packages import check_essential, check_optional
+from .evaluation.naturalness import Naturalness
 from .features.encoder_files import fetch_encoder, locate_encoder
 from .features.pitch import FCPE_FILE
 from .features.speaker import SPEAKER_FILE
@@ -21,7 +22,7 @@ from .scene.denoiser import Denoiser
 
 _DOWNLOADS: dict[str, Callable[[Host], object]] = {
     **{family.name: family.download for family in FAMILIES.values() if family.download},
-    "scores": Transcriber,
+    "scores": lambda host: (Transcriber(host), Naturalness(host)),
     "clean": Denoiser,
     "separate": lambda host: obtain(host, WEIGHTS),
 }

@@ -61,8 +61,8 @@ class MenuraScoreVoice(_JudgingNode):
             node_id="MenuraScoreVoice",
             display_name="Score Voice (Menura)",
             category=CATEGORY,
-            description="Converts other people's speech, and measures likeness, words, pitch and noise. These are "
-            "proxies for listening.",
+            description="Converts other people's speech, and measures likeness, naturalness, words, pitch and noise. "
+            "These are proxies for listening.",
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
                 DatasetSocket.Input("dataset", optional=True, tooltip="The speaker's recordings, to score likeness."),

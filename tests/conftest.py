@@ -34,7 +34,7 @@ def offline(monkeypatch):
 
 @pytest.fixture
 def without_packaged_weights(monkeypatch):
-    """Call it with FCPE_FILE or SPEAKER_FILE, for a normal install in which that has not been downloaded."""
+    """Call it with a PackagedFile, for a normal install in which that has not been downloaded."""
     find = published_models._kept_elsewhere
 
     def hide(*files):

@@ -14,6 +14,7 @@ from ..core.errors import MenuraError
 from ..core.host import Host, IsolatedHost
 from ..core.published import ModelMissing
 from ..core.registry import FAMILIES
+from ..evaluation.naturalness import NATURALNESS_FILE, Naturalness
 from ..evaluation.sources import source_clips
 from ..features.content import ContentEncoder
 from ..features.encoder_files import CONTENTVEC, default_stream, locate_encoder
@@ -30,7 +31,8 @@ from .findings import Absent, Finding, examine
 _SECONDS = 2
 # Those in the encoders folder that are checked under another name, or are no encoder's weights.
 _CHECKED_ELSEWHERE = re.compile(
-    r"\..*|hubert_base(\.pt)?|contentvec|facebook--wav2vec2-base-960h|openai--whisper-base|resemblyzer\.pt",
+    r"\..*|hubert_base(\.pt)?|contentvec|facebook--wav2vec2-base-960h|openai--whisper-base"
+    r"|(resemblyzer|distill-mos)\.pt",
     re.IGNORECASE,
 )
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
@@ -70,6 +72,11 @@ def _speaker_encoder(host: Host, speech: Samples) -> str:
     return "runs"
 
 
+def _naturalness(host: Host, speech: Samples) -> str:
+    _finite(np.array(Naturalness(host)(speech)))
+    return "runs"
+
+
 def _transcriber(host: Host, speech: Samples) -> str:
     return f"transcribes {Transcriber(host)(speech, '<|en|>').text[:60]!r}"
 
@@ -94,6 +101,7 @@ def _checks(host: Host) -> dict[str, Check]:
         f"FCPE ({FCPE_FILE.name})": functools.partial(_tracker, "fcpe"),
         "wav2vec 2.0": functools.partial(_encoder, "wav2vec2"),
         f"Resemblyzer ({SPEAKER_FILE.name})": _speaker_encoder,
+        f"Distill-MOS ({NATURALNESS_FILE.name})": _naturalness,
         "Whisper base": _transcriber,
         f"UL-UNAS ({DENOISER_FILE.name})": _denoiser,
         f"Demucs ({WEIGHTS.name})": _separator,

@@ -22,6 +22,7 @@ from ..pipeline.convert import convert
 from ..pipeline.settings import ConvertSettings
 from ..pipeline.source import analysis_audio
 from ..voices.voice import Voice
+from .naturalness import find_naturalness
 from .sources import source_clips
 
 _TARGET_CLIPS = 24
@@ -32,6 +33,7 @@ PROXY_WARNING = "These scores are proxies, measured by models. Listen before you
 # Each measure's title and the format of its values.
 _MEASURES = {
     "likeness": ("likeness", ".3f"),
+    "naturalness": ("naturalness", ".2f"),
     "words_kept": ("words kept", ".0%"),
     "pitch_error": ("pitch error (cents)", ".0f"),
     "pause_noise": ("noise in pauses (dB)", ".0f"),
@@ -43,6 +45,7 @@ _MEASURES = {
 @dataclass(frozen=True)
 class ClipScore:
     """likeness     cosine of the speaker embeddings of the result and the target; None if there is no way to tell
+    naturalness  Distill-MOS's rating, from 1 to 5; None without that model
     word_errors  in Whisper's transcript of the result, against the `words` in its transcript of the source
     pitch_error  mean cents off the intended pitch where the source is voiced, each frame counting 200 at most
     pause_noise  dB against the result's speech, in the quietest tenth of the source's frames
@@ -50,6 +53,7 @@ class ClipScore:
 
     sound: Sound
     likeness: float | None
+    naturalness: float | None
     words: int
     word_errors: int
     pitch_error: float
@@ -61,9 +65,11 @@ class ClipScore:
 
     @property
     def overall(self) -> float:
-        """likeness − 0.3 · words lost − 0.05 for each 100 cents − 0.02 for each 10 dB of noise above −40."""
-        noise = max(self.pause_noise - _INAUDIBLE_PAUSE_DB, 0)
-        return (self.likeness or 0.0) - 0.3 * (1 - self.words_kept) - 0.0005 * self.pitch_error - 0.002 * noise
+        """likeness − 0.3 · words lost − 0.05 for each 100 cents − 0.02 for each 10 dB of noise above −40
+        − 0.05 for each point of naturalness under 5."""
+        noise, unnatural = max(self.pause_noise - _INAUDIBLE_PAUSE_DB, 0), 5 - (self.naturalness or 5)
+        faults = 0.3 * (1 - self.words_kept) + 0.0005 * self.pitch_error + 0.002 * noise + 0.05 * unnatural
+        return (self.likeness or 0.0) - faults
 
 
 @dataclass(frozen=True)
@@ -73,19 +79,28 @@ class _Features:
     power: np.ndarray
 
 
+class Likeness:
+    """Mono 16 kHz audio to its cosine with the centre of one speaker's longest training clips."""
+
+    def __init__(self, host: Host, dataset: Dataset, speaker: int = 0) -> None:
+        self._encoder = SpeakerEncoder(host)
+        own = [clip for clip in dataset.clips(held_out=False) if clip.speaker == speaker]
+        longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]
+        embeddings = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
+        self._target = functional.normalize(embeddings.mean(0), dim=0)
+
+    def __call__(self, audio: Samples) -> float:
+        return float(self._encoder(audio) @ self._target)
+
+
 class Scorer:
     """Compares any number of voices on the same sources. `dataset` holds the target speaker's recordings."""
 
     def __init__(self, host: Host, sources: Sequence[Sound], dataset: Dataset | None, speaker: int = 0) -> None:
         self._host, self._clips, self._speaker = host, source_clips(sources), speaker
         self._transcriber, self._tracker = Transcriber(host), PitchTracker(host, "fcpe")
-        self._target: Tensor | None = None
-        if dataset:
-            self._encoder = SpeakerEncoder(host)
-            own = [clip for clip in dataset.clips(held_out=False) if clip.speaker == speaker]
-            longest = sorted(own, key=lambda clip: -clip.frames)[:_TARGET_CLIPS]
-            embeddings = torch.stack([self._encoder(dataset.read(clip, ANALYSIS_RATE)) for clip in longest])
-            self._target = functional.normalize(embeddings.mean(0), dim=0)
+        self.naturalness = find_naturalness(host)
+        self._likeness = Likeness(host, dataset, speaker) if dataset else None
         clips = tracked(host, "Analysing the sources", self._clips)
         self._sources = [self._analyse(analysis_audio(clip)) for clip in clips]
         if not any(source.transcript.words and source.f0.any() for source in self._sources):
@@ -106,7 +121,8 @@ class Scorer:
         found = self._analyse(audio, source.transcript.language)
         return ClipScore(
             sound=result.sound,
-            likeness=None if self._target is None else float(self._encoder(audio) @ self._target),
+            likeness=self._likeness(audio) if self._likeness else None,
+            naturalness=self.naturalness(audio) if self.naturalness else None,
             words=len(source.transcript.words),
             word_errors=word_errors(source.transcript.words, found.transcript.words),
             pitch_error=pitch_error(source.f0 * 2 ** (result.shift / 12), found.f0),
@@ -143,6 +159,8 @@ class Figure:
 def summarise(scores: Sequence[ClipScore]) -> dict[str, Figure]:
     """Without likeness, an overall score would mean little, so both are left out."""
     names = ["words_kept", "pitch_error", "pause_noise"]
+    if scores[0].naturalness is not None:
+        names = ["naturalness", *names]
     if scores[0].likeness is not None:
         names = ["likeness", *names, "overall"]
     return {name: Figure.of([getattr(score, name) for score in scores]) for name in names}

@@ -171,7 +171,9 @@ class VoiceRecipe(GanRecipe):
             return mean(clip.overall for clip in self._scorer(voice))
 
     def score_basis(self) -> str:
-        return short_digest(*(sound.samples.tobytes() for sound in self.sources)) if self._scorer else ""
+        if self._scorer is None:
+            return ""
+        return short_digest(bool(self._scorer.naturalness), *(sound.samples.tobytes() for sound in self.sources))
 
     def try_result(self) -> None:
         self.converted(self.host)

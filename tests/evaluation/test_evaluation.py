@@ -14,7 +14,8 @@ from menura.audio.level import speech_rms
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.core.tensor_files import read_tensors, write_tensors
-from menura.evaluation.scores import Scorer, pause_noise, pitch_error, within_noise
+from menura.evaluation.naturalness import NATURALNESS_FILE, Naturalness
+from menura.evaluation.scores import ClipScore, Scorer, pause_noise, pitch_error, within_noise
 from menura.evaluation.sources import source_clips
 from menura.features.speaker import SPEAKER_FILE
 from menura.features.words import Transcriber, word_errors, words_of
@@ -60,6 +61,25 @@ def test_a_steady_lead_is_told_from_noise_however_much_the_clips_differ():
     assert within_noise([1.0], [0.0])
 
 
+def test_naturalness_equals_its_makers_package_at_any_level(host):
+    rate, speech = Naturalness(host), analysis_audio(CLIPS[0])
+    noisy = speech + 0.01 * np.random.default_rng(0).standard_normal(len(speech)).astype(np.float32)
+    assert [rate(speech), rate(noisy), rate(noisy / 50)] == pytest.approx([4.5174, 2.9402, 2.9402], abs=0.01)
+    assert 1 <= rate(silence(1)) <= 5
+
+
+def test_naturalness_hears_the_whole_of_a_long_clip(host):
+    rate, speech = Naturalness(host), np.resize(analysis_audio(CLIPS[0]), 122_880)
+    clipped = speech.clip(-0.01, 0.01)
+    assert rate(np.r_[speech, clipped]) == pytest.approx((rate(speech) + rate(clipped)) / 2)
+    assert rate(clipped) < rate(speech) - 1
+
+
+def test_the_more_natural_of_two_like_results_ranks_first():
+    natural, buzzing, unrated = (ClipScore(CLIPS[0], 0.9, rating, 10, 0, 0, -60).overall for rating in (4, 3, None))
+    assert (natural, buzzing, unrated) == pytest.approx((0.85, 0.8, 0.9))
+
+
 def test_long_sources_are_cut_and_useless_ones_refused():
     assert [clip.length for clip in source_clips([Sound(vowel(60)[None], 16_000)])] == [320_000] * 3
     for samples in (silence(3), vowel(0.5)):
@@ -92,17 +112,24 @@ def test_each_score_notices_its_own_fault(judges, host, dataset, monkeypatch):
     assert stranger.words_kept < 0.3
     assert off_key.pitch_error == pytest.approx(100, abs=1)
     assert noisy.pause_noise > perfect.pause_noise + 10
+    assert noisy.naturalness < perfect.naturalness - 0.5
     assert perfect.overall > max(stranger.overall, off_key.overall, noisy.overall)
 
 
 @pytest.mark.slow
-def test_a_score_has_spreads_and_says_what_it_is_and_lacks(judges, host, dataset, quick_voice_path):
+def test_a_score_has_spreads_and_says_what_it_is_and_lacks(
+    judges, host, dataset, quick_voice_path, without_packaged_weights
+):
     voice = menura.load_voice(quick_voice_path)
     scores = json.loads(json.dumps(score_voice(host, voice, dataset, CLIPS, ScoreSettings()), allow_nan=False))
     assert 0 < scores["likeness"]["mean"] < 1
-    assert all(scores[name]["spread"] > 0 for name in ("likeness", "pitch_error", "pause_noise", "overall"))
+    assert all(
+        scores[name]["spread"] > 0 for name in ("likeness", "naturalness", "pitch_error", "pause_noise", "overall")
+    )
     assert host.said("proxies")
-    assert "likeness" not in score_voice(host, voice, None, CLIPS[:1], ScoreSettings())
+    without_packaged_weights(NATURALNESS_FILE)
+    assert not {"likeness", "naturalness"} & score_voice(host, voice, None, CLIPS[:1], ScoreSettings()).keys()
+    assert host.said("Naturalness is not scored. The model file distillmos")
     assert host.said("Likeness is not scored, because it needs the dataset")
 
 

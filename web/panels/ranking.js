@@ -7,6 +7,7 @@ import { setValue, widgetOf } from "../parts/widgets.js";
 const COLUMNS = {
   overall: ["Overall", (value) => value.toFixed(3)],
   likeness: ["Likeness", (value) => value.toFixed(3)],
+  naturalness: ["Natural", (value) => value.toFixed(2)],
   words_kept: ["Words", (value) => `${Math.round(100 * value)}%`],
   pitch_error: ["Pitch", (value) => `${Math.round(value)} ¢`],
   pause_noise: ["Noise", (value) => `${Math.round(value)} dB`],
