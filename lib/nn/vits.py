@@ -136,13 +136,15 @@ class VitsSynthesizer(Synthesizer):
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """`audio` is [batch, segment frames · hop]; the others are [batch, latent, frames]."""
+    """`audio` is [batch, segment frames · hop], and so is `twin`, the same latents decoded with other noise and no
+    gradient. The others are [batch, latent, frames]."""
 
     audio: Tensor
     flowed: Tensor
     posterior_log_scale: Tensor
     prior_mean: Tensor
     prior_log_scale: Tensor
+    twin: Tensor | None = None
 
 
 class VitsGenerator(nn.Module):
@@ -154,7 +156,7 @@ class VitsGenerator(nn.Module):
         self.posterior = PosteriorEncoder(bins, config.width, config.latent, posterior_layers, config.speaker_width)
 
     def forward(
-        self, frames: Frames, spectrogram: Tensor, mask: Tensor, segment: Tensor, noise: Noise
+        self, frames: Frames, spectrogram: Tensor, mask: Tensor, segment: Tensor, noise: Noise, twins: bool = False
     ) -> Reconstruction:
         """Encode every frame, but decode only those listed in `segment` [batch, segment frames]:
         the decoder costs far more than the rest. `spectrogram` is [batch, bins, frames]."""
@@ -164,5 +166,7 @@ class VitsGenerator(nn.Module):
         latent = (mean + log_scale.exp() * noise(mean)) * mask
         piece = latent.take_along_dim(segment[:, None], dim=2)
         audio = parts.decode(piece, speaker, frames.at(segment), noise)
+        with torch.no_grad():
+            twin = parts.decode(piece, speaker, frames.at(segment), noise) if twins else None
         flowed = parts.flow.to_prior(latent, mask, speaker)
-        return Reconstruction(audio, flowed, log_scale, *parts.predict(frames, mask))
+        return Reconstruction(audio, flowed, log_scale, *parts.predict(frames, mask), twin)

@@ -25,6 +25,7 @@ class VitsRecipe(VoiceRecipe):
 
     generator: VitsGenerator
     segment_frames: int
+    uses_energy_distance = False
     generator_part = "synthesizer"
     adamw: ClassVar = {"betas": (0.8, 0.99), "eps": 1e-9, "weight_decay": 0.01}
 
@@ -48,8 +49,11 @@ class VitsRecipe(VoiceRecipe):
         segment = to_device(step.integers(window - length + 1)[:, None] + torch.arange(length), self.host.device)
         real = batch.audio.unflatten(1, (window, -1)).take_along_dim(segment[..., None], dim=1).flatten(1)
         mask, frames = torch.ones_like(batch.frames.f0)[:, None], self.with_dropout(batch.frames, step)
-        result = self.generator(frames, self.spectrogram(batch.audio), mask, segment, step.noise)
-        return real, result.audio, {"kl": kl_loss(result, mask)}
+        result = self.generator(
+            frames, self.spectrogram(batch.audio), mask, segment, step.noise, self.uses_energy_distance
+        )
+        losses = {"mel": self.mel_loss(real, result.audio, twin=result.twin), "kl": kl_loss(result, mask)}
+        return real, result.audio, losses
 
 
 def kl_loss(result: Reconstruction, mask: Tensor) -> Tensor:

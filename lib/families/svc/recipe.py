@@ -12,6 +12,7 @@ from ...core.host import Host
 from ...core.settings import AUTO, automatic
 from ...dataset.store import Dataset
 from ...features.encoder_files import CONTENTVEC, default_stream
+from ...features.pitch import FINE_FCPE
 from ...features.streams import MAX_STREAMS, Inputs
 from ...nn.discriminators import DiscriminatorConfig, MultiPeriodDiscriminator, MultiResolutionDiscriminator
 from ...nn.hifigan import DecoderConfig
@@ -60,7 +61,7 @@ class _Preset:
 
 _PRESETS = {
     "small": _Preset(
-        defaults={"encoder": "wav2vec2", "pitch": "fcpe", "decoder": _SOURCE_FILTER, "learning_rate": 1e-3},
+        defaults={"encoder": "wav2vec2", "pitch": FINE_FCPE, "decoder": _SOURCE_FILTER, "learning_rate": 1e-3},
         sizes={"latent": 32, "width": 96, "layers": 3, "horizon": 25, "flow_layers": 1, "speaker_width": 16},
         posterior_layers=3,
         envelopes=(160, 3),
@@ -135,7 +136,7 @@ class SvcRecipe(VitsRecipe):
         self.window_frames = _PRESETS[self.settings.preset].window_frames
         if self.settings.decoder == _SOURCE_FILTER:
             # This decoder costs little, so it renders every frame.
-            self.segment_frames = self.window_frames
+            self.segment_frames, self.uses_energy_distance = self.window_frames, True
             self.assemble(self.generator, MultiResolutionDiscriminator(**model["critics"]), mel_resolutions(self.rate))
         else:
             self.segment_frames = _SEGMENT_FRAMES

@@ -17,6 +17,7 @@ from ...core.host import Host
 from ...core.settings import AUTO, automatic, optional
 from ...dataset.feature_cache import FeatureCache
 from ...dataset.store import Clip, Dataset
+from ...features.pitch import FINE_FCPE
 from ...features.streams import Inputs
 from ...nn.source_filter import REFERENCE_HZ, SourceFilterConfig
 from ...training.budget import Budget
@@ -66,7 +67,7 @@ def choose_mel(host: Host, dataset: Dataset, request: Request) -> tuple[Request,
     if vocoder := _given_vocoder(host, request["vocoder"]):
         request = request.prefer(sample_rate=vocoder.sample_rate, mel_bands=vocoder.network.config.mel.bands)
     rate = choose_rate(request, dataset)
-    request = request.prefer(sample_rate=rate, pitch="fcpe", mel_bands=RESOLUTIONS[rate].envelope_bands)
+    request = request.prefer(sample_rate=rate, pitch=FINE_FCPE, mel_bands=RESOLUTIONS[rate].envelope_bands)
     if request["mel_bands"] < _FEWEST_BANDS:
         raise MenuraError(f"'mel_bands' cannot be {request['mel_bands']}. Give {_FEWEST_BANDS} or more, or 0.")
     mel = mel_config(rate, request["mel_bands"])

@@ -236,7 +236,13 @@ class VocoderRecipe(GanRecipe):
             # Models predict mels whose harmonics are blurred, and those must not come out as whispers.
             blurred = functional.avg_pool1d(sound.mel, 5, 1, 2, count_include_pad=False)
             sound = replace(sound, mel=torch.where(step.uniform(1, 1) < _BLURRED_FRACTION, blurred, sound.mel))
-        return real, self.vocoder.render(sound, real.new_zeros(len(real)), step.noise), {}
+        phase = real.new_zeros(len(real))
+        fake = self.vocoder.render(sound, phase, step.noise)
+        if not self.vocoder.config.tracker:
+            return real, fake, {}
+        with torch.no_grad():
+            twin = self.vocoder.render(sound, phase, step.noise)
+        return real, fake, {"mel": self.mel_loss(real, fake, twin=twin)}
 
     def _rendered(self, start: int, frames: int) -> tuple[Tensor, Tensor]:
         sound, real = self.batch(self._held_out, [start], frames)
