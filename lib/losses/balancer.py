@@ -23,7 +23,6 @@ from torch import Tensor
 from .settings import BalancerSettings
 
 _EPSILON = 1e-9
-_NORM_DECAY = 0.999
 _STATE = ("applied", "history", "has_history", "norms", "norm_sums", "norm_counts")
 
 
@@ -76,6 +75,8 @@ def _select(condition: Tensor, state: Mapping[str, Tensor], otherwise: Mapping[s
 class Balancer:
     """For the terms of one network. It never touches that network's gradients."""
 
+    norm_decay = 0.999
+
     def __init__(self, weights: Mapping[str, float], settings: BalancerSettings, device: torch.device) -> None:
         self._names, self._settings = list(weights), settings
         self._weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
@@ -94,7 +95,7 @@ class Balancer:
         values = micro_batch.pooled(self._values(terms).detach())
         mode = self._settings.balancer
         state = dict(self._state)
-        if mode in ("norm", "share"):
+        if mode in ("norm", "share", "auto"):
             if audio is None:
                 mode = "slope"
             elif self._is_time_to_measure(terms, step):
@@ -136,30 +137,36 @@ class Balancer:
         sums, counts = self._state["norm_sums"], self._state["norm_counts"]
         return {
             "norms": norms,
-            "norm_sums": torch.where(reached, _NORM_DECAY * sums + norms, sums),
-            "norm_counts": torch.where(reached, _NORM_DECAY * counts + 1, counts),
+            "norm_sums": torch.where(reached, self.norm_decay * sums + norms, sums),
+            "norm_counts": torch.where(reached, self.norm_decay * counts + 1, counts),
         }
 
     def _updated(self, state: dict[str, Tensor], values: Tensor, mode: str, step: int) -> dict[str, Tensor]:
+        active = (self._weights != 0) & (values != 0)
+        return {
+            "applied": torch.where(active, self._applied(state, values, active, mode, step), state["applied"]),
+            "history": self._history(state, values, active),
+            "has_history": ((state["has_history"] > 0) | active).float(),
+        }
+
+    def _history(self, state: dict[str, Tensor], values: Tensor, active: Tensor) -> Tensor:
+        moved = torch.lerp(values, state["history"], self._settings.loss_decay)
+        return torch.where(active, torch.where(state["has_history"] > 0, moved, values), state["history"])
+
+    def _applied(self, state: dict[str, Tensor], values: Tensor, active: Tensor, mode: str, step: int) -> Tensor:
         weights, settings = self._weights, self._settings
-        active, known = (weights != 0) & (values != 0), state["has_history"] > 0
-        average = torch.where(known, torch.lerp(values, state["history"], settings.loss_decay), values)
-        history = torch.where(active, average, state["history"])
         if mode == "fixed":
-            applied = weights
-        elif mode == "share":
-            applied = self._share_weights(state, active)
+            return weights
+        if mode == "share":
+            return self._share_weights(state, active)
+        if mode == "slope":
+            change = ((values - state["history"]) / (state["history"] + _EPSILON)).abs()
+            scores, pool = weights * torch.where(state["has_history"] > 0, change, 0).clamp_min(_EPSILON), active
         else:
-            if mode == "slope":
-                change = ((values - state["history"]) / (state["history"] + _EPSILON)).abs()
-                scores, pool = weights * torch.where(known, change, 0).clamp_min(_EPSILON), active
-            else:
-                scores = weights * state["norms"]
-                pool = active & (scores > _EPSILON)
-            decay = scheduled_decay(step) if settings.weights_decay is None else settings.weights_decay
-            applied = torch.lerp(self._targets(scores, pool, history), state["applied"], decay)
-        applied = torch.where(active, applied, state["applied"])
-        return {"applied": applied, "history": history, "has_history": (known | active).float()}
+            scores = weights * state["norms"]
+            pool = active & (scores > _EPSILON)
+        decay = scheduled_decay(step) if settings.weights_decay is None else settings.weights_decay
+        return torch.lerp(self._targets(scores, pool, self._history(state, values, active)), state["applied"], decay)
 
     def _targets(self, scores: Tensor, pool: Tensor, history: Tensor) -> Tensor:
         count = pool.sum()
@@ -176,6 +183,9 @@ class Balancer:
         mean_norms = state["norm_sums"] / state["norm_counts"].clamp_min(1)
         fractions = self._weights / (self._weights * pool).sum().clamp_min(1e-30)
         return torch.where(pool, self._settings.share_strength * fractions / (1e-12 + mean_norms), self._weights)
+
+    def learning_rate_factor(self) -> Tensor | float:
+        return 1.0
 
     def applied_weights(self) -> dict[str, float]:
         return dict(zip(self._names, self._state["applied"].tolist(), strict=True))

@@ -68,8 +68,9 @@ class BalancerSettings(Settings):
         "fixed",
         "How the weights move. 'fixed' keeps them. 'slope' favours losses that are changing, at no cost. 'norm' "
         "favours those with the largest gradients. 'share' makes each gradient proportional to its weight, whatever "
-        "the loss's scale. The last two take a little more time.",
-        choices=("fixed", "slope", "norm", "share"),
+        "the loss's scale. 'auto' finds the weights itself, and paces the discriminators; a weight then only turns "
+        "its loss on. The last three take a little more time.",
+        choices=("fixed", "slope", "norm", "share", "auto"),
     )
     pareto: bool = setting(False, "For slope and norm: also favour the losses with the largest values.")
     weights_decay: float | None = optional(
@@ -83,10 +84,12 @@ class BalancerSettings(Settings):
         0.8, "For slope and Pareto: the decay of each loss's moving average.", limits=(0, 1), step=0.01
     )
     measure_every: int = _advanced(
-        8, "For norm and share: steps between measurements of the gradient norms.", limits=(1, 1000)
+        8, "For norm, share and auto: steps between measurements of the gradient norms.", limits=(1, 1000)
     )
     gradient_norm: str = _advanced(
-        "item", "For norm and share: the mean of each example's norm, or the whole batch's.", choices=("item", "batch")
+        "item",
+        "For norm, share and auto: the mean of each example's norm, or the whole batch's.",
+        choices=("item", "batch"),
     )
     share_strength: float = _advanced(
         1.0, "For share: the total gradient norm of the audio losses, against kl.", limits=(0.001, 1000), step=0.1

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..losses.auto_balancer import AutoBalancer
 from ..losses.balancer import Balancer, MicroBatch, ramp
 from .distributed import ProcessGroup
 from .recipe import DISCRIMINATOR, Recipe
@@ -16,6 +17,13 @@ from .step import Losses, Step
 
 # Low enough that few of the first steps are spent on finding the scale.
 _FIRST_LOSS_SCALE = 2.0**8
+
+
+def _balancer_for(recipe: Recipe, name: str) -> Balancer:
+    arguments = recipe.loss_weights[name], recipe.settings, recipe.host.device
+    if recipe.settings.balancer != "auto":
+        return Balancer(*arguments)
+    return AutoBalancer(*arguments, len(getattr(recipe.networks[name], "members", ())))
 
 
 class NetworkOptimizer:
@@ -28,7 +36,7 @@ class NetworkOptimizer:
         self._parameters: dict[str, nn.Parameter] = dict(network.named_parameters())
         self._backward = group.backward_of(network)
         self._optimizer = recipe.optimizer(network)
-        self._balancer = Balancer(recipe.loss_weights[name], self._settings, device)
+        self._balancer = _balancer_for(recipe, name)
         self._scaler = torch.amp.GradScaler(device.type, _FIRST_LOSS_SCALE, enabled=self._settings.precision == "fp16")
         self._ema_decay = recipe.ema_decay
         self._averages: dict[str, Tensor] = {}
@@ -72,7 +80,7 @@ class NetworkOptimizer:
             nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
         if self._settings.clip_values:
             nn.utils.clip_grad_value_(parameters, ramp(1, 500, number))
-        self._optimizer_step(learning_rate, is_finite)
+        self._optimizer_step(learning_rate * self._balancer.learning_rate_factor(), is_finite)
         self._scaler.update()
         weight = is_finite * (1 - self._ema_decay(number))
         for key, average in self._averages.items():
@@ -83,7 +91,7 @@ class NetworkOptimizer:
         self._unlogged[f"gradient/{self._name}"].append(torch.where(is_finite, norm, torch.nan))
         self._end_step(is_finite)
 
-    def _optimizer_step(self, learning_rate: float, is_finite: Tensor) -> None:
+    def _optimizer_step(self, learning_rate: Tensor | float, is_finite: Tensor) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
         if self._optimizer.defaults.get("fused"):

@@ -79,7 +79,7 @@ def on_meta(host, dataset, shrunk):
         {"recipe": "quick", "balancer": "norm", "pareto": True, "clip_values": True},
         {"recipe": "rvc", "balancer": "share"},
         {"recipe": "vits-svc", "balancer": "slope", "accumulation": 2},
-        {"recipe": "vits-svc", "decoder": "nsf"},
+        {"recipe": "vits-svc", "decoder": "nsf", "balancer": "auto"},
     ],
     ids=lambda chosen: "-".join(map(str, chosen.values())),
 )
