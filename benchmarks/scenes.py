@@ -77,7 +77,7 @@ def in_dataset(talk: Conversation, like: np.ndarray) -> np.ndarray:
 def converted(talk: Conversation, only: np.ndarray | None) -> np.ndarray:
     source = Source(None, SoundStream.of(Sound(talk.audio[None], RATE)), IN_MEMORY, "It")
     casting = Casting(only=None if only is None else Sound(only[None], RATE))
-    return Scene.of(HOST, source, casting, IN_MEMORY, "It").amounts()
+    return Scene.of(HOST, source, casting, IN_MEMORY, "It", lambda: None).amounts()
 
 
 def talk_figures(people: list[list[Path]], music: np.ndarray, count: int) -> dict[str, float]:

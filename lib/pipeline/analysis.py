@@ -48,8 +48,9 @@ class Analysis:
     def __init__(self, pipeline: Pipeline, stream: SoundStream, scratch: Scratch, label: str) -> None:
         self.pipeline, self.scratch, self.label = pipeline, scratch, label
         self.source = source = Source(pipeline.host, stream, scratch, label)
-        self.scene = Scene.of(pipeline.host, source, pipeline.casting, scratch, label) if pipeline.casting else None
-        if self.scene:
+        self.scene = None
+        if pipeline.casting:
+            self.scene = Scene.of(pipeline.host, source, pipeline.casting, scratch, label, lambda: pipeline.denoiser)
             self.scene.isolate(pipeline.host, source, scratch)
         network, inputs = pipeline.voice.network, pipeline.inputs
         self.margin = margin = network.analysis_margin

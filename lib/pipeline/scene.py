@@ -1,6 +1,6 @@
 """Which of a source is converted: not its music and effects, and perhaps only one of its people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..core.host import Host
 from ..core.progress import Progress, format_duration
 from ..scene import timeline
 from ..scene.cleaning import GENTLE, at_samples, cleaned, is_echoing, is_noisy, ramps
+from ..scene.denoiser import Denoiser
 from ..scene.frames import RATE, SCORE_RATE, WEIGHTS, Flags, Scores, runs, widened
 from ..scene.people import Labels, find_people
 from ..scene.timeline import MONO, MUSIC, NOISE, OVERLAP, NoVoice, Scan, bridged, lasting, quote_times, times_of
@@ -85,9 +86,18 @@ class Scene:
     person: int | None
     converted: Flags
     cleaning: Flags
+    denoiser: Denoiser | None
 
     @classmethod
-    def of(cls, host: Host, source: Source, casting: Casting, scratch: Scratch, label: str) -> "Scene":
+    def of(
+        cls,
+        host: Host,
+        source: Source,
+        casting: Casting,
+        scratch: Scratch,
+        label: str,
+        find_denoiser: Callable[[], Denoiser | None],
+    ) -> "Scene":
         advance = Progress(host, "Finding the voice").part(0, 1)
         scan = Scan.of(host, source, casting.picks and not casting.known, scratch.folder, advance)
         scores, person = scan.scores, None
@@ -110,8 +120,9 @@ class Scene:
                 raise NoVoice(f"this range of {label}", "Give 'preview' another range.")
             if not converted.any():
                 raise NoVoice(label, "To convert it all the same, turn 'keep_background' off.")
-        # Not noise: taking that out was measured, and saved no words.
-        return cls(casting, scores, marks, person, converted, is_echoing(scores) & converted & casting.settings.clean)
+        noisy, echoing = (flags(scores) & converted & casting.settings.clean for flags in (is_noisy, is_echoing))
+        denoiser = find_denoiser() if noisy.any() else None
+        return cls(casting, scores, marks, person, converted, echoing | (noisy & bool(denoiser)), denoiser)
 
     def amounts(self) -> np.ndarray:
         """For each frame, how much of the result is the new voice; the rest is the source itself."""
@@ -122,7 +133,7 @@ class Scene:
 
         def blocks() -> Iterator[Samples]:
             start, amounts, advance = 0, self.amounts(), Progress(host, "Isolating the voice").part(0, 1)
-            for (block,) in cleaned(host, [source], MONO, RATE, self.cleaning, advance, GENTLE):
+            for (block,) in cleaned(host, [source], MONO, RATE, self.cleaning, advance, GENTLE, self.denoiser):
                 yield block * at_samples(amounts, start, start + len(block), RATE)
                 start += len(block)
 
@@ -139,7 +150,7 @@ class Scene:
             "Two people speak at once, and come out as one": overlap,
             "Music under the voice is lost (Cover keeps it)": under,
             f"Echo may blur words{done}": is_echoing(scores),
-            "Noise may blur words": is_noisy(scores) & ~widened(under, SCORE_RATE),
+            f"Noise may blur words{done * bool(self.denoiser)}": is_noisy(scores) & ~widened(under, SCORE_RATE),
             "The voice has no pitch, as in a whisper, so words may be lost": _whispered(spoken, f0),
         }
         doubtful = {text: times_of(lasting(bridged(flags & spoken, 1), 0.2), start) for text, flags in doubts.items()}

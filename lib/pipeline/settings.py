@@ -113,7 +113,7 @@ class ConvertSettings(Settings):
 
 @dataclass(frozen=True)
 class SceneSettings(Settings):
-    clean: bool = setting(True, "Take echo out of the source first, where it is strong.", advanced=True)
+    clean: bool = setting(True, "Turn down noise and echo in the source first, where they are strong.", advanced=True)
     keep_background: bool = setting(
         True,
         "Music and effects between the speech pass through unchanged. Off converts every sound as if it were voice.",

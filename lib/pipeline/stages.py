@@ -26,6 +26,7 @@ from ..features.streams import CONTENT_STRIDE, Extractor, energy_of, fill_unvoic
 from ..nn.excitation import starting_phases
 from ..nn.source_filter import REFERENCE_HZ
 from ..nn.synthesizer import Frames, Noise
+from ..scene.denoiser import Denoiser, find_denoiser
 from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
 from .held_notes import held_weight, steadied
@@ -100,6 +101,11 @@ class Pipeline:
     @functools.cached_property
     def tracker(self) -> PitchTracker | None:
         return PitchTracker(self.host, self.settings.pitch or self.inputs.tracker) if self.inputs.tracker else None
+
+    @functools.cached_property
+    def denoiser(self) -> Denoiser | None:
+        # The built-in mask is no stand-in here: it was measured, and saved no words.
+        return find_denoiser(self.host, "noise stays in the source")
 
     def extract(self, extractor: Extractor, audio: Samples) -> np.ndarray:
         """Pitch or content, from mono audio at 16 kHz that has had the state's gain."""

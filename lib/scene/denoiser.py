@@ -52,6 +52,7 @@ NAMES: Renaming = (
 )
 # The network hears absolute levels, and this is a usual one.
 _RMS = 0.05
+_MASKED = "the built-in mask turns noise down, and leaves much more of it"
 
 
 class Denoiser:
@@ -85,10 +86,10 @@ class Denoiser:
         return network
 
 
-def find_denoiser(host: Host) -> Denoiser | None:
-    """None, with a notice, if it cannot be downloaded."""
+def find_denoiser(host: Host, otherwise: str = _MASKED) -> Denoiser | None:
+    """None if it cannot be downloaded, with a notice of what happens `otherwise`."""
     try:
         return Denoiser(host)
     except ModelMissing as error:
-        host.notify(f"Without the denoiser, the built-in mask turns noise down, and leaves much more of it. {error}")
+        host.notify(f"Without the denoiser, {otherwise}. {error}")
         return None

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 import soundfile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -4,13 +4,20 @@ import numpy as np
 import pytest
 import torch
 
+import menura
 from menura import MenuraError
 from menura.audio.sound import Sound
+from menura.audio.stream import SoundStream
 from menura.core.weights import forked_rng, stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.jobs.clean import CleanSettings, clean
 from menura.nn.ul_unas import UlUnas
+from menura.pipeline.analysis import Analysis
+from menura.pipeline.scene import Casting
+from menura.pipeline.scratch import IN_MEMORY
+from menura.pipeline.settings import ConvertSettings
+from menura.pipeline.stages import Pipeline
 from menura.scene.denoiser import DENOISER_FILE, NAMES
 from support.scenes import RATE, host_says, with_echo, with_noise
 from support.sounds import decibels_apart, write
@@ -77,6 +84,22 @@ def test_a_missing_one_is_told_once_and_prepare_cleans_again_when_it_has_come(ow
     assert DENOISER_FILE.url in notice
     place(own_host)
     assert version() != without
+
+
+def test_convert_turns_noise_down_with_it_and_otherwise_says_once_that_the_noise_stays(own_host, quick_voice_path):
+    voice, dry, noisy = menura.load_voice(quick_voice_path), host_says(1), with_noise(host_says(1))
+
+    def heard(*sources, **chosen):
+        pipeline = Pipeline(own_host, voice, ConvertSettings(), casting=Casting.among(chosen, None))
+        analyses = [Analysis(pipeline, SoundStream.of(Sound(one[None], RATE)), IN_MEMORY, "It") for one in sources]
+        return analyses[0].source.read(0, len(dry))
+
+    untouched = heard(noisy, clean=False)
+    assert np.array_equal(heard(dry), heard(dry, clean=False)) and not own_host.notices
+    assert np.array_equal(heard(noisy, noisy), untouched)
+    assert sum("noise stays in the source" in text for text in own_host.notices) == 1
+    place(own_host)
+    assert decibels_apart(heard(noisy), untouched / 2) > 20
 
 
 def test_another_file_is_refused(own_host):
