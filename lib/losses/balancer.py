@@ -90,14 +90,15 @@ class Balancer:
     ) -> Tensor:
         """Update the weights, and return Σ E·L.
 
-        Without the generated `audio` [batch, samples], as for a discriminator, norm and share use slope.
+        Without the generated `audio` [batch, samples], as for a discriminator, norm and share use slope, and auto
+        keeps the weights.
         """
         values = micro_batch.pooled(self._values(terms).detach())
         mode = self._settings.balancer
         state = dict(self._state)
         if mode in ("norm", "share", "auto"):
             if audio is None:
-                mode = "slope"
+                mode = "fixed" if mode == "auto" else "slope"
             elif self._is_time_to_measure(terms, step):
                 state |= self._with_norms(self._norms(terms, audio, micro_batch))
         state |= self._updated(state, values, mode, step)

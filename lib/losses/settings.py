@@ -88,7 +88,7 @@ class BalancerSettings(Settings):
     )
     gradient_norm: str = _advanced(
         "item",
-        "For norm, share and auto: the mean of each example's norm, or the whole batch's.",
+        "For norm and share: the mean of each example's norm, or the whole batch's.",
         choices=("item", "batch"),
     )
     share_strength: float = _advanced(

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from ..audio.spectra import MelConfig
 from ..core.errors import MenuraError
 from ..losses.adversarial import adversarial_loss, discriminator_loss, feature_matching_loss, gradient_penalty
+from ..losses.auto_balancer import AutoBalancer, DiscriminatorPacer
+from ..losses.balancer import Balancer
 from ..losses.settings import TERMS
 from ..losses.spectral import MEL_COUNTS, MelDistance, SpectralExtras
 from .recipe import DISCRIMINATOR, GENERATOR, Recipe
@@ -68,6 +70,16 @@ class GanRecipe(Recipe):
         self.mel_loss = MelDistance(resolutions).to(device)
         self._extra_losses = SpectralExtras(resolutions[-1], settings).to(device)
         self._adaptive = self._extra_losses.multiscale if settings.multiscale_adaptation else None
+
+    def balancers(self) -> dict[str, Balancer]:
+        if self.settings.balancer != "auto":
+            return super().balancers()
+        weights, shared, pacer = self.loss_weights, (self.settings, self.host.device), None
+        if DISCRIMINATOR in self.networks:
+            count = len(list(self.networks[DISCRIMINATOR].get_submodule("members").children()))
+            pacer = DiscriminatorPacer(weights[DISCRIMINATOR], *shared, count)
+        generator = AutoBalancer(weights[GENERATOR], *shared, self.networks[GENERATOR], pacer)
+        return {GENERATOR: generator, **({DISCRIMINATOR: pacer} if pacer else {})}
 
     @abstractmethod
     def generate(self, batch: Any, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..losses.auto_balancer import AutoBalancer
 from ..losses.balancer import Balancer, MicroBatch, ramp
 from .distributed import ProcessGroup
 from .recipe import DISCRIMINATOR, Recipe
@@ -19,24 +18,17 @@ from .step import Losses, Step
 _FIRST_LOSS_SCALE = 2.0**8
 
 
-def _balancer_for(recipe: Recipe, name: str) -> Balancer:
-    arguments = recipe.loss_weights[name], recipe.settings, recipe.host.device
-    if recipe.settings.balancer != "auto":
-        return Balancer(*arguments)
-    return AutoBalancer(*arguments, len(getattr(recipe.networks[name], "members", ())))
-
-
 class NetworkOptimizer:
     """An update whose loss or gradient is not finite changes nothing. That is decided on the device,
     since reading a value back would stall a GPU, and `skipped_in_a_row` counts such updates in a row."""
 
-    def __init__(self, recipe: Recipe, name: str, group: ProcessGroup) -> None:
+    def __init__(self, recipe: Recipe, name: str, group: ProcessGroup, balancer: Balancer) -> None:
         self._name, self._group, self._settings = name, group, recipe.settings
         network, device = recipe.networks[name], recipe.host.device
         self._parameters: dict[str, nn.Parameter] = dict(network.named_parameters())
         self._backward = group.backward_of(network)
         self._optimizer = recipe.optimizer(network)
-        self._balancer = _balancer_for(recipe, name)
+        self._balancer = balancer
         self._scaler = torch.amp.GradScaler(device.type, _FIRST_LOSS_SCALE, enabled=self._settings.precision == "fp16")
         self._ema_decay = recipe.ema_decay
         self._averages: dict[str, Tensor] = {}

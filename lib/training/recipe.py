@@ -18,6 +18,7 @@ from ..core.host import Host, Network
 from ..core.registry import FAMILIES
 from ..core.weights import forked_rng
 from ..dataset.store import Dataset
+from ..losses.balancer import Balancer
 from ..voices.models import Model
 from .budget import Budget
 from .settings import Request, TrainSettings
@@ -115,6 +116,10 @@ class Recipe(ABC):
 
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         return torch.optim.AdamW(network.parameters(), **self.adamw, fused=self.can_fuse)
+
+    def balancers(self) -> dict[str, Balancer]:
+        """A new one for each network."""
+        return {name: Balancer(weights, self.settings, self.host.device) for name, weights in self.loss_weights.items()}
 
     def ema_decay(self, number: int) -> float:
         """Low at first, or the moving average would long hold the untrained weights."""

@@ -43,7 +43,8 @@ class StepRunner:
                 "Start fewer, or raise 'accumulation'."
             )
         recipe.networks.to(recipe.host.device).train()
-        self._optimizers = {name: NetworkOptimizer(recipe, name, group) for name in recipe.networks}
+        balancers = recipe.balancers()
+        self._optimizers = {name: NetworkOptimizer(recipe, name, group, balancers[name]) for name in recipe.networks}
         self.micro_batch = self._settings.batch_size
         # Raised after going back from a divergence, so that the same steps meet other examples.
         self.reshuffles = 0

@@ -3,76 +3,101 @@ import json
 import pytest
 import torch
 
-from menura.losses.auto_balancer import PROPORTIONS, AutoBalancer
+from menura.losses.auto_balancer import PROPORTIONS, AutoBalancer, DiscriminatorPacer
+from menura.losses.balancer import Balancer
 from menura.losses.settings import BalancerSettings
 from support.runs import ADVERSARIAL, metrics, weights
 
-USUAL = {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0, "tsi": 0.0}
-NORMS = {"mel": 0.2, "kl": 0, "adversarial": 0.004, "features": 30.0}
+SETTINGS = BalancerSettings(balancer="auto", measure_every=1)
+USUAL = {"mel": 45.0, "kl": 1.0, "adversarial": 1.0, "features": 2.0, "tsi": 1.0, "hpss": 0.0}
+NORMS = {"mel": 0.2, "kl": 5.0, "adversarial": 0.004, "features": 30.0, "tsi": 1.0}
+MEL_PULL = 45 * NORMS["mel"]
 
 
-def make(given=USUAL, device="cpu", discriminators=0):
-    settings = BalancerSettings(balancer="auto", measure_every=1)
-    return AutoBalancer(given, settings, torch.device(device), discriminators)
+def pacer_at(lead, device="cpu"):
+    pacer = DiscriminatorPacer({"critic": 1.0, "penalty": 0.0}, SETTINGS, torch.device(device), 6)
+    pacer.weigh({"critic": torch.tensor(3.0 * (1 - lead), device=device)}, None, 0)
+    return pacer
 
 
-def step(balancer, norms=NORMS, device="cpu"):
-    """Each term's weighted gradient at the audio."""
-    audio, elsewhere = (torch.zeros(2, 1, requires_grad=True, device=device) for _ in range(2))
-    terms = {name: 1 + (norm * audio.sum() if norm else elsewhere.sum()) for name, norm in norms.items()}
-    total = balancer.weigh(terms, audio, 0)
-    return total if total.is_meta else {name: balancer.applied_weights()[name] * norm for name, norm in norms.items()}
+class Game:
+    """A generator of one parameter, at which each term has a given gradient."""
 
+    def __init__(self, given=USUAL, lead=0.2, device="cpu"):
+        self.network = torch.nn.Linear(1, 1, device=device)
+        self.balancer = AutoBalancer(given, SETTINGS, torch.device(device), self.network, pacer_at(lead, device))
 
-def settled(balancer, norms=NORMS):
-    return [step(balancer, norms) for _ in range(60)][-1]
+    def total(self, norms=NORMS):
+        audio = self.network.bias - self.network.bias.detach()
+        return self.balancer.weigh({name: 1 + norm * audio.sum() for name, norm in norms.items()}, audio, 0)
+
+    def pulls(self, norms=NORMS, steps=1):
+        for _ in range(steps):
+            self.total(norms)
+        assert self.network.bias.grad is None
+        return {name: self.balancer.applied_weights()[name] * norm for name, norm in norms.items()}
 
 
 @pytest.mark.parametrize("given", [USUAL, USUAL | {"mel": 0.0}])
 def test_gradients_settle_in_proportion_to_that_of_the_mel_loss_even_when_it_is_off(given):
-    balancer = make(given)
-    pulls = settled(balancer)
-    for name in ("adversarial", "features"):
-        assert pulls[name] == pytest.approx(PROPORTIONS[name] * 45 * NORMS["mel"], rel=1e-3)
-    assert [balancer.applied_weights()[name] for name in ("mel", "kl", "tsi")] == [given["mel"], 1, 0]
+    game = Game(given)
+    pulls = game.pulls(steps=60)
+    for name in ("adversarial", "features", "tsi"):
+        assert pulls[name] == pytest.approx(PROPORTIONS[name] * MEL_PULL, rel=1e-3)
+    assert [game.balancer.applied_weights()[name] for name in ("mel", "kl", "hpss")] == [given["mel"], 1, 0]
+
+
+@pytest.mark.parametrize(("lead", "heeded"), [(-1, 0), (0, 0), (0.025, 0.5), (0.9, 1)])
+def test_discriminators_are_heeded_as_far_as_they_lead(lead, heeded):
+    pulls = Game(lead=lead).pulls(steps=60)
+    assert pulls["adversarial"] == pytest.approx(heeded * PROPORTIONS["adversarial"] * MEL_PULL, rel=1e-3)
+    assert pulls["tsi"] == pytest.approx(PROPORTIONS["tsi"] * MEL_PULL, rel=1e-3)
 
 
 def test_a_new_discriminator_whose_gradient_explodes_never_outweighs_its_proportion():
-    balancer, limit = make(), PROPORTIONS["adversarial"] * 45 * NORMS["mel"]
-    pulls = [step(balancer, NORMS | {"adversarial": 1e-7 * 10**number})["adversarial"] for number in range(9)]
+    game, limit = Game(), PROPORTIONS["adversarial"] * MEL_PULL
+    pulls = [game.pulls(NORMS | {"adversarial": 1e-7 * 10**number})["adversarial"] for number in range(9)]
     assert pulls[0] == 0
     assert pulls == sorted(pulls)
     assert limit / 2 < pulls[-1] <= limit
 
 
+@pytest.mark.parametrize(("lead", "factor"), [(1, 1 / 16), (0.4, 0.5), (0.2, 1), (0, 1), (-99, 1)])
+def test_winning_discriminators_are_slowed(lead, factor):
+    assert float(pacer_at(lead).learning_rate_factor()) == pytest.approx(factor, rel=1e-4)
+
+
 def test_a_network_that_makes_no_waveform_keeps_its_weights():
     given = {"mel": 2.0, "ssim": 1.0, "pitch": 0.25}
-    balancer = make(given)
-    balancer.weigh(dict.fromkeys(given, torch.tensor(3.0)), None, 0)
-    assert (balancer.applied_weights(), balancer.learning_rate_factor()) == (given, 1)
-
-
-@pytest.mark.parametrize(("loss", "factor"), [(0.0, 1 / 16), (0.3, 0.5), (0.4, 1), (0.5, 2), (0.6, 1), (50.0, 1)])
-def test_winning_discriminators_are_slowed_and_guessing_ones_hurried(loss, factor):
-    balancer = make({"critic": 1.0, "penalty": 0.0}, discriminators=6)
-    balancer.weigh({"critic": torch.tensor(6 * loss)}, None, 0)
-    assert float(balancer.learning_rate_factor()) == pytest.approx(factor, rel=1e-4)
+    balancer = Balancer(given, SETTINGS, torch.device("cpu"))
+    for value in (3.0, 1.0):
+        balancer.weigh(dict.fromkeys(given, torch.tensor(value)), None, 0)
+    assert balancer.applied_weights() == given
 
 
 def test_state_passes_through_json_and_a_step_reads_nothing_back():
-    first, second = make(), make()
-    step(first)
-    second.restore(json.loads(json.dumps(first.state())))
-    assert step(first) == step(second)
-    assert step(make(device="meta"), device="meta").is_meta
-    assert make({"critic": 1.0}, "meta", 2).learning_rate_factor().is_meta
+    first, second = Game(), Game()
+    first.total()
+    second.balancer.restore(json.loads(json.dumps(first.balancer.state())))
+    assert first.pulls() == second.pulls()
+    assert Game(device="meta").total().is_meta
+    assert pacer_at(0.5, "meta").learning_rate_factor().is_meta
 
 
 @pytest.mark.parametrize("recipe", ["quick", "rvc"])
 def test_weights_a_hundred_times_off_train_the_very_same_voice(recipe, run):
-    shared = ADVERSARIAL | {"recipe": recipe, "balancer": "auto", "measure_every": 1}
-    wrong = {"mel": 0.45, "adversarial": 100, "features": 0.02} | ({"kl": 100} if recipe == "rvc" else {})
+    shared = ADVERSARIAL | {"recipe": recipe, "balancer": "auto", "measure_every": 1, "tsi": 1}
+    wrong = {"mel": 0.45, "adversarial": 100, "features": 0.02, "tsi": 100} | ({"kl": 100} if recipe == "rvc" else {})
     usual = run("usual", **shared)
     assert torch.equal(weights(usual), weights(run("wrong", **shared | wrong)))
-    last = [row for row in metrics(usual) if "weight/adversarial" in row][-1]
-    assert 0 < last["weight/adversarial"] != 1
+    last = [row for row in metrics(usual) if "weight/tsi" in row][-1]
+    assert 0 < last["weight/tsi"] != 1
+
+
+def test_the_pace_reaches_the_discriminators_optimizer(run, monkeypatch):
+    def trained(name, factor):
+        monkeypatch.setattr(DiscriminatorPacer, "learning_rate_factor", lambda _: torch.tensor(factor))
+        rows = metrics(run(name, **ADVERSARIAL, balancer="auto"))
+        return [row["loss/critic"] for row in rows if "loss/critic" in row][-1]
+
+    assert trained("going", 1.0) < trained("halted", 0.0) - 0.01

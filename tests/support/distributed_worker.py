@@ -20,7 +20,7 @@ CASES = {
     # Three examples do not divide evenly between two ranks.
     "quick": EVERY_STATE | {"batch_size": 3, "gradient_norm": "batch", "penalty": 1},
     "accumulated": {"batch_size": 1, "accumulation": 5, "clip_norm": 0},
-    "auto": {"balancer": "auto", "measure_every": 1, "adversarial": 1, "features": 2, "critics_from": 0},
+    "auto": {"balancer": "auto", "measure_every": 1, "adversarial": 1, "tsi": 1, "critics_from": 0},
     "rvc": {"recipe": "rvc", "critics_from": 0, "balancer": "slope"},
     "vits-svc": {"recipe": "vits-svc", "critics_from": 0, "balancer": "share"},
 }

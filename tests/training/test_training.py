@@ -41,7 +41,7 @@ def test_quick_learns_and_describes_its_speaker(quick_voice_path):
     [
         *slow({"recipe": "rvc"}, {"recipe": "vits-svc", "accumulation": 2, "ema": 0.9}),
         {"balancer": "norm", "pareto": True, "multiscale_adaptation": 0.05} | EVERY_LOSS,
-        {"balancer": "auto", "measure_every": 2, "adversarial": 1, "critics_from": 0.2},
+        {"balancer": "auto", "measure_every": 2, "adversarial": 1, "tsi": 1, "critics_from": 0.2},
     ],
 )
 def test_a_cancelled_and_resumed_run_equals_an_unbroken_one_bit_for_bit(chosen, run, models, host, tmp_path):
