@@ -32,7 +32,7 @@ from menura.training.run import Run
 from menura.training.settings import Request, training_specs
 from menura.training.train import train
 
-ARMS = ("adversarial=0,features=0", "balancer=fixed", "adversarial=5,features=10", "balancer=auto")
+ARMS = ("adversarial=0,features=0", "balancer=fixed", "adversarial=10,features=4", "balancer=auto")
 SHARED = {"precision": "fp32", "keep": "none", "adversarial": 1, "features": 2, "critics_from": 0}
 COLUMNS = {"Naturalness": ".2f", "Likeness": ".3f", "Held-out mel": ".3f"}
 
@@ -69,7 +69,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("arms", nargs="*", default=ARMS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=250)
     given = parser.parse_args()
     torch.set_num_threads(1)
     host, dataset, sources = TerminalHost("cpu"), menura.Dataset.open(given.dataset), read_sources(given.sources)

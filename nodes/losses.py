@@ -8,8 +8,8 @@ from comfy_api.latest import io
 from ..lib.losses.settings import BalancerSettings, LossSettings
 from .schema import CATEGORY, BalancerSocket, LossesSocket, widget, widgets
 
-# Someone who adds the node wants weights that move, and of those modes this one did least harm (docs/losses.md).
-_DEFAULT_MODE = "share"
+# Someone who adds the node wants weights that move, and of those modes only this one has helped (docs/losses.md).
+_DEFAULT_MODE = "auto"
 
 
 class MenuraLosses(io.ComfyNode):
