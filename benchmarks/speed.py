@@ -71,11 +71,16 @@ def ours(host: LocalHost, path: Path, precision: str) -> Converter:
     return converter
 
 
-def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
-    """Both load HuBERT as Transformers' own model, so they are handed one."""
+def plain_hubert(folder: Path, device: str) -> Any:
+    """Both peers load HuBERT as Transformers' own model, so they are handed one."""
     with mock.patch("menura.features.content.use_fast_layers"):
         hubert: Any = ContentEncoder(LocalHost("cpu", folder), CONTENTVEC_V2)._build().body.to(device)
     hubert.feature_extractor = hubert.feature_extractor.plain
+    return hubert
+
+
+def theirs(peer: str, checkout: Path, folder: Path, device: str) -> Converter:
+    hubert = plain_hubert(folder, device)
     peer_loaders.enter(checkout)
     peer_loaders.CONFIG.device = device
     if peer == "webui" and peer_loaders.is_half_on(device):

@@ -2,8 +2,10 @@
 
 from . import families  # noqa: F401
 from .api import (
+    LiveConverter,
     blend,
     clean,
+    clone,
     convert,
     convert_file,
     convert_folder,
@@ -33,12 +35,14 @@ from .voices.voice import Voice
 
 __all__ = [
     "Dataset",
+    "LiveConverter",
     "MenuraError",
     "SpeechModel",
     "VocoderModel",
     "Voice",
     "blend",
     "clean",
+    "clone",
     "convert",
     "convert_file",
     "convert_folder",

@@ -34,12 +34,14 @@ from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_records import report_rows
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.clean import CleanSettings
+from .jobs.clone import CloneSettings, clone_file, clone_voice
 from .jobs.export import export_to
 from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.load import open_voice
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings, extract_pitch
 from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
+from .live.converter import LiveStream
 from .pipeline.scene import Casting
 from .pipeline.settings import (
     ConvertSettings,
@@ -118,6 +120,14 @@ def train(
     return load_voice(path) if kind_at(path) is Voice else load_model(path)
 
 
+def clone(reference: Place | Audio, *, device: str | None = None, **settings: Any) -> Voice:
+    """A voice from a short clip of one person: a file, or a pair of audio and its rate. Keep it with `export`."""
+    host, chosen = _host(device), CloneSettings.of(settings)
+    if isinstance(reference, str | Path):
+        return clone_file(host, Path(reference), chosen)
+    return clone_voice(host, [_sound(*reference)], "clone", chosen)
+
+
 def load_voice(path: Place, *, sample: Place | None = None, **settings: Any) -> Voice:
     """Open a voice's file, a downloaded .pth or zip, a run or a checkpoint. `voice.remarks` says which index was taken.
     `sample` is a recording of a downloaded voice, which gives it a pitch range and so an automatic shift."""
@@ -159,6 +169,17 @@ def convert_file(
     pipeline, finish, track = _conversion(voice, device, settings)
     converting.convert_file(pipeline, Path(source), Path(output), track, overwrite, finish)
     return Path(output)
+
+
+class LiveConverter(LiveStream):
+    """Converts a stream. `process` takes floats [samples] of any length and gives as many, `latency` seconds late.
+    `update` changes the voice or the settings meanwhile."""
+
+    def __init__(self, voice: Voice, sample_rate: int, *, device: str | None = None, **settings: Any) -> None:
+        super().__init__(_host(device), voice, sample_rate, settings)
+
+    def update(self, voice: Voice | None = None, **settings: Any) -> None:
+        self.change(voice, settings)
 
 
 def convert_folder(

@@ -18,11 +18,14 @@ from .features.pitch_edits import PitchEdits
 from .jobs.batch import BatchSettings
 from .jobs.blend import BlendSettings
 from .jobs.clean import CleanSettings
+from .jobs.clone import CloneSettings
 from .jobs.finish import FinishSettings, LoudnessSettings
+from .jobs.live import StreamSettings
 from .jobs.load import SAMPLE_HELP
 from .jobs.mix import CoverSettings, MixSettings
 from .jobs.pitch import TrackerSettings
 from .jobs.score import ScoreSettings
+from .live.settings import live_specs
 from .losses.settings import TERMS
 from .pipeline.settings import (
     ConvertSettings,
@@ -147,6 +150,14 @@ def build_parser() -> argparse.ArgumentParser:
         flags="vocoder draft pitch-file only",
         **paths,
     )
+    add(
+        "clone",
+        "Make a voice from a short clip.",
+        CloneSettings,
+        reference="one person's speech",
+        output="as for export",
+    )
+    _add_flags(add("live", "Convert as you speak.", StreamSettings, LoadSettings, voice=voice), live_specs())
     add("clean", "Take noise and echo out of a voice.", CleanSettings, input="a recording or a video", output="a file")
     paths = {"voice": voice, "input": f"a folder, or {lines}", "output": "a folder"}
     summary = "Convert many lines, and later only what has changed."

@@ -31,15 +31,20 @@ from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_lines import TABLE_SUFFIXES
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.clean import CleanSettings, clean_file
+from .jobs.clone import CloneSettings, clone_file
 from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
 from .jobs.export import claim_export, export_to
 from .jobs.finish import FinishSettings, LoudnessSettings
 from .jobs.generate import parse_spans
+from .jobs.live import StreamSettings, convert_devices, convert_raw, sound_devices
 from .jobs.load import inspect, shared_model, shared_voice
 from .jobs.mix import CoverSettings, MixSettings, cover, mix
 from .jobs.pitch import TrackerSettings, track_stream
 from .jobs.score import ScoreSettings, rank_checkpoints, score_voice
 from .jobs.separate import separate
+from .live.converter import LiveStream
+from .live.pace import check_pace
+from .live.settings import live_specs
 from .pipeline.scene import Casting
 from .pipeline.settings import ConvertSettings, RepairSettings, SampleSettings, SceneSettings, SpeakSettings
 from .pipeline.stages import Pipeline
@@ -64,6 +69,30 @@ def run_prepare(host: TerminalHost, given: Arguments) -> list[Any]:
 def run_clean(host: TerminalHost, given: Arguments) -> list[Any]:
     clean_file(host, given["input"], _fresh_output(given), CleanSettings.among(given), given["overwrite"])
     return [given["output"]]
+
+
+def run_clone(host: TerminalHost, given: Arguments) -> list[Any]:
+    source, target, settings = given["reference"], _fresh_output(given), CloneSettings.among(given)
+    if target.suffix.lower() not in (".safetensors", ".zip"):
+        raise MenuraError(f"A cloned voice cannot be written as {target.name}. End the name in .safetensors or .zip.")
+    claim_export(target, (source.resolve(),), given["overwrite"])
+    return export_to(host, clone_file(host, source, settings, target.stem), target, given["overwrite"])
+
+
+def run_live(host: TerminalHost, given: Arguments) -> list[Any]:
+    where, chosen = StreamSettings.among(given), _conversion(given)
+    if not where.raw:
+        sound_devices()
+    settings = {name: chosen[name] for name in chosen.keys() & live_specs()}
+    stream = LiveStream(host, _voice(host, given), where.sample_rate, settings)
+    # A file can wait.
+    if not (where.raw and sys.stdin.seekable()):
+        host.notify(f"The delay is {1000 * stream.latency:.0f} ms, at a load of {check_pace(stream):.0%}.")
+    if where.raw:
+        convert_raw(stream, sys.stdin.buffer, sys.stdout.buffer, where.raw)
+    else:
+        convert_devices(stream, where)
+    return []
 
 
 def run_train(host: TerminalHost, given: Arguments) -> list[Any]:

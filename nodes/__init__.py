@@ -3,12 +3,14 @@
 from comfy_api.latest import ComfyExtension, io
 
 from .cleaning import MenuraCleanAudio
+from .cloning import MenuraCloneVoice
 from .conversion import MenuraConvert, MenuraConvertFolder
 from .datasets import MenuraPrepareDataset
 from .doctor import MenuraCheckSetup
 from .evaluation import MenuraRankCheckpoints, MenuraScoreVoice
 from .generation import MenuraRepairAudio, MenuraSampleAudio
 from .host import register_folders
+from .live import MenuraLive
 from .losses import MenuraBalancer, MenuraLosses
 from .models import MenuraLoadSpeechModel, MenuraLoadVocoder, MenuraResynthesize, MenuraSpeak
 from .pitch import MenuraEditPitch, MenuraExtractPitch, MenuraLoadPitch, MenuraSavePitch
@@ -27,6 +29,7 @@ class MenuraExtension(ComfyExtension):
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         nodes: list[type[io.ComfyNode]] = [
+            MenuraCloneVoice,
             MenuraPrepareDataset,
             MenuraTrainVoice,
             MenuraTrainingOptions,
@@ -34,6 +37,7 @@ class MenuraExtension(ComfyExtension):
             MenuraBalancer,
             MenuraLoadVoice,
             MenuraConvert,
+            MenuraLive,
             MenuraExportVoice,
             MenuraVoiceInfo,
             MenuraScoreVoice,

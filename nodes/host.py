@@ -1,5 +1,6 @@
 """ComfyUI as the engine's host. The only door to comfy.*, folder_paths and the server."""
 
+import copy
 import functools
 import logging
 import math
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import comfy.model_management as management
 import folder_paths
@@ -151,6 +153,8 @@ def _empty_shell(patcher: Any, unloaded: bool) -> None:
 
 # ComfyUI holds its models weakly, and drops a node's outputs as soon as another prompt runs.
 _patchers: OrderedDict[str, Any] = OrderedDict()
+# What live streams on the CPU hold, for as long as they run.
+_streamed = WeakValueDictionary[str, nn.Module]()
 _feature_cache = functools.cache(array_cache)
 
 
@@ -253,7 +257,8 @@ class ComfyHost:
                 del _patchers[emptied]
             if key not in _patchers:
                 self.show_text(f"Loading {label}")
-                patcher = _WholePatcher(MenuraModel(build()), self.device, management.unet_offload_device())
+                network = build() if (streamed := _streamed.get(key)) is None else streamed
+                patcher = _WholePatcher(MenuraModel(network), self.device, management.unet_offload_device())
                 patcher.add_callback(CallbacksMP.ON_DETACH, _empty_shell)
                 _patchers[key] = patcher
                 log.info("Menura: loaded %s", label)
@@ -280,6 +285,36 @@ class ComfyHost:
 
     def model_folder(self, kind: ModelKind) -> Path:
         return model_roots()[0] / kind
+
+
+class StreamHost(ComfyHost):
+    """The host of a live stream, which runs beside the queue. ComfyUI's model manager is not made for a second thread:
+    it could unload a running prompt's model, or move ours in the middle of a step. So this never calls it. On the CPU
+    a stream shares the networks themselves, and on a GPU it has copies that stay until it ends."""
+
+    def __init__(self) -> None:
+        self.device, self.notices = management.get_torch_device(), []
+        self._held: dict[str, nn.Module] = {}
+
+    def report(self, text: str, progress: float) -> None:
+        pass
+
+    def notify(self, text: str) -> None:
+        self.notices.append(text)
+
+    def check_cancelled(self) -> None:
+        """Cancel is for the running prompt."""
+
+    def resident(self, key: str, label: str, build: Callable[[], Network]) -> Network:
+        if key not in self._held:
+            loaded = (patcher.model.network if (patcher := _patchers.get(key)) else None, _streamed.get(key))
+            network = next((one for one in loaded if one is not None), None) or build()
+            if self.device.type == "cpu":
+                _streamed[key] = network
+            else:
+                network = copy.deepcopy(network).to(self.device)
+            self._held = dict([*self._held.items(), (key, network)][-MAX_RESIDENTS:])
+        return cast(Network, self._held[key])
 
 
 @contextmanager

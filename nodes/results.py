@@ -24,8 +24,8 @@ from .signatures import signatures
 
 EVENT = "menura.results"
 _MOST_KEPT = 300
-# These name previews, which ComfyUI deletes when it ends. So does it their results.
-_TEMPORARY = ("conversion", "samples")
+# These name previews or a live voice's ticket, which go when ComfyUI ends. So do their results.
+_TEMPORARY = ("conversion", "samples", "live")
 
 
 def _paths(signature: str) -> list[Path]:

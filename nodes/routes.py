@@ -16,6 +16,7 @@ from ..lib.training.journal import latest_run, overview
 from ..lib.training.run import Run
 from .downloads import download
 from .host import add_route, finishing_runs, live_runs, output_root, recording_roots
+from .live_socket import live_socket
 from .places import dataset_folder, find_recordings, run_folder, viewable
 from .results import collect_cached, results_for
 from .uploads import REFUSED_VOICES, SUFFIXES, Refusal, destination, remove_upload, upload, uploaded_files
@@ -125,3 +126,4 @@ def register_routes() -> None:
     for method, routes in (("GET", reading), ("POST", changing)):
         for path, work in routes.items():
             add_route(method, f"/menura/{path}", _answering(work))
+    add_route("GET", "/menura/live", live_socket)

@@ -21,6 +21,7 @@ LAYERS = [
     "dataset",
     "voices",
     "pipeline",
+    "live",
     "evaluation",
     "training",
     "families",

@@ -33,8 +33,8 @@ def lint(python: Path) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="train a voice in a real ComfyUI and convert a file with it")
-    demo.add_argument("--recordings", type=Path, help="a folder, zip or file of one person's speech")
+    demo = commands.add_parser("demo", help="clone a voice in a real ComfyUI and convert a file with it")
+    demo.add_argument("--recordings", type=Path, help="a folder, zip or file of one person's speech; 30 s are used")
     demo.add_argument("--source", type=Path, help="the audio to convert")
     test = commands.add_parser("test", help="run the tests; further arguments go to pytest", allow_abbrev=False)
     test.add_argument("--quick", action="store_true", help="leave out the tests marked slow")

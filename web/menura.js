@@ -5,6 +5,7 @@ import { conversionPanel } from "./panels/conversion.js";
 import { datasetPanel } from "./panels/dataset.js";
 import { filesPanel } from "./panels/files.js";
 import { linesPanel } from "./panels/lines.js";
+import { livePanel } from "./panels/live.js";
 import { pitchPanel } from "./panels/pitch.js";
 import { rankingPanel } from "./panels/ranking.js";
 import { trainingPanel } from "./panels/training.js";
@@ -26,6 +27,8 @@ const PANELS = {
   MenuraTrainVocoder: [trainingPanel, 330],
   MenuraTrainSpeechModel: [trainingPanel, 330],
   MenuraLoadVoice: [voicePanel, 200],
+  MenuraCloneVoice: [voicePanel, 170],
+  MenuraLive: [livePanel, 270],
   MenuraBlendVoices: [voicePanel, 150],
   MenuraConvert: [conversionPanel, 220],
   MenuraConvertFolder: [linesPanel, 320],
@@ -41,7 +44,7 @@ const [NOTICE_LINES, REPORT_LINES] = [7, 30];
 
 // A panel has an `element`, and `show(result)`, which is given null when its node has no result. If it then shows
 // something all the same, it answers with a doubt about that. It may also have `redraw()`, for what follows
-// from its node's inputs, and `onTraining(event)`.
+// from its node's inputs, and `onTraining(event)`. One that `followsInputs` is not put out of date by them.
 function addPanel(node, build, height) {
   const panel = build(node);
   const doubt = box("menura-doubt");
@@ -52,6 +55,7 @@ function addPanel(node, build, height) {
   let drawn = 0;
 
   async function show(result, isCurrent, isNew) {
+    isCurrent ||= panel.followsInputs;
     if (!isNew && result) return void (doubt.textContent = isCurrent ? "" : OUT_OF_DATE);
     const number = ++drawn;
     const answer = await panel.show(result);

@@ -52,7 +52,8 @@ class ChunkedFrontEnd(nn.Module):
                 ready.append(packed(layer.weight, layer.bias, length, layer.stride[0]))
                 length = (length - layer.kernel_size[0]) // layer.stride[0] + 1
             self._packed[dtype] = ready
-        weight, bias = _folded(first, self.plain.conv_layers[0].layer_norm, windows)
+        precise, norm = windows.double(), self.plain.conv_layers[0].layer_norm
+        weight, bias = normalising_weights(first, norm, precise.mean(0), precise.T.cov(correction=0))
         layers = [packed(weight[..., None], bias, chunk_length, 1), *self._packed[dtype]]
         rows = (len(windows) - field) // hop + 1
         extra = (rows + -rows % _ROW_STEP - 1) * hop + field - len(windows)
@@ -62,12 +63,15 @@ class ChunkedFrontEnd(nn.Module):
         return torch.cat(encoded)[:rows]
 
 
-def _folded(layer: nn.Conv1d, norm: nn.GroupNorm, windows: Tensor) -> tuple[Tensor, Tensor]:
-    """A channel w·x has mean w·E[x] and variance wᵀ·Cov(x)·w. In float64, since those terms nearly cancel."""
-    weight, precise = layer.weight[:, 0].double(), windows.double()
-    variance = (weight @ precise.T.cov(correction=0) * weight).sum(1)
-    weight = weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]
-    return weight.float(), (norm.bias - weight @ precise.mean(0)).float()
+def normalising_weights(
+    layer: nn.Conv1d, norm: nn.GroupNorm, mean: Tensor, covariance: Tensor, power: float = 1.0
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias that do both layers' work, for windows x that the network would have been given at
+    1 / √power. A channel w·x has mean w·E[x] and variance wᵀ·Cov(x)·w. In float64, since those terms nearly cancel."""
+    weight, scale, shift = (values.cpu().double() for values in (layer.weight[:, 0], norm.weight, norm.bias))
+    variance = (weight @ covariance * weight).sum(1).clamp_min(0)
+    weight = weight * (scale / (variance + norm.eps * power).sqrt())[:, None]
+    return weight.float().to(norm.bias.device), (shift - weight @ mean).float().to(norm.bias.device)
 
 
 class FourierConvolution(nn.Module):

@@ -27,7 +27,7 @@ def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
 
 
 @functools.lru_cache(maxsize=16)
-def _rumble_filter(rate: int) -> np.ndarray:
+def rumble_filter(rate: int) -> np.ndarray:
     return require("scipy.signal").butter(5, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
 
 
@@ -37,7 +37,7 @@ def high_pass(samples: Samples, rate: int) -> Samples:
 
 def high_passed(samples: Signal, rate: int) -> Iterator[Samples]:
     """Without DC and rumble: a fifth-order Butterworth, run both ways so that nothing moves in time."""
-    signal, sections = require("scipy.signal"), _rumble_filter(rate)
+    signal, sections = require("scipy.signal"), rumble_filter(rate)
     # In tiles, because SciPy works on several float64 copies. The impulse response is far under a second.
     for tile in tiles(range(len(samples)), _TILE_SECONDS * rate, context=rate):
         part = samples[tile.start : tile.stop]

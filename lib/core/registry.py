@@ -27,6 +27,7 @@ class Family:
     jobs          what only its models can do, by name; see Model.job
     download      fetches the pretrained models that it uses by default
     checks        for the self-test: by title, functions of a host and speech that try its pretrained files
+    cloning       for the one that Clone Voice uses: the training settings for so many seconds of speech
     """
 
     name: str
@@ -40,6 +41,7 @@ class Family:
     jobs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     download: Callable[[Host], object] | None = None
     checks: Callable[[Host], Mapping[str, Callable[..., str]]] | None = None
+    cloning: Callable[[float], Mapping[str, Any]] | None = None
 
     def config_from(self, stored: object) -> Any:
         return get_type_hints(self.network)["config"].from_json(stored)

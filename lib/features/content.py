@@ -130,12 +130,15 @@ class ContentEncoder:
         identity = short_digest(file_sha256(files.weights), files.config, stream.layer, stream.projected)
         self.cache_name = f"content-{identity[:12]}"
 
+    def network(self) -> nn.Module:
+        return self._host.resident(self.cache_name, f"the encoder {self._stream.encoder}", self._build)
+
     def __call__(self, audio: Samples) -> Tensor:
         return self.each_of([audio])[0]
 
     def each_of(self, clips: Sequence[Samples]) -> list[Tensor]:
         """Short clips of like length are far quicker together, and each one's result is as it would be alone."""
-        network = self._host.resident(self.cache_name, f"the encoder {self._stream.encoder}", self._build)
+        network = self.network()
         waveforms = [torch.tensor(audio, device=self._host.device) for audio in clips]
         with torch.no_grad():
             if isinstance(network, WaveformEncoder) and waveforms[1:]:

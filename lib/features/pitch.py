@@ -190,10 +190,10 @@ class PitchTracker:
     def __init__(self, host: Host, name: str) -> None:
         self._is_fine = name == FINE_FCPE
         name = "fcpe" if self._is_fine else name
-        self._host, self._name = host, name
+        self._host, self._name, self.has_network = host, name, name not in _OTHERS
         if name == "swiftf0":
             _check_swift_f0()
-        if name in _OTHERS:
+        if not self.has_network:
             self.cache_name = name
             return
         if name not in _NETWORKS:
@@ -203,7 +203,10 @@ class PitchTracker:
         self.cache_name = self._key + "-fine" * self._is_fine
 
     def __call__(self, audio: Samples) -> Tensor:
-        f0 = torch.from_numpy(_OTHERS[self._name](audio)).float() if self._name in _OTHERS else self._decoded(audio)
+        f0 = self._decoded(audio) if self.has_network else torch.from_numpy(_OTHERS[self._name](audio)).float()
+        return self.corrected(f0, audio)
+
+    def corrected(self, f0: Tensor, audio: Samples) -> Tensor:
         f0 = with_high_notes(f0, audio)
         return refine_pitch(f0, audio) if self._is_fine else f0
 
@@ -225,9 +228,11 @@ class PitchTracker:
         mention_if_unpinned(self._host, file, self._weights)
         return tracker
 
+    def network(self) -> SalienceTracker:
+        return self._host.resident(self._key, f"the pitch tracker {self._name}", self._build)
+
     def _decoded(self, audio: Samples) -> Tensor:
-        host = self._host
-        tracker = host.resident(self._key, f"the pitch tracker {self._name}", self._build)
+        host, tracker = self._host, self.network()
         # FCPE's pitch hardly moves in reduced precision. For RMVPE that has not been measured.
         with torch.no_grad(), nullcontext() if self._name == "fcpe" else full_precision(host.device):
             return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

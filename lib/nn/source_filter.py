@@ -24,7 +24,8 @@ REFERENCE_HZ = 200.0
 class SourceFilterConfig(Config):
     """With a `content_gain`, a synthesizer brings each frame's content to that RMS. `sharpening` is how much it
     deepens its formants. `consonant_lift` is what it adds to the log envelope of noise in unvoiced frames, and
-    `roughness_cut` what it takes from that among the low harmonics of voiced ones."""
+    `roughness_cut` what it takes from that among the low harmonics of voiced ones. If it is `causal`, only its first
+    block looks ahead."""
 
     sample_rate: int
     content_width: int
@@ -35,6 +36,7 @@ class SourceFilterConfig(Config):
     sharpening: float = 0.0
     consonant_lift: float = 0.0
     roughness_cut: float = 0.0
+    causal: bool = False
 
     def __post_init__(self) -> None:
         if not (1 <= self.blocks <= 64 and 2 <= self.bands <= 1024 and 8_000 <= self.sample_rate <= 96_000):
@@ -79,6 +81,10 @@ class SourceFilter(nn.Module):
 
     def forward(self, envelopes: Tensor, f0: Tensor, voiced: Tensor, phase: Tensor, noise: Noise) -> Tensor:
         """The two log envelopes [batch, frames, 2 · bands] to [batch, frames · hop]. The others are as in Frames."""
+        return self.mix(*self.parts(envelopes, f0, voiced, phase), noise)
+
+    def parts(self, envelopes: Tensor, f0: Tensor, voiced: Tensor, phase: Tensor) -> tuple[Tensor, Tensor]:
+        """The filtered pulses' spectra and the noise's gain, each [batch, frames, bins]."""
         with full_precision(f0.device):
             controls = torch.stack([f0, voiced], dim=1)
             f0, voiced = functional.interpolate(controls, controls.shape[2] * self.hop, mode="linear").unbind(1)
@@ -88,8 +94,12 @@ class SourceFilter(nn.Module):
             periodic, aperiodic = periodic - 3.5, aperiodic - 5
             gain, turn = (periodic @ self.magnitude).exp(), periodic @ self.phase
             tone = self._analyse(pulses) * torch.complex(gain * turn.cos(), gain * turn.sin())
-            breath = self._analyse(noise(pulses)) * (aperiodic @ self.magnitude).exp()
-            return self._overlap_add(tone + breath)
+            return tone, (aperiodic @ self.magnitude).exp()
+
+    def mix(self, tone: Tensor, noise_gain: Tensor, noise: Noise) -> Tensor:
+        with full_precision(tone.device):
+            white = noise(noise_gain.new_empty(len(tone), tone.shape[1] * self.hop))
+            return self._overlap_add(tone + self._analyse(white) * noise_gain)
 
     def _window(self) -> Tensor:
         return torch.hann_window(_WINDOW_FRAMES * self.hop, device=self.magnitude.device)
@@ -113,8 +123,9 @@ class SourceFilter(nn.Module):
 
 
 class ConvNextBlock(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, causal: bool = False) -> None:
         super().__init__()
+        self.causal = causal
         self.in_time = nn.Conv1d(width, width, 7, padding=3, groups=width)
         self.in_channels = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
@@ -122,9 +133,9 @@ class ConvNextBlock(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """[batch, frames, width], unchanged in shape. As a 2-D convolution over this layout it needs no copy."""
-        kernel = self.in_time.weight[:, :, None]
-        mixed = functional.conv2d(hidden.mT[:, :, None], kernel, self.in_time.bias, padding=(0, 3), groups=len(kernel))
-        return hidden + self.in_channels(mixed[:, :, 0].mT)
+        image, kernel = hidden.mT[:, :, None], self.in_time.weight[:, :, None]
+        mixed = functional.conv2d(image, kernel, self.in_time.bias, 1, (0, 6 if self.causal else 3), 1, len(kernel))
+        return hidden + self.in_channels(mixed[:, :, 0].mT[:, : hidden.shape[1]])
 
 
 class SourceFilterSynthesizer(Synthesizer):
@@ -136,7 +147,8 @@ class SourceFilterSynthesizer(Synthesizer):
         width = config.width
         self.from_content = nn.Linear(config.content_width, width)
         self.from_prosody = nn.Sequential(nn.Linear(3, width), nn.GELU(), nn.Linear(width, width))
-        self.body = nn.Sequential(*(ConvNextBlock(width) for _ in range(config.blocks)), nn.LayerNorm(width))
+        blocks = (ConvNextBlock(width, config.causal and number > 0) for number in range(config.blocks))
+        self.body = nn.Sequential(*blocks, nn.LayerNorm(width))
         self.to_envelopes = nn.Linear(width, 2 * config.bands)
         self.source_filter = SourceFilter(config.sample_rate, config.bands)
 

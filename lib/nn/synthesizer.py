@@ -13,6 +13,7 @@ from ..core.errors import MenuraError
 
 # Gives a random draw shaped like its argument. `torch.zeros_like` is the silent one.
 Noise = Callable[[Tensor], Tensor]
+_STREAMS = ("content", "f0", "voiced", "energy")
 
 
 def gaussian_noise(generator: torch.Generator, scale: float = 1.0) -> Noise:
@@ -46,6 +47,14 @@ class Frames:
         streams = {name: getattr(self, name).gather(1, places) for name in ("f0", "voiced", "energy")}
         return replace(self, content=self.content.take_along_dim(places[..., None], dim=1), **streams)
 
+    def between(self, start: int, stop: int | None) -> "Frames":
+        """`phase` stays as it is."""
+        return replace(self, **{name: getattr(self, name)[:, start:stop] for name in _STREAMS})
+
+    def followed_by(self, later: "Frames") -> "Frames":
+        """With the `later` frames' speaker and phase."""
+        return replace(later, **{name: torch.cat([getattr(self, name), getattr(later, name)], 1) for name in _STREAMS})
+
     @classmethod
     def joined(cls, batches: Sequence["Frames"]) -> "Frames":
         return cls(*(torch.cat([getattr(batch, item.name) for batch in batches]) for item in fields(cls)))
@@ -63,6 +72,8 @@ class Synthesizer(nn.Module, ABC):
     context_frames = 40
     # Frames that analysis mirrors beyond a source's ends, and that a tile takes from its neighbours.
     analysis_margin, analysis_context = 20, 50
+    # Frames that a live conversion takes at a time, unless it is told otherwise. An even number.
+    live_frames = 24
     max_speakers = 1
     # Whether `f0` may be 0 in unvoiced frames, rather than interpolated.
     takes_zero_pitch = False

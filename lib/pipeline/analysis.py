@@ -37,7 +37,7 @@ from .stages import Pipeline, SourceState, check_takes_pitch
 
 _KEPT_SILENCE_FRAMES = FRAME_RATE // 2
 # The voice's own statistics count as this many vectors (half a second), which steadies those of a short clip.
-_PRIOR_VECTORS = 25
+PRIOR_VECTORS = 25
 _LENGTH_LEEWAY_SECONDS = 0.25
 
 
@@ -116,7 +116,7 @@ class Analysis:
         """Over the whole source, so that the result does not depend on the tiles."""
         if (prior := self.pipeline.voice.content_moments) is None:
             return None
-        sums, count = _PRIOR_VECTORS * prior.cpu(), _PRIOR_VECTORS
+        sums, count = PRIOR_VECTORS * prior.cpu(), PRIOR_VECTORS
         for tile in self._tiles:
             vectors = speech_rows(content(tile.keep_start, tile.keep_stop), energy[tile.keep_start : tile.keep_stop])
             sums, count = sums + moments(vectors), count + len(vectors)

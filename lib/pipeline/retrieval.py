@@ -9,7 +9,7 @@ from torch.nn import functional
 from ..accel.onednn import has_onednn, inference_dtype, linear
 from ..voices.voice import Search, Voice
 
-_NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
+NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
 _BANK_ROWS_AT_ONCE = 4_096
 
 _units: WeakKeyDictionary[Voice, tuple[object, Tensor]] = WeakKeyDictionary()
@@ -18,7 +18,7 @@ _units: WeakKeyDictionary[Voice, tuple[object, Tensor]] = WeakKeyDictionary()
 def nearest_vectors(queries: Tensor, index: Tensor, search: Search, units: Tensor | None = None) -> Tensor:
     """An exact search: [frames, width] in [vectors, width] gives their numbers [frames, neighbours], nearest first.
     `units` are the vectors at unit length, if they are at hand."""
-    count = min(_NEIGHBOURS[search], len(index))
+    count = min(NEIGHBOURS[search], len(index))
     scores, vectors = [], []
     for start in range(0, len(index), _BANK_ROWS_AT_ONCE):
         span = slice(start, start + _BANK_ROWS_AT_ONCE)
@@ -35,10 +35,10 @@ def nearest_vectors(queries: Tensor, index: Tensor, search: Search, units: Tenso
     return torch.cat(vectors, dim=1).gather(1, torch.cat(scores, dim=1).topk(count).indices)
 
 
-def retrieve(queries: Tensor, index: Tensor, search: Search, units: Tensor | None = None) -> Tensor:
-    """[frames, width]: the mean of the 4 nearest vectors by cosine, or as in RVC WebUI that of the 8 nearest by
-    distance, weighted by 1 / distance⁴."""
-    neighbours = index[nearest_vectors(queries, index, search, units)].float()
+def mean_of_neighbours(queries: Tensor, neighbours: Tensor, search: Search) -> Tensor:
+    """[frames, neighbours, width] to [frames, width]: the plain mean of those by cosine, or as in RVC WebUI that of
+    those by distance, weighted by 1 / distance⁴."""
+    neighbours = neighbours.float()
     if search == "cosine":
         return neighbours.mean(1)
     # In logarithms, an exact match takes all the weight instead of dividing by zero.

@@ -1,11 +1,12 @@
 """The stages of a conversion: extract features, make the prosody, retrieve, synthesize.
 
 They keep nothing between calls. A driver cuts the audio into spans, and passes in what must be known of the whole
-source as a SourceState: it measures a file first, and could keep running estimates of a live stream.
+source as a SourceState: it measures a file first, and keeps running estimates of a live stream.
 """
 
 import functools
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +31,7 @@ from ..scene.denoiser import Denoiser, find_denoiser
 from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
 from .held_notes import held_weight, steadied
-from .retrieval import blend, retrieve, unit_vectors
+from .retrieval import blend, mean_of_neighbours, nearest_vectors, unit_vectors
 from .scene import Casting
 from .settings import ConvertSettings
 
@@ -107,9 +108,12 @@ class Pipeline:
         # The built-in mask is no stand-in here: it was measured, and saved no words.
         return find_denoiser(self.host, "noise stays in the source")
 
+    def computing(self, precision: str) -> AbstractContextManager[object]:
+        return fast_inference(precision, self.host.device)
+
     def extract(self, extractor: Extractor, audio: Samples) -> np.ndarray:
         """Pitch or content, from mono audio at 16 kHz that has had the state's gain."""
-        with fast_inference(self.precision, self.host.device):
+        with self.computing(self.precision):
             # A copy, so that what is cached pins no tensor.
             return extractor(audio).numpy().copy()
 
@@ -132,23 +136,26 @@ class Pipeline:
         content, index = vectors.repeat_interleave(CONTENT_STRIDE, 0), voice.index_of(self.speaker)
         amount = voice.info.retrieval if settings.retrieval is None else settings.retrieval
         if index is not None and amount:
-            # Distances are small differences of large numbers, but cosines can bear reduced precision.
-            with fast_inference(self.precision if voice.info.search == "cosine" else "fp32", device):
-                found = retrieve(vectors, index, voice.info.search, unit_vectors(voice, self.speaker))
+            found = mean_of_neighbours(vectors, index[self.nearest(vectors, voice, index)], voice.info.search)
             # RVC WebUI protects the frames whose pitch is 0, so none in a voice that takes no pitch.
             protect = settings.protect if self.inputs.tracker else 0.0
             content = blend(
                 content, found.repeat_interleave(CONTENT_STRIDE, 0), prosody.voiced.to(device), amount, protect
             )
-        with fast_inference("fp32", device):
+        with self.computing("fp32"):
             content = steadied(content, prosody.held)
         streams = (content, prosody.f0, prosody.voiced, prosody.energy, torch.tensor(self.speaker), prosody.phase[0])
         return Frames(*(stream[None] for stream in streams)).to(device)
 
+    def nearest(self, vectors: Tensor, voice: Voice, index: Tensor) -> Tensor:
+        # Distances are small differences of large numbers, but cosines can bear reduced precision.
+        with self.computing(self.precision if voice.info.search == "cosine" else "fp32"):
+            return nearest_vectors(vectors, index, voice.info.search, unit_vectors(voice, self.speaker))
+
     def synthesize(self, frames: Frames, noise: Noise, wanted: range) -> np.ndarray:
         """The `wanted` frames as [batch, frames, hop], at the voice's own level."""
         host, settings = self.host, self.settings
-        with fast_inference(settings.precision or "fp32", host.device):
+        with self.computing(settings.precision or "fp32"):
             start = self.draft.placed(host).network(frames, noise) if self.draft else None
             audio = self.voice.placed(host).network.convert(frames, noise, wanted, settings, start)
         if not np.isfinite(samples := audio.float().cpu().numpy()).all():

@@ -96,7 +96,7 @@ class ProcessGroup:
         The network takes rank 0's weights.
         """
         # Naming the inputs spares the gradients of other networks that the loss passed through.
-        parameters = list(network.parameters())
+        parameters = [weight for weight in network.parameters() if weight.requires_grad]
         if self.size == 1:
             return lambda loss, average: torch.autograd.backward(loss, inputs=parameters)
         with _collective():

@@ -25,7 +25,7 @@ class NetworkOptimizer:
     def __init__(self, recipe: Recipe, name: str, group: ProcessGroup, balancer: Balancer) -> None:
         self._name, self._group, self._settings = name, group, recipe.settings
         network, device = recipe.networks[name], recipe.host.device
-        self._parameters: dict[str, nn.Parameter] = dict(network.named_parameters())
+        self._parameters = {key: weight for key, weight in network.named_parameters() if weight.requires_grad}
         self._backward = group.backward_of(network)
         self._optimizer = recipe.optimizer(network)
         self._balancer = balancer

@@ -40,11 +40,10 @@ def make_plan(host: Host, dataset: Dataset, request: Request, processes: int = 1
 
 
 def _fresh_plan(host: Host, dataset: Dataset, request: Request, processes: int) -> Plan:
-    on_gpu, speakers, has_pretrained = (
-        host.device.type == "cuda",
-        len(dataset.speakers),
-        request["base"] not in (None, NO_BASE),
-    )
+    on_gpu, speakers = host.device.type == "cuda", len(dataset.speakers)
+    owners = {family.recipe.own_base: family.name for family in FAMILIES.values() if family.recipe.own_base}
+    request = request.prefer(recipe=owners[request["base"]]) if request["base"] in owners else request
+    has_pretrained = request["base"] not in (None, NO_BASE, *owners)
     request = request.prefer(
         recipe=default_recipe(on_gpu, speakers, has_pretrained),
         preset="full" if on_gpu or has_pretrained else "small",
@@ -52,6 +51,8 @@ def _fresh_plan(host: Host, dataset: Dataset, request: Request, processes: int) 
         accumulation=processes,
     )
     name, recipe = request["recipe"], recipe_class(request.values)
+    if (owner := owners.get(request["base"], name)) != name:
+        raise MenuraError(f"The base {request['base']} is for the recipe {owner}, not {name}. Set 'base' to auto.")
     if has_pretrained and not recipe.reads_pretrained:
         raise MenuraError(
             f"The base {request['base']!r} is no run or voice, and the recipe {name} takes no G file. "

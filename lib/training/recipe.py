@@ -48,6 +48,8 @@ class Recipe(ABC):
     max_speakers: ClassVar[float] = 1
     # Whether `plan` and `load_base` take a base that is no run or result of Menura's.
     reads_pretrained: ClassVar[bool] = False
+    # What `base` calls the one that ships with it.
+    own_base: ClassVar[str | None] = None
     # Each network has its own optimizer, with these options.
     adamw: ClassVar[Mapping[str, Any]] = {"betas": (0.9, 0.99), "weight_decay": 0.05}
     # The submodule of the generator that a result holds, and where in the result's network that is.

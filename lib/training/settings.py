@@ -32,7 +32,7 @@ class TrainSettings(BalancerSettings, LossSettings):
     steps: int | None = optional(0, "Stop after this many steps. 0 is unset.", limits=(0, 100_000_000), free=True)
     base: str = automatic(
         AUTO,
-        "What to fine-tune: a run, a voice, or a pretrained generator (G file). 'auto' downloads the recipe's own if "
+        "What to fine-tune: a run, a voice, or a pretrained generator (G file). 'auto' is the recipe's own if "
         "it has one, and is otherwise 'none', which starts from nothing.",
     )
     preset: str = automatic(

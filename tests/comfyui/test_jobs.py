@@ -15,6 +15,8 @@ from support.surface import RELEASED
 JOBS = {
     "prepare": ["PrepareDataset"],
     "train": ["TrainVoice", "TrainVocoder", "TrainSpeechModel", "TrainingOptions", "Losses", "Balancer", "FlowOptions"],
+    "clone": ["CloneVoice"],
+    "LiveConverter": ["Live"],
     "convert": ["Convert"],
     "convert_folder": ["ConvertFolder"],
     "clean": ["CleanAudio"],
@@ -60,7 +62,8 @@ def nodes(comfy):
 @pytest.mark.parametrize("job", JOBS)
 def test_the_three_take_the_same_settings(job, nodes):
     widgets = {item["name"] for node in JOBS[job] for item in nodes[f"Menura{node}"]["widgets"]} - PLACES
-    flags = {flag[2:].replace("-", "_") for flag in surface.commands()[job.replace("_", "-")]["options"]}
+    command = job.replace("_", "-").replace("LiveConverter", "live")
+    flags = {flag[2:].replace("-", "_") for flag in surface.commands()[command]["options"]}
     keywords = settings_of(getattr(menura, job))
     if job == "train":
         # The Balancer's own name for it is mode, a vocoder comes through a socket, and latents are made in Python.

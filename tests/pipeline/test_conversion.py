@@ -13,7 +13,7 @@ from menura.core.errors import Cancelled
 from menura.features.pitch import PitchTracker
 from menura.nn.excitation import pulse_train, running_phase
 from menura.pipeline.convert import convert
-from menura.pipeline.retrieval import nearest_vectors, retrieve
+from menura.pipeline.retrieval import mean_of_neighbours, nearest_vectors
 from menura.pipeline.settings import ConvertSettings
 from support.sounds import SAMPLE_SOURCE, rms, silence, vowel
 from support.standins import RecordingHost, save, tiny_rvc_voice
@@ -120,8 +120,8 @@ def test_the_search_is_exact_over_a_large_retrieval_index(search):
 
 def test_an_exact_match_or_a_tiny_retrieval_index_gives_no_nan():
     index = torch.randn(3, 8, generator=torch.Generator().manual_seed(0))
-    assert torch.allclose(retrieve(index, torch.cat([index, index]), "distance"), index)
-    assert torch.allclose(retrieve(index, index[:1], "cosine"), index[:1].expand(3, -1))
+    for known, search, wanted in ((torch.cat([index, index]), "distance", index), (index[:1], "cosine", index[:1])):
+        assert torch.allclose(mean_of_neighbours(index, known[nearest_vectors(index, known, search)], search), wanted)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from menura.audio.stream import SoundStream
 from menura.features.streams import fill_unvoiced
 from menura.nn.attention import pitch_bins
 from menura.pipeline.convert import convert
-from menura.pipeline.retrieval import blend, nearest_vectors, retrieve
+from menura.pipeline.retrieval import blend, mean_of_neighbours, nearest_vectors
 from menura.pipeline.scratch import IN_MEMORY
 from menura.pipeline.settings import ConvertSettings
 from menura.pipeline.source import Source
@@ -41,7 +41,8 @@ def test_retrieval_and_protection():
     index = decode_index(next(FOLDER.glob("vectors/*.index")).read_bytes(), 256, "index")
     assert_matches(index.double().sum(1), case["bank_row_sums"])
     assert torch.equal(nearest_vectors(case["features"], index, "distance"), case["exact_ids"])
-    retrieved = retrieve(case["features"], index, "distance")
+    neighbours = index[nearest_vectors(case["features"], index, "distance")]
+    retrieved = mean_of_neighbours(case["features"], neighbours, "distance")
     assert_matches(blend(case["features"], retrieved, torch.ones(16), case["index_rate"], 1), case["exact_blended"])
     doubled = (tensor.repeat_interleave(2, dim=0) for tensor in (case["features"], retrieved))
     protected = blend(*doubled, (case["f0"] > 0).float(), case["index_rate"], 1 - case["protect"])

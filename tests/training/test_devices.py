@@ -10,7 +10,7 @@ from menura.families.flow.model import Sampling
 from menura.features.content import ContentEncoder
 from menura.features.encoder_files import default_stream
 from menura.features.pitch import PitchTracker
-from menura.pipeline.retrieval import retrieve
+from menura.pipeline.retrieval import mean_of_neighbours, nearest_vectors
 from menura.training import recipe as recipes
 from menura.training.planning import make_plan
 from menura.training.settings import Request
@@ -90,7 +90,9 @@ def test_a_step_and_the_voice_stay_on_the_device(chosen, on_meta):
         runner.run(0, 0.5)
         with runner.evaluating():
             frames = recipe.draw_batch(step).frames
-            assert retrieve(frames.content[0], frames.content[1].half(), recipe.search).is_meta
+            queries, index = frames.content[0], frames.content[1].half()
+            neighbours = index[nearest_vectors(queries, index, recipe.search)]
+            assert mean_of_neighbours(queries, neighbours, recipe.search).is_meta
             assert recipe.synthesizer(frames, step.noise).is_meta
 
 

@@ -194,7 +194,7 @@ def test_training_leaves_the_hosts_state_alone_even_in_inference_mode(run):
 @pytest.mark.slow
 def test_a_fault_shows_before_the_long_work_and_leaves_no_run(run, host, tmp_path, monkeypatch):
     fresh = prepare(host, copy_sample(tmp_path / "in", range(1, 9)), (), tmp_path / "set", PrepareSettings())
-    monkeypatch.setattr("menura.pipeline.stages.retrieve", lambda rows, *_: rows * torch.nan)
+    monkeypatch.setattr("menura.pipeline.stages.mean_of_neighbours", lambda rows, *_: rows * torch.nan)
     with pytest.raises(MenuraError, match="NaN"):
         run(dataset=fresh)
     assert len(list(fresh.folder.glob("features/content*/*"))) == 2

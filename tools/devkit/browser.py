@@ -1,7 +1,7 @@
 """ComfyUI's page in a real Chromium."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from playwright.sync_api import Page, sync_playwright
@@ -18,11 +18,13 @@ def wait_until_ready(page: Page) -> None:
 
 
 @contextmanager
-def opened_page(client: ComfyClient, width: int = 1900, height: int = 1100) -> Iterator[Page]:
+def opened_page(
+    client: ComfyClient, width: int = 1900, height: int = 1100, flags: Sequence[str] = ()
+) -> Iterator[Page]:
     client.post("/api/settings", {"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
     with sync_playwright() as playwright:
         # Headless, it would emulate a GPU, which is far slower than drawing without one.
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *flags])
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(PATIENCE)
         page.goto(f"http://{client.address}")

@@ -1,5 +1,6 @@
-// Load Voice and Blend Voices: what the voice is, and a way to bring one in.
+// Load Voice, Clone Voice and Blend Voices: what the voice is, and a way to bring one in.
 import { box, element, hint, whole } from "../parts/dom.js";
+import { downloadLink } from "../parts/server.js";
 import { uploader } from "../parts/upload.js";
 import { onChange, refreshLists, setValue, valueOf } from "../parts/widgets.js";
 
@@ -38,6 +39,10 @@ export function voicePanel(node) {
     onChange(node, "voice", () => chosen !== null && chosen !== redraw() && setValue(node, "index", "auto"));
   }
   root.append(body);
-  const show = (result) => body.replaceChildren(result?.output ? card(result.output.voice[0]) : hint("Run the workflow to see what this voice is."));
+
+  function show(result) {
+    if (!result?.output) return body.replaceChildren(hint("Run the workflow to see what this voice is."));
+    body.replaceChildren(card(result.output.voice[0]), ...(result.output.files ?? []).map((file) => downloadLink(file.filename, file)));
+  }
   return { element: root, show, redraw };
 }

@@ -3,15 +3,16 @@
 from ...core.registry import Family, register
 from ...features.encoder_files import locate_encoder
 from .model import QuickSynthesizer
-from .recipe import ENCODER, QuickRecipe
+from .recipe import ENCODER, QuickRecipe, cloning_settings
 
 register(
     Family(
         "quick",
-        "trains a small voice from nothing in minutes, and is 'auto' without a GPU.",
+        "tunes Menura's own small base in minutes, and is 'auto' without a GPU.",
         QuickRecipe,
         QuickSynthesizer,
         architecture="source-filter",
         download=lambda host: locate_encoder(host, ENCODER),
+        cloning=cloning_settings,
     )
 )

@@ -1,8 +1,9 @@
-"""Training the quick voice from nothing, with light discriminators on request."""
+"""Training the quick voice from its base or from nothing, with light discriminators on request."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,27 +16,35 @@ from ...features.pitch import FINE_FCPE
 from ...features.streams import Inputs
 from ...nn.discriminators import MultiResolutionDiscriminator
 from ...nn.source_filter import SourceFilterConfig
+from ...nn.synthesizer import Frames
 from ...training.budget import Budget
 from ...training.gan_recipe import RESOLUTIONS, WAVEFORM_LOSSES, light_discriminator, mel_resolutions
 from ...training.muon import Muon
+from ...training.planning import contradiction
 from ...training.recipe import GENERATOR, Plan
-from ...training.settings import Request, VoiceSettings, choose_rate
+from ...training.settings import NO_BASE, Request, VoiceSettings, choose_rate
 from ...training.step import Step
 from ...training.voice_recipe import Batch, VoiceRecipe
 from ...voices.voice import Voice
+from .base import base_config, load_base
 from .model import QuickSynthesizer
 
 # Width, blocks and batch size.
 _PRESETS = {"small": (192, 5, 12), "full": (256, 8, 32)}
-ENCODER = "wav2vec2"
+ENCODER, BASE = "wav2vec2", "menura-base"
 # The result exaggerates for the sake of other people's speech. Training and validation do not.
 _EXAGGERATED = {"content_gain": 1.25, "sharpening": 0.3, "consonant_lift": 0.4, "roughness_cut": 0.7}
 _PLAIN: dict[str, Any] = {"content_gain": 1.0, "sharpening": 0.0, "consonant_lift": 0.0, "roughness_cut": 0.0}
 _MUON_SPEED, _MEL_EMPHASIS, _FIRST_SCALE = 3.5, 0.5, 0.05
+# The base mumbles less, so it needs less of this.
+_BASE_GAIN = 1.1
+# Seconds of speech, and the steps that clone them. Two cores take a minute in all for 30 s.
+_CLONING_STEPS = (10, 30, 300), (65, 190, 600)
 
 
 class QuickRecipe(VoiceRecipe):
     synthesizer: QuickSynthesizer
+    own_base = BASE
     retrieval = 0.15
     max_index_size = 20_000
 
@@ -48,11 +57,17 @@ class QuickRecipe(VoiceRecipe):
         (width, blocks, batch_size), rate = _PRESETS[request["preset"]], choose_rate(request, dataset)
         request = request.prefer(encoder=ENCODER, pitch=FINE_FCPE, sample_rate=rate, batch_size=batch_size)
         losses = WAVEFORM_LOSSES | {"mel": 45.0}
+        # The base knows only its own encoder's features.
+        request = request.prefer(base=BASE if request["encoder"] == ENCODER else NO_BASE)
+        if request["base"] == BASE and request["encoder"] != ENCODER:
+            raise contradiction("encoder", ENCODER)
         settings = request.resolve(VoiceSettings, losses, learning_rate=2e-3, critics_from=0.6, clip_norm=45.0)
-        stream = default_stream(host, settings.encoder)
+        stream, bands = default_stream(host, settings.encoder), RESOLUTIONS[rate].envelope_bands
         inputs = Inputs((stream,), settings.pitch, pitch_filled=True, standardised=True, energy=True, gated=True)
-        config = SourceFilterConfig(rate, stream.width, width, blocks, RESOLUTIONS[rate].envelope_bands, **_EXAGGERATED)
-        model = {"inputs": asdict(inputs), "synthesizer": asdict(config), "muon_speed": _MUON_SPEED}
+        config = asdict(SourceFilterConfig(rate, stream.width, width, blocks, bands)) | _EXAGGERATED
+        if settings.base == BASE:
+            config = asdict(base_config(rate, bands)) | _EXAGGERATED | {"content_gain": _BASE_GAIN}
+        model = {"inputs": asdict(inputs), "synthesizer": config, "muon_speed": _MUON_SPEED}
         return Plan(settings, model | {"critics": light_discriminator(rate, settings.preset)})
 
     @classmethod
@@ -71,10 +86,21 @@ class QuickRecipe(VoiceRecipe):
         # Random envelopes are jagged, and what the loss cannot see of that, between the harmonics, would stay.
         for values in self.synthesizer.to_envelopes.parameters():
             values.detach().mul_(_FIRST_SCALE)
+        # Only the base and what grew from it are causal.
+        if self._config.causal:
+            self.retrieval = 0.0
+            # This layer has learned to ignore who speaks, and one speaker would teach it their accent.
+            self.synthesizer.from_content.requires_grad_(self.inputs.content[0].encoder != ENCODER)
         self._muon_speed = plan.model.get("muon_speed", 0)
         self.assemble(
             self.synthesizer, MultiResolutionDiscriminator(**plan.model["critics"]), mel_resolutions(self.rate)
         )
+
+    def load_base(self) -> None:
+        if self.settings.base == BASE:
+            load_base(self.synthesizer)
+        else:
+            super().load_base()
 
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         if not self._muon_speed or network is not self.networks[GENERATOR]:
@@ -84,17 +110,25 @@ class QuickRecipe(VoiceRecipe):
         return Muon(network, matrices, self._muon_speed, **self.adamw, fused=self.can_fuse)
 
     def generate(self, batch: Batch, step: Step) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        frames = replace(self.with_dropout(batch.frames, step), energy=augment_energy(batch.frames.energy, step))
-        envelopes, render = self.synthesizer.envelopes(frames), self.synthesizer.source_filter
-        fake, twin = (
-            render(one, frames.f0, frames.voiced, frames.phase, step.noise) for one in (envelopes, envelopes.detach())
-        )
+        fake, twin = render_twice(self.synthesizer, self.with_dropout(batch.frames, step), step)
         return batch.audio, fake, {"mel": self.mel_loss(batch.audio, fake, _MEL_EMPHASIS, twin)}
 
     def result(self, name: str) -> Voice:
         voice = super().result(name)
         voice.network.config = self._config
         return voice
+
+
+def cloning_settings(seconds: float) -> dict[str, Any]:
+    return {"recipe": "quick", "preset": "small", "steps": round(np.interp(seconds, *_CLONING_STEPS))}
+
+
+def render_twice(network: QuickSynthesizer, frames: Frames, step: Step) -> tuple[Tensor, Tensor]:
+    """With different noise, for the energy distance. Only the first has a gradient."""
+    envelopes = network.envelopes(replace(frames, energy=augment_energy(frames.energy, step)))
+    tone, noise_gain = network.source_filter.parts(envelopes, frames.f0, frames.voiced, frames.phase)
+    mix = network.source_filter.mix
+    return mix(tone, noise_gain, step.noise), mix(tone.detach(), noise_gain.detach(), step.noise)
 
 
 _WOBBLE, _WOBBLE_FRAMES = 1.2, 15

@@ -1,0 +1,145 @@
+"""Live conversion. Run the timed ones on a quiet machine, and for one core with OMP_NUM_THREADS=1.
+
+usage: python benchmarks/live.py convert VOICE SOURCES OUT
+       python benchmarks/live.py soak VOICE SOURCES MINUTES
+       python benchmarks/live.py browser VOICE SOURCES SECONDS
+       python benchmarks/live.py rvc SOURCES WEBUI_CHECKOUT
+
+convert  One stream for each speaker, who is the start of a file's name up to a dash. Each result is moved back by the
+         latency, so OUT can be scored as a conversion of SOURCES.
+soak     The SOURCES in a loop at 48 kHz, as fast as they convert. A dropout is a step that would have come too late
+         for the 20 ms that playback keeps in hand, counting from the time of the median step.
+browser  The SOURCES through Chromium's fake microphone, a real ComfyUI at COMFYUI_PATH, and the panel. The delay is
+         from the microphone's node to the page's output, by their envelopes, in spans of 5 s.
+rvc      A block of 240 ms of speed.py's RVC voice, here and in RVC WebUI's live engine. That gets its default 2.5 s of
+         context, and our encoder attends to 3 s. Its resampling, gate and crossfade are left out, and ours are not.
+"""
+
+import importlib
+import itertools
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import peer_loaders
+import psutil
+import score
+import speed
+import torch
+import turns
+
+import menura
+from menura.audio.filters import resample
+from menura.audio.sound import Sound
+from menura.audio.write import write_sound
+from menura.core.local_host import default_models_folder
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
+RATE, DEVICE_RATE, MARGIN_SECONDS = 16_000, 48_000, 0.02
+BLOCK_FRAMES, CONTEXT_FRAMES, BLOCKS = 24, 250, 4
+
+
+def convert(voice: str, sources: str, out: str) -> None:
+    loaded, named = menura.load_voice(voice), sorted(score.sounds_in(Path(sources)).items())
+    for _, own in itertools.groupby(named, lambda pair: pair[0].name.partition("-")[0]):
+        converter = menura.LiveConverter(loaded, RATE)
+        late = round(converter.latency * RATE)
+        for name, source in own:
+            result = converter.process(np.pad(source, (0, late)))[late:]
+            write_sound(Path(out) / f"{name}.wav", Sound(result[None], RATE))
+
+
+def joined(sources: str) -> np.ndarray:
+    return resample(np.concatenate(list(score.sounds_in(Path(sources)).values())), RATE, DEVICE_RATE)
+
+
+def soak(voice: str, sources: str, minutes: str) -> None:
+    converter, speech = menura.LiveConverter(menura.load_voice(voice), DEVICE_RATE), joined(sources)
+    blocks = itertools.cycle(speech[: len(speech) // converter.block * converter.block].reshape(-1, converter.block))
+    seconds, spent, memory, before = converter.block / DEVICE_RATE, [], [], time.process_time()
+    for _ in range(int(minutes)):
+        for block in itertools.islice(blocks, round(60 / seconds)):
+            started = time.perf_counter()
+            converter.process(block)
+            spent.append(time.perf_counter() - started)
+        memory.append(psutil.Process().memory_info().rss >> 20)
+    figures = {
+        "latency": converter.latency,
+        "load": round((time.process_time() - before) / (60 * int(minutes)), 3),
+        "step_ms": np.round(1000 * np.percentile(spent[1:], (50, 99, 100)), 1).tolist(),
+        "dropouts": int((np.array(spent[1:]) > np.median(spent) + MARGIN_SECONDS).sum()),
+    }
+    print(json.dumps(figures | {"mib_each_minute": memory}))
+
+
+def browser(voice: str, sources: str, seconds: str) -> None:
+    from devkit.browser import opened_page
+    from devkit.comfy_server import ComfyServer
+    from devkit.environment import PLUGIN
+    from devkit.microphone import TAP, fake_microphone, heard_and_played, lag_seconds
+    from support import pages
+
+    with tempfile.TemporaryDirectory() as folder:
+        base = Path(folder)
+        write_sound(base / "microphone.wav", Sound(joined(sources)[None], DEVICE_RATE))
+        (base / "models/menura/voices").mkdir(parents=True)
+        shutil.copyfile(voice, base / "models/menura/voices/voice.safetensors")
+        server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), base, {"menura": [default_models_folder()]}, ["--cpu"])
+        with server, opened_page(server.client, 1366, 768, fake_microphone(base / "microphone.wav")) as page:
+            page.context.grant_permissions(["microphone"])
+            page.evaluate(TAP)
+            pages.open_template(page, PLUGIN / "example_workflows/speak-live.json")
+            pages.set_widgets(page, "1", voice="voice.safetensors")
+            pages.run(page, server)
+            (live := pages.panel(page, "Live")).get_by_role("button", name="Start").click()
+            page.wait_for_function("window.tapped")
+            delays = [round(1000 * lag_seconds(*heard_and_played(page, 5))) for _ in range(int(seconds) // 5)]
+            shown = live.locator(".menura-facts > div").all_inner_texts()
+    print(json.dumps({"delay_ms": delays, "median_ms": np.median(delays), "panel": [*map(str.split, shown)]}))
+
+
+def live_engine(program: str, folder: Path, checkout: Path) -> Callable[[], object]:
+    speech, size = np.load(folder / "speech.npy"), BLOCK_FRAMES * 160
+    if program == "menura":
+        os.environ["MENURA_MODELS"] = str(folder)
+        converter = menura.LiveConverter(menura.load_voice(folder / "voice.pth"), RATE, block=10 * BLOCK_FRAMES)
+        converter.process(speech[: 13 * size])
+        return lambda: converter.process(speech[-BLOCKS * size :])
+    hubert = speed.plain_hubert(folder, "cpu")
+    peer_loaders.enter(checkout)
+    vars(importlib.import_module("infer.hubert"))["hubert_audio_requires_normalization"] = lambda: False
+    with mock.patch.object(module := importlib.import_module("infer.rtrvc"), "load_hubert_model", lambda *_: hubert):
+        engine = module.RVC(0, 0, str(folder / "voice.pth"), str(folder / "voice.index"), 0.5, peer_loaders.CONFIG)
+    engine.model_rmvpe = importlib.import_module("infer.rmvpe").RMVPE(str(folder / "pitch/rmvpe.pt"), False, "cpu")
+    # As its window sizes them: a crossfade of 5 frames, of which it renders 4, and 1 more to search in.
+    window = torch.from_numpy(speech[: 160 * (CONTEXT_FRAMES + 6) + size])
+
+    def blocks() -> object:
+        return [engine.infer(window, size, CONTEXT_FRAMES, BLOCK_FRAMES + 5, "rmvpe") for _ in range(BLOCKS)]
+
+    blocks()
+    return blocks
+
+
+def rvc(sources: str, checkout: str, *serving: str) -> None:
+    if serving:
+        return turns.serve(lambda: live_engine(serving[1], Path(serving[2]), Path(checkout).resolve()))
+    with tempfile.TemporaryDirectory() as folder:
+        speed.save_speech(Path(folder), Path(sources), 5)
+        speed.save_rvc_voice(Path(folder))
+        best = turns.best_rounds(["menura", "webui"], 3, folder)
+    return turns.report(
+        {name: {key: one / BLOCKS for key, one in own.items()} for name, own in best.items()}, ["webui"]
+    )
+
+
+if __name__ == "__main__":
+    jobs: dict[str, Callable[..., None]] = {"convert": convert, "soak": soak, "browser": browser, "rvc": rvc}
+    jobs[sys.argv[1]](*sys.argv[2:]) if sys.argv[3:] and sys.argv[1] in jobs else sys.exit(__doc__)

@@ -1,0 +1,149 @@
+"""Clone Voice: a short clip is checked and cleaned as for a dataset, and a pretrained base is tuned to it."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from ..audio.read import beginning, read_blocks
+from ..audio.sound import Sound
+from ..core.errors import MenuraError
+from ..core.host import Host
+from ..core.progress import Progress, format_duration, ignore_progress
+from ..core.registry import FAMILIES
+from ..core.settings import MAX_SEED, Settings, optional, setting
+from ..dataset.checkup import check_recordings
+from ..dataset.intake import Entry, read_entries, takes_in_use
+from ..dataset.report import quote_some
+from ..dataset.selection import Findings, select
+from ..dataset.settings import PrepareSettings
+from ..dataset.sources import sources_from
+from ..dataset.store import Dataset
+from ..scene.timeline import quote_times
+from ..training.planning import make_plan
+from ..training.recipe import build_recipe
+from ..training.settings import Request
+from ..training.step_runner import StepRunner
+from ..voices.voice import Voice
+
+SHORTEST_SECONDS, LONGEST_SECONDS = 3, 300
+_ADVISED_SECONDS = 8
+# A second person with less of the speech than this is cut out. With more, it is not clear who is meant.
+_RIVAL_FRACTION = 0.3
+
+
+@dataclass(frozen=True)
+class CloneSettings(Settings):
+    note: str = setting("", "Stored in the voice: the speaker's permission, or its licence.")
+    person: str | None = optional(
+        "", "If several speak: whom to clone, by letter. 'all' takes every sound for one person's.", advanced=True
+    )
+    clean: bool = setting(True, "Take noise and echo out of the clip, where they are strong.", advanced=True)
+    steps: int | None = optional(
+        0, "How long to tune. 0 goes by the clip's length.", limits=(0, 100_000), advanced=True
+    )
+    seed: int = setting(0, "Chooses the batches.", limits=(0, MAX_SEED), advanced=True)
+
+
+def clone_file(host: Host, path: Path, settings: CloneSettings, name: str = "") -> Voice:
+    sound = beginning(read_blocks(path, ignore_progress), LONGEST_SECONDS + 1)
+    voice = clone_voice(host, [sound], name or path.stem, settings, path.name)
+    voice.origins = (path.resolve(),)
+    return voice
+
+
+def clone_voice(
+    host: Host, sounds: Sequence[Sound], name: str, settings: CloneSettings, label: str = "The clip"
+) -> Voice:
+    """All the `sounds` are of one person."""
+    for sound in sounds:
+        sound.check(label)
+    if (seconds := sum(sound.length / sound.rate for sound in sounds)) > LONGEST_SECONDS:
+        raise MenuraError(
+            f"{label} is over {format_duration(LONGEST_SECONDS)} long. Cut it to its best minute, or prepare a "
+            "dataset from it and train a voice, which makes better use of so much."
+        )
+    _check_enough(seconds, f"{label} lasts only {seconds:.1f} s.")
+    # ComfyUI runs nodes in inference mode, and nothing made there can be trained.
+    with tempfile.TemporaryDirectory(prefix="menura-") as folder, torch.inference_mode(False), torch.enable_grad():
+        return _tuned(host, _as_dataset(host, sounds, Path(folder), settings, label), name, settings)
+
+
+def _check_enough(seconds: float, fault: str) -> None:
+    if seconds < SHORTEST_SECONDS:
+        raise MenuraError(f"{fault} Give at least {SHORTEST_SECONDS} s of one person's speech; 30 s is best.")
+
+
+def _as_dataset(host: Host, sounds: Sequence[Sound], folder: Path, settings: CloneSettings, label: str) -> Dataset:
+    """With nothing held out, since every second counts."""
+    chosen, sources = PrepareSettings(person=settings.person, clean=settings.clean), sources_from(sounds)
+    entries = read_entries(host, sources if sources[1:] else [replace(sources[0], path=label)], folder, chosen)
+    check_recordings(host, folder, entries)
+    findings = select(host, folder, entries, chosen, None)
+    problems = [problem for entry in entries for problem in entry.problems.values()]
+    if not (takes := takes_in_use(entries)):
+        raise MenuraError(f"No voice can be cloned. {quote_some(problems)}")
+    if not settings.person:
+        _check_one_person(entries, findings, label)
+    recordings = [
+        replace(take.recording, clips=tuple(replace(clip, held_out=False) for clip in take.recording.clips))
+        for take in takes
+    ]
+    dataset = Dataset.of(folder, recordings)
+    seconds = dataset.seconds(held_out=False)
+    _check_enough(seconds, f"{label} has only {seconds:.1f} s of usable voice.")
+    for remark in (*problems, *_remarks(findings, seconds)):
+        host.notify(remark)
+    return dataset
+
+
+def _check_one_person(entries: Sequence[Entry], findings: Findings, label: str) -> None:
+    seconds = sorted(person["seconds"] for person in findings.people)
+    if seconds[1:] and seconds[-2] >= _RIVAL_FRACTION * sum(seconds):
+        spans = [span for entry in entries for span in entry.timeline]
+        turns = "; ".join(
+            f"{person['name']} at {quote_times([span[:2] for span in spans if span[2] == person['name']])}"
+            for person in findings.people
+        )
+        raise MenuraError(
+            f"{label} has {len(seconds)} people in it: {turns}. Give a clip of one, or set 'person' to their letter. "
+            "If it is all one person, set 'person' to all."
+        )
+
+
+def _remarks(findings: Findings, seconds: float) -> list[str]:
+    def listed(kinds: dict[str, float]) -> str:
+        names = (f"{'person ' * (len(kind) == 1)}{kind} ({value:.1f} s)" for kind, value in kinds.items() if value)
+        return ", ".join(names)
+
+    cut, kept, cleaned = listed(findings.left_out), listed(findings.kept_with), findings.cleaned_seconds
+    remarks = {
+        f"Cut out: {cut}.": cut,
+        f"Under the voice lies {kept}, and the clone learns some of that. A cleaner clip gives a better voice.": kept,
+        f"Noise and echo were taken out of {cleaned:.1f} s of speech.": cleaned,
+        f"There are only {seconds:.0f} s of voice; 30 s give a closer likeness.": seconds < _ADVISED_SECONDS,
+    }
+    return [remark for remark, applies in remarks.items() if applies]
+
+
+def _tuned(host: Host, dataset: Dataset, name: str, settings: CloneSettings) -> Voice:
+    """A run's steps without its folder: a minute's work needs no checkpoints, and has nothing to validate on."""
+    seconds = dataset.seconds(held_out=False)
+    request = Request.of(next(family.cloning(seconds) for family in FAMILIES.values() if family.cloning))
+    request |= {"steps": settings.steps or request["steps"], "seed": settings.seed, "note": settings.note}
+    recipe = build_recipe(host, dataset, make_plan(host, dataset, request))
+    recipe.load_base()
+    recipe.load_data(dry_run=False)
+    runner, progress, steps = StepRunner(recipe), Progress(host, "Cloning"), request["steps"]
+    for number in range(steps):
+        progress.update(number / steps, f"step {number + 1} of {steps}")
+        runner.run(number, (number + 0.5) / steps)
+    with runner.evaluating():
+        voice = recipe.result(name)
+    assert isinstance(voice, Voice)
+    if voice.info.pitch_range is None:
+        raise MenuraError("No pitch was found in the clip, as in a whisper. Give one of ordinary speech or singing.")
+    host.notify(f"Cloned '{name}' from {format_duration(seconds)} of voice.")
+    return voice

@@ -1,0 +1,117 @@
+"""Live conversion outside ComfyUI: between sound devices, or between streams of raw samples."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..core.errors import MenuraError, one_line, require
+from ..core.settings import Settings, optional, setting
+from ..live.converter import LiveStream, checked_samples
+from ..live.pace import Backlog, Playout
+
+_RAW_TYPES = {"s16le": np.dtype("<i2"), "f32le": np.dtype("<f4")}
+_POLL_SECONDS, _REPORT_SECONDS = 0.002, 5
+# A device that gives nothing for this long has been unplugged.
+_SILENT_SECONDS = 3
+_DEVICE = "by number or part of its name, as 'python -m sounddevice' lists them. Empty is the system's choice."
+
+
+@dataclass(frozen=True)
+class StreamSettings(Settings):
+    raw: str | None = optional(
+        "none",
+        "Take mono samples of this type from standard input, and give them on standard output, in place of devices.",
+        choices=("none", *_RAW_TYPES),
+    )
+    sample_rate: int = setting(48_000, "Of the devices or the raw samples, in Hz.", limits=(8_000, 192_000))
+    input_device: str | None = optional("", f"The microphone, {_DEVICE}")
+    output_device: str | None = optional("", f"Where the voice goes, {_DEVICE}")
+
+
+class _DropReporter:
+    def __init__(self, stream: LiveStream) -> None:
+        self._stream, self._told, self._told_at = stream, 0, -float("inf")
+
+    def __call__(self, dropped: int, is_last: bool = False) -> None:
+        if dropped > self._told and (is_last or time.monotonic() - self._told_at >= _REPORT_SECONDS):
+            self._stream.host.notify(
+                f"The machine fell behind, and {(dropped - self._told) / self._stream.sample_rate:.2f} s of audio were "
+                "dropped. Close other programs, or raise 'block'."
+            )
+            self._told, self._told_at = dropped, time.monotonic()
+
+
+def convert_raw(stream: LiveStream, source: BinaryIO, sink: BinaryIO, raw: str) -> None:
+    """Until the source ends. The result is longer by the look-ahead, so that it holds the source's end.
+    From a pipe, blocks are dropped if the conversion falls behind the clock."""
+    kind, rate, report = _RAW_TYPES[raw], stream.sample_rate, _DropReporter(stream)
+    scale, size, seconds = 2**15 if kind.kind == "i" else 1, stream.block * kind.itemsize, stream.block / rate
+
+    def convert(samples: np.ndarray, count: int) -> None:
+        result = stream.step(checked_samples(np.pad(samples, (0, stream.block - len(samples)))))[:count] * scale
+        sink.write((result.round() if scale > 1 else result).astype(kind).tobytes())
+        sink.flush()
+
+    due, dropped, is_timed = float("inf"), 0, not source.seekable()
+    while True:
+        stream.host.check_cancelled()
+        asked = time.monotonic()
+        data, now = source.read(size), time.monotonic()
+        if len(data) % kind.itemsize:
+            raise MenuraError(f"The input ends within a sample. Check that it is {raw}, with no header.")
+        samples = np.frombuffer(data, kind) / np.float32(scale)
+        if len(data) < size:
+            break
+        # A read that had to wait shows that nothing is piled up.
+        due = now if due == float("inf") or now - asked > seconds / 4 else due + seconds
+        if is_timed and now - due > 2 * seconds:
+            report(dropped := dropped + stream.block)
+        else:
+            convert(samples, stream.block)
+    for start in range(0, rest := len(samples) + stream.look_ahead, stream.block):
+        convert(samples[start:], rest - start)
+    report(dropped, is_last=True)
+
+
+def sound_devices() -> Any:
+    try:
+        return require("sounddevice")
+    except MenuraError as error:
+        raise MenuraError(f"{error} On Linux it also needs the system's PortAudio. Or use --raw.") from error
+
+
+def convert_devices(stream: LiveStream, settings: StreamSettings) -> None:
+    """Until it is cancelled."""
+    devices, rate, report = sound_devices(), stream.sample_rate, _DropReporter(stream)
+    backlog, playout, overflows = Backlog(stream.block), Playout(rate, stream.block), [0]
+
+    def exchange(heard: np.ndarray, played: np.ndarray, count: int, times: object, status: Any) -> None:
+        backlog.add(heard[:, 0].copy())
+        played[:] = playout.take(count)[:, None]
+        overflows[0] += count * status.input_overflow
+
+    chosen = tuple(
+        int(name) if name and name.isdecimal() else name for name in (settings.input_device, settings.output_device)
+    )
+    try:
+        outputs = min(devices.query_devices(chosen[1], "output")["max_output_channels"], 2)
+        with devices.Stream(rate, rate // 100, chosen, (1, outputs), "float32", "low", callback=exchange) as duplex:
+            delay = 1000 * (stream.latency + sum(duplex.latency))
+            stream.host.notify(f"Speak now; the delay is over {delay:.0f} ms. Ctrl-C stops.")
+            heard_at = time.monotonic()
+            while duplex.active and time.monotonic() - heard_at < _SILENT_SECONDS:
+                stream.host.check_cancelled()
+                if (block := backlog.take()) is None:
+                    time.sleep(_POLL_SECONDS)
+                    continue
+                playout.add(stream.step(checked_samples(block)))
+                heard_at = time.monotonic()
+                report(backlog.dropped + overflows[0])
+    except (devices.PortAudioError, ValueError) as error:
+        raise MenuraError(
+            f"The sound devices cannot be used at {rate} Hz ({one_line(error)}). List them with 'python -m "
+            "sounddevice', and give the numbers of two of one kind as --input-device and --output-device."
+        ) from error
+    raise MenuraError("The microphone has stopped. Plug it in, and start again.")

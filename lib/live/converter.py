@@ -1,0 +1,152 @@
+"""Converting a stream: it is cut into blocks of one size however it comes, and their results are crossfaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..audio.filters import fit_length, resample, rumble_filter
+from ..audio.level import HIGHEST_PEAK, limited
+from ..audio.sound import FRAME_RATE, Samples
+from ..core.devices import inferring
+from ..core.errors import MenuraError, require
+from ..core.host import Host
+from ..core.settings import parse_settings
+from ..features.streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE
+from ..pipeline.settings import ConvertSettings
+from ..voices.voice import Voice
+from .analysis import LiveAnalysis
+from .pipeline import LivePipeline
+from .running import Speaker
+from .settings import LiveSettings, live_specs
+from .synthesis import BEFORE, LiveSynthesis
+from .timing import FRAME_MS, LOOK_AHEAD, PAST
+
+# A block must be a whole number of samples.
+_RATES = range(8_000, 192_001, FRAME_RATE // CONTENT_STRIDE)
+_LIMITER_SECONDS = 0.002
+_LOUDEST_SAMPLE = 100
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """All that a change replaces. A step reads it once, so another thread may make the change."""
+
+    voice: Voice
+    given: dict[str, Any]
+    pipeline: LivePipeline
+    analysis: LiveAnalysis
+    synthesis: LiveSynthesis
+    gate_power: float
+
+
+class LiveStream:
+    """The result is made from features alone: no path leads from the input's samples to the output.
+
+    block       the samples of one step
+    look_ahead  the samples by which a step's result ends before its input does
+    shift       the semitones that were last applied
+    """
+
+    def __init__(self, host: Host, voice: Voice, sample_rate: Any, settings: Mapping[str, Any]) -> None:
+        if not isinstance(sample_rate, Integral) or int(sample_rate) not in _RATES:
+            raise MenuraError(
+                f"Live conversion cannot run at {sample_rate!r} Hz. Give a multiple of {_RATES.step} from "
+                f"{_RATES.start} to {_RATES[-1]}, such as 44100 or 48000."
+            )
+        self.host, self.sample_rate, self.shift = host, int(sample_rate), 0.0
+        chosen = LiveSettings.among(parse_settings(live_specs(), settings))
+        self._frames = chosen.block // FRAME_MS if chosen.block else voice.network.live_frames
+        self.block, self.look_ahead = self._samples(self._frames), self._samples(LOOK_AHEAD)
+        self._setup = self._prepared(voice, dict(settings), None)
+        self._speaker, self._filter_state = Speaker(), np.zeros((len(rumble_filter(self.sample_rate)), 2))
+        self._window = np.zeros(self._samples(PAST) + self.block + self.look_ahead, np.float32)
+        self._waiting, self._ready = np.zeros(0, np.float32), np.zeros(self.block, np.float32)
+        self._tail = np.zeros(self._samples(1), np.float32)
+        self._fade = np.sin(np.linspace(0, np.pi / 2, len(self._tail), dtype=np.float32)) ** 2
+
+    def _samples(self, frames: int) -> int:
+        return frames * self.sample_rate // FRAME_RATE
+
+    @property
+    def latency(self) -> float:
+        """The seconds by which `process` delays the sound."""
+        return (self.block + self.look_ahead) / self.sample_rate
+
+    @property
+    def voice(self) -> Voice:
+        return self._setup.voice
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._setup.given | {"block": self._frames * FRAME_MS}
+
+    def change(self, voice: Voice | None, settings: Mapping[str, Any]) -> None:
+        """From the next block on. The other settings stay, and so does everything if this one is refused."""
+        if (block := parse_settings(live_specs(), settings).get("block")) and block != self._frames * FRAME_MS:
+            raise MenuraError("'block' sets the delay, so it cannot change while converting. Stop, and start again.")
+        self._setup = self._prepared(voice or self.voice, {**self._setup.given, **settings}, self._setup)
+
+    def _prepared(self, voice: Voice, given: dict[str, Any], old: _Setup | None) -> _Setup:
+        with inferring():
+            pipeline = LivePipeline(self.host, voice, ConvertSettings.among(given))
+            if not pipeline.inputs.content:
+                raise MenuraError(f"The voice '{voice.name}' converts nothing. Choose one that was trained on speech.")
+            pipeline.load()
+            analysis, synthesis = (old.analysis, old.synthesis) if old else (None, None)
+            if analysis is None or analysis.key != LiveAnalysis.key_of(pipeline):
+                analysis = LiveAnalysis(pipeline, self._frames)
+            if synthesis is None or synthesis.key != LiveSynthesis.key_of(pipeline):
+                synthesis = LiveSynthesis(pipeline, self._frames)
+        return _Setup(voice, given, pipeline, analysis, synthesis, 10 ** (LiveSettings.among(given).gate / 10))
+
+    def process(self, block: ArrayLike) -> Samples:
+        """Floats [samples] of any length to as many of the result, which is `latency` late."""
+        samples = checked_samples(block)
+        waiting, results = np.concatenate([self._waiting, samples]), [self._ready]
+        whole = len(waiting) // self.block * self.block
+        results += [self.step(waiting[start : start + self.block]) for start in range(0, whole, self.block)]
+        result = np.concatenate(results)
+        self._waiting, self._ready = waiting[whole:].copy(), result[len(samples) :].copy()
+        return result[: len(samples)]
+
+    def step(self, samples: Samples) -> Samples:
+        """One whole block to one of the result, for a caller that collects the blocks itself."""
+        setup, rate, frames = self._setup, self.sample_rate, PAST + self._frames + LOOK_AHEAD
+        filtered, self._filter_state = require("scipy.signal").sosfilt(
+            rumble_filter(rate), samples, zi=self._filter_state
+        )
+        self._window = np.concatenate([self._window[self.block :], filtered], dtype=np.float32)
+        window = fit_length(resample(self._window, rate, ANALYSIS_RATE), frames * ANALYSIS_HOP)
+        with inferring():
+            found = setup.analysis(setup.pipeline, window, self._speaker, setup.gate_power)
+            audio = setup.synthesis(setup.pipeline, found, setup.gate_power)
+        self.shift, audio = found.state.shift, resample(audio, setup.voice.sample_rate, rate)
+        audio = limited(audio[None], int(_LIMITER_SECONDS * rate) | 1, HIGHEST_PEAK)[0, self._samples(BEFORE) :]
+        fade = len(self._tail)
+        if setup.pipeline.inputs.tracker is None:
+            audio = audio[_best_offset(self._tail, audio[: 2 * fade]) :]
+        audio[:fade] = self._tail + (audio[:fade] - self._tail) * self._fade
+        self._tail = audio[self.block : self.block + fade]
+        return audio[: self.block]
+
+
+def _best_offset(tail: Samples, audio: Samples) -> int:
+    """Where `audio` is most like `tail`. A voice that takes no pitch has no phase that could be carried on."""
+    energy = np.convolve(np.square(audio), np.ones(len(tail)), "valid")
+    return int((np.correlate(audio, tail) / np.sqrt(energy + 1e-12)).argmax())
+
+
+def checked_samples(block: ArrayLike) -> Samples:
+    samples = np.asarray(block)
+    if samples.ndim != 1 or samples.dtype.kind != "f":
+        raise MenuraError(
+            f"Give one channel of floats from -1 to 1, shaped [samples], not {samples.dtype} {list(samples.shape)}."
+        )
+    # This also catches NaN, which would stay in the running statistics for good.
+    if not (np.abs(samples) <= _LOUDEST_SAMPLE).all():
+        raise MenuraError("The audio has samples that are NaN or far over full scale. Give floats from -1 to 1.")
+    return samples.astype(np.float32)

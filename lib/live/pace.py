@@ -1,0 +1,115 @@
+"""Keeping up: whether a machine can, and what gives way when it does not."""
+
+import math
+import statistics
+import time
+from collections import deque
+
+import numpy as np
+
+from ..audio.sound import Samples
+from ..core.errors import MenuraError
+from .converter import LiveStream
+from .settings import LONGEST_BLOCK_MS
+
+# The rest is for sending the audio, and for the steps that take longer than most.
+_MOST_LOAD = 0.9
+_ADVISED_LOAD = 0.8
+_TIMED_STEPS, _MOST_SECONDS = 7, 2
+_WAITING_BLOCKS = 2
+# What playback keeps in hand against a late block.
+_MARGIN_SECONDS, _WATCHED_SECONDS = 0.02, 2
+_FADE_SECONDS = 0.005
+
+
+def measure_load(stream: LiveStream) -> float:
+    """The time of a step over the time that it converts. The stream hears a buzz, so use it for nothing else."""
+    times = np.arange(stream.block) / stream.sample_rate
+    buzz, spent = (0.2 * (150 * times % 1 - 0.5)).astype(np.float32), list[float]()
+    stream.step(buzz)
+    while len(spent) < _TIMED_STEPS and sum(spent) < _MOST_SECONDS:
+        started = time.perf_counter()
+        stream.step(buzz)
+        spent.append(time.perf_counter() - started)
+    return statistics.median(spent) * stream.sample_rate / stream.block
+
+
+def check_pace(stream: LiveStream) -> float:
+    """The load of a stream like this one. If it would fall behind, the error names a block size that does not."""
+
+    def load_at(block: int) -> float:
+        settings = stream.settings | {"block": block}
+        return measure_load(LiveStream(stream.host, stream.voice, stream.sample_rate, settings))
+
+    block = stream.settings["block"]
+    if (load := load_at(block)) <= _MOST_LOAD:
+        return load
+    fault = (
+        f"This machine cannot keep up with the voice '{stream.voice.name}': "
+        f"a block of {block} ms takes {load * block:.0f} ms to convert."
+    )
+    while block < LONGEST_BLOCK_MS:
+        if load_at(block := min(2 * block, LONGEST_BLOCK_MS)) <= _ADVISED_LOAD:
+            raise MenuraError(f"{fault} Set 'block' to {block}, or close other programs.")
+    raise MenuraError(f"{fault} No block size would do. Close other programs, or use a cloned voice or a GPU.")
+
+
+class Backlog:
+    """Input that waits to be converted. One thread may add while another takes.
+
+    position  the input's samples up to the end of the block last taken, with those that were dropped
+    """
+
+    def __init__(self, block: int) -> None:
+        self._block, self._arrived, self._waiting = block, deque[Samples](), np.zeros(0, np.float32)
+        self.position = self.dropped = 0
+
+    def add(self, samples: Samples) -> None:
+        self._arrived.append(samples)
+
+    def take(self) -> Samples | None:
+        """The next block. If more than one waits behind it, all but the newest are dropped, so no delay builds up."""
+        waiting = np.concatenate([self._waiting, *(self._arrived.popleft() for _ in range(len(self._arrived)))])
+        if (count := len(waiting) // self._block) > _WAITING_BLOCKS:
+            excess = (count - 1) * self._block
+            waiting, self.dropped, self.position = waiting[excess:], self.dropped + excess, self.position + excess
+        if not count:
+            self._waiting = waiting
+            return None
+        self._waiting, self.position = waiting[self._block :], self.position + self._block
+        return waiting[: self._block]
+
+
+class Playout:
+    """Results that wait to be played. What has lain unused for two seconds is cut out, which also takes up the drift
+    between two devices' clocks. web/parts/live-worklet.mjs does the same in the browser."""
+
+    def __init__(self, rate: int, block: int) -> None:
+        self._margin, self._arrived = round(_MARGIN_SECONDS * rate), deque[Samples]()
+        self._slack = deque[int](maxlen=math.ceil(_WATCHED_SECONDS * rate / block))
+        self._waiting = np.zeros(0, np.float32)
+        self._rise = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
+
+    def add(self, samples: Samples) -> None:
+        self._arrived.append(samples)
+
+    def take(self, count: int) -> Samples:
+        """Silence where there is nothing."""
+        fade = len(self._rise)
+        while self._arrived:
+            samples = self._arrived.popleft().copy()
+            self._slack.append(len(self._waiting))
+            if not len(self._waiting):
+                samples[:fade] *= self._rise
+                self._waiting = np.zeros(self._margin, np.float32)
+            elif len(self._slack) == self._slack.maxlen and (spare := min(self._slack) - self._margin) > fade:
+                late = self._waiting[spare:]
+                late[:fade] += (self._waiting[:fade] - late[:fade]) * (1 - self._rise)
+                self._waiting = late
+                self._slack.clear()
+            self._waiting = np.concatenate([self._waiting, samples])
+        played, self._waiting = self._waiting[:count], self._waiting[count:]
+        if len(self._waiting) < fade:
+            played = np.concatenate([played, self._waiting])
+            played, self._waiting = (played * np.arange(len(played), 0, -1).clip(max=fade) / fade)[:count], played[:0]
+        return np.pad(played, (0, count - len(played))).astype(np.float32)

@@ -1,0 +1,54 @@
+"""The template that goes from a short clip to converted speech, in a real browser."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from devkit.browser import opened_page
+from devkit.microphone import fake_microphone
+from menura.voices.load import decode_voice
+from support.pages import downloaded, needs_a_browser, notices, open_template, panel, run, set_widgets
+from support.prompts import saved_sounds
+from support.scenes import host_says
+from support.sounds import ROOT, rms, write
+
+_RECORD_INSTEAD = """() => {
+  const recorder = app.graph.add(Object.assign(LiteGraph.createNode("RecordAudio"), {pos: [130, 900]}));
+  recorder.connect(0, app.graph.getNodeById(2), "audio");
+  app.graph.remove(app.graph.getNodeById(1));
+  window.toggleRecording = () => recorder.widgets.find(widget => widget.type === "audiorecord").callback();
+}"""
+
+
+@needs_a_browser
+def test_a_dropped_or_recorded_clip_becomes_a_voice_and_converted_speech(comfy, tmp_path):
+    clip = write(tmp_path / "ann.wav", host_says(5, 48_000), 48_000)
+    with opened_page(comfy.client, flags=fake_microphone(clip)) as page:
+        page.context.grant_permissions(["microphone"])
+        open_template(page, ROOT / "example_workflows/a-voice-from-a-short-clip.json")
+        assert "permission" in json.dumps(page.evaluate("app.graph.serialize()"))
+        script = "data => app.graph.getNodeById(1).onDragDrop({dataTransfer: data, preventDefault() {}})"
+        transfer = page.evaluate_handle(
+            "bytes => { const data = new DataTransfer();"
+            "data.items.add(new File([Uint8Array.from(bytes)], 'ann.wav', {type: 'audio/wav'})); return data }",
+            list(write(tmp_path / "short.wav", host_says(5)).read_bytes()),
+        )
+        page.evaluate(script, transfer)
+        page.wait_for_function("app.graph.getNodeById(1).widgets[0].value === 'ann.wav'")
+        set_widgets(page, "2", steps=2, note="Ann agreed")
+        set_widgets(page, "3", audio="speech.ogg")
+        (result,) = saved_sounds(comfy, run(page, comfy))
+        assert result.length / result.rate == pytest.approx(2, abs=0.01) and rms(result.samples) > 0.01
+        expect(panel(page, "CloneVoice")).to_contain_text("Ann agreed")
+        name, data = downloaded(panel(page, "CloneVoice").locator(".menura-download"))
+        assert decode_voice(data, name).note == "Ann agreed"
+
+        page.evaluate(_RECORD_INSTEAD)
+        page.evaluate("toggleRecording()")
+        page.wait_for_timeout(6_000)
+        page.evaluate("toggleRecording()")
+        page.wait_for_timeout(1_000)
+        assert saved_sounds(comfy, run(page, comfy))
+        expect(notices(page, "CloneVoice")).to_contain_text("exports/my-clone-2.safetensors")
+        assert (comfy.base / "output/menura/exports" / name).read_bytes() == data

@@ -1,0 +1,138 @@
+"""Falling behind, and the command `menura live`."""
+
+import io
+import subprocess
+import sys
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import menura
+from menura import cli
+from menura.jobs.live import convert_raw
+from menura.live.converter import LiveStream
+from menura.live.pace import Backlog, Playout, check_pace
+from support.runs import child_environment
+from support.sounds import decibels_apart, rms, vowel
+
+RATE, BLOCK = 16_000, 1_280
+
+
+@pytest.fixture
+def stream(host, quick_voice_path):
+    return LiveStream(host, menura.load_voice(quick_voice_path), RATE, {})
+
+
+@pytest.fixture
+def steps_take(monkeypatch):
+    """Gives each step this cost, by a clock that stands still otherwise."""
+
+    def slow(cost):
+        clock = SimpleNamespace(now=0.0)
+        clock.perf_counter = clock.monotonic = lambda: clock.now
+
+        def step(self, samples):
+            clock.now += cost(len(samples) / self.sample_rate)
+            return np.zeros_like(samples)
+
+        monkeypatch.setattr(LiveStream, "step", step)
+        for module in ("live.pace", "jobs.live"):
+            monkeypatch.setattr(f"menura.{module}.time", clock)
+
+    return slow
+
+
+def test_a_slow_machine_is_told_the_block_size_that_would_work(stream, steps_take):
+    steps_take(lambda seconds: seconds / 2)
+    assert check_pace(stream) == pytest.approx(0.5)
+    steps_take(lambda seconds: 0.1 + seconds / 4)
+    with pytest.raises(menura.MenuraError, match=r"80 ms takes 120 ms .* 'block' to 320"):
+        check_pace(stream)
+    steps_take(lambda seconds: seconds)
+    with pytest.raises(menura.MenuraError, match="No block size would do"):
+        check_pace(stream)
+
+
+def test_a_backlog_drops_the_oldest_and_keeps_count():
+    backlog = Backlog(10)
+    backlog.add(np.arange(25.0))
+    assert [backlog.take()[0], backlog.take()[0], backlog.take(), backlog.dropped] == [0, 10, None, 0]
+    backlog.add(np.arange(25.0, 63))
+    assert [backlog.take()[0], backlog.position, backlog.dropped, backlog.take()] == [50, 60, 30, None]
+
+
+def test_playback_fades_at_a_gap_and_wins_back_the_delay_of_a_stall():
+    playout, played, blocks = Playout(RATE, BLOCK), [], list(np.linspace(0.5, 1, 100 * BLOCK).reshape(100, -1))
+    arrivals = [8 * number if number not in (10, 11) else 97 for number in range(100)]
+    for tick in range(800):
+        while arrivals and arrivals[0] <= tick:
+            playout.add(blocks[100 - len(arrivals)].astype(np.float32))
+            arrivals.pop(0)
+        played.append(playout.take(160))
+    played = np.concatenate(played)
+    delays = np.arange(len(played)) - (played - 0.5) * 2 * 100 * BLOCK
+    assert not played[90 * 160] and np.abs(np.diff(played)).max() < 0.02
+    assert delays[110 * 160] > 2 * BLOCK and delays[-1] == pytest.approx(delays[50 * 160], abs=2) == 320
+
+
+def test_a_pipe_drops_what_the_machine_is_too_slow_for_and_a_file_does_not(stream, steps_take, host):
+    steps_take(lambda seconds: 2 * seconds)
+    for is_file in (True, False):
+        source, sink = io.BytesIO(bytes(2 * 100 * BLOCK)), io.BytesIO()
+        convert_raw(stream, SimpleNamespace(read=source.read, seekable=lambda own=is_file: own), sink, "s16le")
+        assert len(sink.getvalue()) / 2 / BLOCK == pytest.approx(101 if is_file else 52, abs=1.5)
+        assert host.said("fell behind") != is_file
+
+
+@pytest.mark.slow
+def test_the_command_converts_raw_samples(stream, quick_voice_path, models, tmp_path):
+    note = vowel(0.9)
+    (tmp_path / "raw").write_bytes(note.tobytes())
+    command = [sys.executable, "-m", "menura", "live", quick_voice_path, "--raw", "f32le", "--sample-rate", "16000"]
+    with (tmp_path / "raw").open("rb") as source:
+        done = subprocess.run(command, stdin=source, capture_output=True, env=child_environment(models), check=True)
+    wanted = stream.process(np.pad(note, (0, round(stream.latency * RATE))))[BLOCK:]
+    assert decibels_apart(np.frombuffer(done.stdout, "<f4"), wanted) > 60
+
+
+class Duplex:
+    """As sounddevice.Stream: another thread calls back with [frames, channels], and it goes inactive if unplugged."""
+
+    latency, active = (0.01, 0.01), True
+
+    def __init__(self, samplerate, blocksize, device, channels, dtype, latency, callback):
+        if device[0] == "nothing":
+            raise ValueError("No input device matching 'nothing'")
+        self.played = Duplex.played = []
+        self.thread = threading.Thread(target=self.run, args=(samplerate, blocksize, channels[1], callback))
+
+    def run(self, rate, size, channels, callback):
+        for heard in vowel(2, rate).reshape(-1, size, 1):
+            self.played.append(np.full((size, channels), np.nan, np.float32))
+            callback(heard, self.played[-1], size, None, SimpleNamespace(input_overflow=False))
+            time.sleep(size / rate)
+        self.active = False
+
+    def __enter__(self):
+        self.thread.start()
+        return self
+
+    def __exit__(self, *details):
+        self.thread.join()
+
+
+@pytest.mark.slow
+def test_the_command_plays_on_both_channels_and_ends_with_its_microphone(quick_voice_path, models, monkeypatch, capsys):
+    devices = SimpleNamespace(
+        Stream=Duplex, PortAudioError=OSError, query_devices=lambda *_: {"max_output_channels": 8}
+    )
+    monkeypatch.setitem(sys.modules, "sounddevice", devices)
+    monkeypatch.setenv("MENURA_MODELS", str(models))
+    command = ["live", str(quick_voice_path), "--block", "200"]
+    assert cli.main(command) == 1 and "The microphone has stopped" in capsys.readouterr().err
+    left, right = np.concatenate(Duplex.played).T
+    assert np.array_equal(left, right) and rms(left) > 0.05 and not left[:9_600].any()
+    assert cli.main([*command, "--input-device", "nothing"]) == 1 and "python -m sounddevice" in capsys.readouterr().err
