@@ -12,7 +12,7 @@ soak     The SOURCES in a loop at 48 kHz, as fast as they convert. A dropout is 
 browser  The SOURCES through Chromium's fake microphone, a real ComfyUI at COMFYUI_PATH, and the panel. The delay is
          from the microphone's node to the page's output, by their envelopes, in spans of 5 s.
 rvc      A block of 240 ms of speed.py's RVC voice, here and in RVC WebUI's live engine. That gets its default 2.5 s of
-         context, and our encoder attends to 3 s. Its resampling, gate and crossfade are left out, and ours are not.
+         context, and our encoder attends to as much. Its resampling, gate and crossfade are left out, and ours are not.
 """
 
 import importlib

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..accel.encoder import normalising_weights
-from ..accel.few_rows import few_rows_product
+from ..accel.few_rows import few_rows_product, frozen_product
 from ..audio.sound import Samples
 from ..features.content import ContentEncoder, WaveformEncoder
 from ..features.streams import ANALYSIS_HOP, CONTENT_STRIDE
@@ -16,7 +16,7 @@ from .timing import AHEAD, PAST
 
 _ROW_SAMPLES, _FIELD_SAMPLES = CONTENT_STRIDE * ANALYSIS_HOP, 400
 _AHEAD_ROWS = AHEAD // CONTENT_STRIDE
-_ATTENDED_ROWS = 150
+_ATTENDED_ROWS = 125
 _REMEMBERED_ROWS = 500
 
 
@@ -36,17 +36,17 @@ class _Layer:
 
     def __init__(self, layer: Any, heads: int) -> None:
         attention, feed_forward = layer.attention, layer.feed_forward
-        self._inputs = [few_rows_product(part) for part in (attention.q_proj, attention.k_proj, attention.v_proj)]
+        self._inputs = few_rows_product(attention.q_proj, attention.k_proj, attention.v_proj)
         parts = attention.out_proj, feed_forward.intermediate_dense, feed_forward.output_dense
         self._output, self._expand, self._contract = map(few_rows_product, parts)
         self._norms, self._heads = (layer.layer_norm, layer.final_layer_norm), heads
         self._past = attention.q_proj.weight.new_zeros(2, heads, 0, attention.q_proj.out_features // heads)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        query, *own = (part(rows).unflatten(1, (self._heads, -1)).transpose(0, 1) for part in self._inputs)
-        known = torch.cat([self._past, torch.stack(own)], 2)
+        own = self._inputs(rows).unflatten(1, (3, self._heads, -1)).permute(1, 2, 0, 3)
+        known = torch.cat([self._past, own[1:]], 2)
         self._past = known[:, :, -_ATTENDED_ROWS - _AHEAD_ROWS : -_AHEAD_ROWS]
-        attended = functional.scaled_dot_product_attention(query[None], known[:1], known[1:])[0]
+        attended = functional.scaled_dot_product_attention(own[:1], known[:1], known[1:])[0]
         rows = self._norms[0](rows + self._output(attended.transpose(0, 1).flatten(1)))
         return self._norms[1](rows + self._contract(functional.gelu(self._expand(rows))))
 
@@ -77,9 +77,9 @@ class StreamingEncoder:
         self._layers = [_Layer(layer, body.config.num_attention_heads) for layer in body.encoder.layers]
         positional = body.encoder.pos_conv_embed.conv
         positional, self._count = getattr(positional, "plain", positional), (block + AHEAD) // CONTENT_STRIDE
-        # [groups, taps · in, out], without the taps that reach past the rows ahead.
+        # For each group [out, taps · in], without the taps that reach past the rows ahead.
         kernel = positional.weight.detach()[:, :, : positional.padding[0] + self._count]
-        self._kernel = kernel.unflatten(0, (positional.groups, -1)).transpose(1, 3).flatten(1, 2).contiguous()
+        self._groups = [frozen_product(part, None) for part in kernel.mT.flatten(1).chunk(positional.groups)]
         self._bias, self._taps = positional.bias, kernel.shape[2]
         self._rows = kernel.new_zeros(positional.padding[0] + self._count, len(kernel))
 
@@ -110,10 +110,10 @@ class StreamingEncoder:
 
     def _positions(self) -> Tensor:
         rows = functional.pad(self._rows, (0, 0, 0, self._taps + self._count - 1 - len(self._rows)))
-        groups = rows.unflatten(1, (len(self._kernel), -1)).transpose(0, 1).flatten(1)
-        width = self._kernel.shape[2]
-        windows = groups.unfold(1, self._taps * width, width).contiguous()
-        return (windows @ self._kernel).transpose(0, 1).flatten(1) + self._bias
+        width = rows.shape[1] // len(self._groups)
+        windows = rows.unflatten(1, (-1, width)).transpose(0, 1).flatten(1).unfold(1, self._taps * width, width)
+        parts = (product(own) for product, own in zip(self._groups, windows.contiguous(), strict=True))
+        return torch.cat(list(parts), 1) + self._bias
 
 
 def live_encoder(encoder: ContentEncoder, block: int) -> StreamingEncoder | WindowedEncoder:

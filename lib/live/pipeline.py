@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 from torch.nn import functional
 
-from ..accel.few_rows import Product, packed_product, packs_weights
+from ..accel.few_rows import Product, frozen_product, packs_weights
 from ..core.devices import autocast
 from ..pipeline.retrieval import NEIGHBOURS
 from ..pipeline.stages import Pipeline
@@ -30,7 +30,7 @@ class LivePipeline(Pipeline):
         if self.speaker not in packed:
             vectors, is_cosine = index.float(), voice.info.search == "cosine"
             terms = (functional.normalize(vectors), None) if is_cosine else (vectors, -0.5 * vectors.square().sum(1))
-            packed[self.speaker] = packed_product(*terms)
+            packed[self.speaker] = frozen_product(*terms)
         return packed[self.speaker]
 
     def load(self) -> None:

@@ -23,7 +23,7 @@ class LiveSettings(Settings):
     )
     block: int | None = optional(
         0,
-        "Milliseconds that are converted at a time; the delay is 70 more. Longer blocks load the machine less. "
+        "Milliseconds that are converted at a time; the delay is 50 more. Longer blocks load the machine less. "
         "0 is the voice's own choice.",
         limits=(0, LONGEST_BLOCK_MS),
         step=BLOCK_STEP_MS,
@@ -32,7 +32,7 @@ class LiveSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.block and self.block % BLOCK_STEP_MS:
-            raise MenuraError(f"'block' cannot be {self.block}. Give a multiple of {BLOCK_STEP_MS}, such as 80 or 160.")
+            raise MenuraError(f"'block' cannot be {self.block}. Give a multiple of {BLOCK_STEP_MS}, such as 100 or 200.")
 
 
 def live_specs() -> dict[str, Spec]:

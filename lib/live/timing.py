@@ -8,7 +8,7 @@ The frames ahead are computed as context for the block, and again in the next st
 
 from ..audio.sound import FRAME_RATE
 
-AHEAD = 6
+AHEAD = 4
 LOOK_AHEAD = AHEAD + 1
 # What is kept of the audio. A Whisper or WavLM encoder, which keeps no state, is given all of it.
 PAST = 120

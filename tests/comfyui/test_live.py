@@ -45,7 +45,7 @@ def connect(comfy, ticket):
             socket = stack.enter_context(closing(websocket.create_connection(url, 60, http_no_proxy=["*"], **options)))
             if is_started:
                 socket.send(json.dumps({"ticket": ticket, "sample_rate": RATE, "settings": {"block": BLOCK}}))
-                assert until(socket, "ready")["latency"] == 0.27
+                assert until(socket, "ready")["latency"] == 0.25
             return socket
 
         yield opened
@@ -106,7 +106,7 @@ def test_strangers_stale_tickets_floods_and_crowds_are_refused(connect):
 def test_a_burst_is_dropped_and_reported_and_a_refused_change_changes_nothing(connect):
     socket = connect()
     socket.send_bytes(vowel(1).tobytes())
-    assert np.frombuffer(socket.recv()[:8], "<f8") == pytest.approx((0.8 - 0.07) * RATE)
+    assert np.frombuffer(socket.recv()[:8], "<f8") == pytest.approx((0.8 - 0.05) * RATE)
     assert until(socket, "status")["dropped"] == 0.8
     socket.send(json.dumps({"settings": {"shift": 100}}))
     assert "'shift' cannot be 100" in until(socket, "refused") and speaks(socket)
@@ -157,7 +157,7 @@ def test_the_fake_microphone_comes_back_shifted_and_in_time(comfy, voices, tmp_p
 
         hertz, lag = listen(4)
         # At most the two blocks that may wait, and the one that is being converted, come on top.
-        assert hertz == pytest.approx(300, rel=0.03) and 0.27 <= lag < 0.27 + 3 * BLOCK / 1000
+        assert hertz == pytest.approx(300, rel=0.03) and 0.25 <= lag < 0.25 + 3 * BLOCK / 1000
         expect(live.locator(".menura-facts > div").first).to_contain_text(" ms")
         set_widgets(page, "2", shift=7)
         set_widgets(page, "1", voice="live-two.safetensors")

@@ -60,7 +60,7 @@ def test_the_delay_is_what_latency_says(voice, rate, block):
     source = np.pad(source, (0, rate // 2))
     heard, played = (np.sqrt(frame_power(sound, rate)) for sound in (source, converter.process(source)))
     lag = np.correlate(played, heard, "full").argmax() - len(heard) + 1
-    assert converter.latency == pytest.approx(0.27 if block else 0.15, abs=1e-4) and converter.latency <= 0.27
+    assert converter.latency == pytest.approx(0.25 if block else 0.15, abs=1e-4)
     assert lag / 100 == pytest.approx(converter.latency, abs=0.011)
 
 
@@ -123,7 +123,7 @@ def test_a_voice_without_pitch_converts(tmp_path):
         if not any(part in name for part in ("emb_pitch", "m_source", "noise_convs"))
     }
     converter = menura.LiveConverter(menura.load_voice(save(tmp_path / "v.pth", stored), encoder="tiny-768"), RATE)
-    assert rms(converter.process(host_says(1)[:RATE])) > 0.005 and converter.latency == 0.31
+    assert rms(converter.process(host_says(1)[:RATE])) > 0.005 and converter.latency == 0.29
 
 
 def test_bad_input_is_refused_and_the_stream_goes_on(voice):
@@ -149,9 +149,9 @@ def test_streaming_features_follow_those_of_the_whole_clip(host, aligner):
     encoder, tracker = ContentEncoder(host, default_stream(host, "wav2vec2")), PitchTracker(host, "fcpe-fine")
     with inferring():
         content, f0 = encoder(speech), tracker(speech)
-        encode, track = live_encoder(encoder, 8), live_tracker(tracker, 8)
+        encode, track = live_encoder(encoder, 10), live_tracker(tracker, 10)
         assert isinstance(encode, StreamingEncoder) and isinstance(track, StreamingFcpe)
-        steps = [(encode(window, 1.0)[:4], track(window)[:8]) for window in windows(speech, 8)]
+        steps = [(encode(window, 1.0)[:5], track(window)[:10]) for window in windows(speech, 10)]
         at_once = live_encoder(encoder, 600)(next(windows(speech, 600)), 1.0)[: len(content)]
     assert torch.cosine_similarity(at_once - at_once.mean(0), content - content.mean(0)).mean() > 0.97
     live_content, live_f0 = (torch.cat(parts) for parts in zip(*steps, strict=True))

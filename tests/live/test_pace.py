@@ -18,7 +18,7 @@ from menura.live.pace import Backlog, Playout, check_pace
 from support.runs import child_environment
 from support.sounds import decibels_apart, rms, vowel
 
-RATE, BLOCK = 16_000, 1_280
+RATE, BLOCK = 16_000, 1_600
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_slow_machine_is_told_the_block_size_that_would_work(stream, steps_tak
     steps_take(lambda seconds: seconds / 2)
     assert check_pace(stream) == pytest.approx(0.5)
     steps_take(lambda seconds: 0.1 + seconds / 4)
-    with pytest.raises(menura.MenuraError, match=r"80 ms takes 120 ms .* 'block' to 320"):
+    with pytest.raises(menura.MenuraError, match=r"100 ms takes 125 ms .* 'block' to 200"):
         check_pace(stream)
     steps_take(lambda seconds: seconds)
     with pytest.raises(menura.MenuraError, match="No block size would do"):
@@ -66,16 +66,16 @@ def test_a_backlog_drops_the_oldest_and_keeps_count():
 
 def test_playback_fades_at_a_gap_and_wins_back_the_delay_of_a_stall():
     playout, played, blocks = Playout(RATE, BLOCK), [], list(np.linspace(0.5, 1, 100 * BLOCK).reshape(100, -1))
-    arrivals = [8 * number if number not in (10, 11) else 97 for number in range(100)]
-    for tick in range(800):
+    arrivals = [10 * number if number not in (10, 11) else 121 for number in range(100)]
+    for tick in range(1000):
         while arrivals and arrivals[0] <= tick:
             playout.add(blocks[100 - len(arrivals)].astype(np.float32))
             arrivals.pop(0)
         played.append(playout.take(160))
     played = np.concatenate(played)
     delays = np.arange(len(played)) - (played - 0.5) * 2 * 100 * BLOCK
-    assert not played[90 * 160] and np.abs(np.diff(played)).max() < 0.02
-    assert delays[110 * 160] > 2 * BLOCK and delays[-1] == pytest.approx(delays[50 * 160], abs=2) == 320
+    assert not played[112 * 160] and np.abs(np.diff(played)).max() < 0.02
+    assert delays[140 * 160] > 2 * BLOCK and delays[-1] == pytest.approx(delays[50 * 160], abs=2) == 320
 
 
 def test_a_pipe_drops_what_the_machine_is_too_slow_for_and_a_file_does_not(stream, steps_take, host):

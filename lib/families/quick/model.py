@@ -19,7 +19,7 @@ _ROUGH_HZ = (1_000, 2_000)
 
 
 class QuickSynthesizer(SourceFilterSynthesizer):
-    live_frames = 8
+    live_frames = 10
     is_low: Tensor
 
     def __init__(self, config: SourceFilterConfig) -> None:

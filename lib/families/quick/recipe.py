@@ -39,7 +39,7 @@ _MUON_SPEED, _MEL_EMPHASIS, _FIRST_SCALE = 3.5, 0.5, 0.05
 # The base mumbles less, so it needs less of this.
 _BASE_GAIN = 1.1
 # Seconds of speech, and the steps that clone them. Two cores take a minute in all for 30 s.
-_CLONING_STEPS = (10, 30, 300), (65, 190, 600)
+_CLONING_STEPS = (10, 30, 300), (75, 190, 600)
 
 
 class QuickRecipe(VoiceRecipe):
