@@ -31,6 +31,7 @@ import numpy as np
 import peer_loaders
 import psutil
 import score
+import soundfile
 import speed
 import torch
 import turns
@@ -39,6 +40,7 @@ import menura
 from menura.audio.filters import resample
 from menura.audio.sound import Sound
 from menura.audio.write import write_sound
+from menura.core.files import write_json
 from menura.core.local_host import default_models_folder
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
@@ -88,7 +90,10 @@ def browser(voice: str, sources: str, seconds: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         base = Path(folder)
-        write_sound(base / "microphone.wav", Sound(joined(sources)[None], DEVICE_RATE))
+        # Chromium plays a WAV of 24 bits as silence.
+        soundfile.write(base / "microphone.wav", joined(sources).clip(-1, 1), DEVICE_RATE, "PCM_16")
+        # Without a GPU, drawing the canvas would take much of a core.
+        write_json(base / "user/default/comfy.settings.json", {"LiteGraph.Canvas.MaximumFps": 10})
         (base / "models/menura/voices").mkdir(parents=True)
         shutil.copyfile(voice, base / "models/menura/voices/voice.safetensors")
         server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), base, {"menura": [default_models_folder()]}, ["--cpu"])

@@ -1,4 +1,4 @@
-// In the audio thread: hands the microphone to the page in small frames, and plays what comes back.
+// In the audio thread: hands the microphone to the socket's worker in small frames, and plays what comes back.
 // Nothing here connects the input to the output.
 const [FRAME_SECONDS, FADE_SECONDS, REPORT_SECONDS] = [0.01, 0.005, 0.1];
 // Playback keeps this much in hand against a late block. What has lain unused beyond it for a while is cut out.
@@ -16,11 +16,13 @@ class Live extends AudioWorkletProcessor {
   gaps = 0;
   peaks = [0, 0];
   reportedAt = 0;
-  isStopped = false;
+  worker = null;
 
   constructor() {
     super();
-    this.port.onmessage = ({ data }) => (data ? this.add(data) : (this.isStopped = true));
+    this.port.onmessage = ({ ports: [worker] }) => {
+      this.worker = Object.assign(worker, { onmessage: ({ data }) => this.add(data) });
+    };
   }
 
   add(message) {
@@ -47,7 +49,7 @@ class Live extends AudioWorkletProcessor {
     for (const sample of heard ?? []) {
       this.frame[this.captured++ % this.frame.length] = sample;
       this.peaks[0] = Math.max(this.peaks[0], Math.abs(sample));
-      if (this.captured % this.frame.length === 0) this.port.postMessage(this.frame.slice().buffer);
+      if (this.captured % this.frame.length === 0) this.worker?.postMessage(this.frame.buffer);
     }
     const fade = samplesIn(FADE_SECONDS);
     for (let index = 0; index < played.length; index++) {
@@ -60,7 +62,7 @@ class Live extends AudioWorkletProcessor {
       this.port.postMessage({ peaks: this.peaks, delay, gaps: this.gaps });
       [this.peaks, this.reportedAt] = [[0, 0], currentTime];
     }
-    return !this.isStopped;
+    return true;
   }
 }
 

@@ -2,8 +2,6 @@
 import { address } from "./server.js";
 
 const RATE = 48000;
-// Sound that has waited this long for the network would only be dropped by the server.
-const MOST_UNSENT_BYTES = 2 * RATE;
 const NO_MICROPHONE = {
   NotAllowedError: "The microphone was refused. Allow it for this page, with the icon beside the address, and in the system's privacy settings.",
   NotFoundError: "No microphone was found. Plug one in, and press Start.",
@@ -25,17 +23,16 @@ async function openMicrophone(deviceId) {
 
 // `onMessage` gets what the server and the worklet say, and `onEnd` the reason, once, if there is one.
 export function startStream({ opening, input, output, onMessage, onEnd }) {
-  let [media, context, socket, hasEnded] = [null, null, null, false];
-  const send = (message) => socket?.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
+  let [media, context, worker, hasEnded] = [null, null, null, false];
+  const send = (message) => worker?.postMessage(message);
 
   function end(reason) {
     for (const track of media?.getTracks() ?? []) track.stop();
     if (context && context.state !== "closed") context.close();
-    // The server closes the socket, once it has said where a recording is.
-    if (socket?.readyState === WebSocket.CONNECTING) socket.close();
-    else send({ stop: true });
-    if (!hasEnded) onEnd(reason);
+    if (hasEnded) return;
     hasEnded = true;
+    send({ stop: true });
+    onEnd(reason);
   }
 
   async function start() {
@@ -48,22 +45,17 @@ export function startStream({ opening, input, output, onMessage, onEnd }) {
     if (hasEnded) return end();
     const worklet = new AudioWorkletNode(context, "menura-live", { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] });
     const deviceSeconds = () => (track.getSettings().latency ?? 0) + context.baseLatency + (context.outputLatency ?? 0);
-    socket = Object.assign(new WebSocket(new URL(address("live", {}), location.href).href.replace(/^http/, "ws")), { binaryType: "arraybuffer" });
-    socket.onopen = () => send({ ...opening, sample_rate: RATE });
-    socket.onclose = () => end("The connection to ComfyUI was lost. Press Start to go on.");
-    socket.onmessage = ({ data }) => {
-      if (data instanceof ArrayBuffer) return worklet.port.postMessage(data, [data]);
-      const message = JSON.parse(data);
+    const [url, { port1, port2 }] = [new URL(address("live", {}), location.href).href.replace(/^http/, "ws"), new MessageChannel()];
+    worker = new Worker(new URL("live-worker.mjs", import.meta.url));
+    worker.onerror = () => end("A part of Menura's page could not be loaded. Reload the page.");
+    worker.onmessage = ({ data: message }) => {
       if (message.error) return end(message.error);
       if (message.ready && !hasEnded) context.createMediaStreamSource(media).connect(worklet).connect(context.destination);
       if (!hasEnded || message.recorded) onMessage(message);
     };
-    worklet.port.onmessage = ({ data }) => {
-      if (hasEnded) return;
-      if (!(data instanceof ArrayBuffer)) onMessage({ playing: { ...data, delay: data.delay && data.delay + deviceSeconds() } });
-      else if (socket.bufferedAmount > MOST_UNSENT_BYTES) end("The connection is too slow for live sound. Use a faster one.");
-      else socket.send(data);
-    };
+    worker.postMessage({ url, opening: { ...opening, sample_rate: RATE } }, [port1]);
+    worklet.port.postMessage(null, [port2]);
+    worklet.port.onmessage = ({ data }) => hasEnded || onMessage({ playing: { ...data, delay: data.delay && data.delay + deviceSeconds() } });
   }
 
   start().catch((error) => end(error.message));
