@@ -92,10 +92,22 @@ def _audio(sound: Sound, like: Any = ()) -> Audio:
     return sound.samples if np.ndim(like) == 2 or len(sound.samples) > 1 else sound.samples[0], sound.rate
 
 
+def _voice(voice: Voice) -> Voice:
+    if not isinstance(voice, Voice):
+        raise MenuraError(f"A voice is needed here, not a {type(voice).__name__}. Open a file with menura.load_voice.")
+    return voice
+
+
+def _pair(clip: Any) -> Sound:
+    if not isinstance(clip, tuple | list) or len(clip) != 2:
+        raise MenuraError("Give a file, or the audio with its sample rate as a pair: (audio, 48000).")
+    return _sound(*clip)
+
+
 def _clip(clip: Place | Audio | None) -> Sound | None:
     if clip is None:
         return None
-    return read_sample(Path(clip)) if isinstance(clip, str | Path) else _sound(*clip)
+    return read_sample(Path(clip)) if isinstance(clip, str | Path) else _pair(clip)
 
 
 def prepare(recordings: Place, dataset: Place, *, like: Place | Audio | None = None, **settings: Any) -> Dataset:
@@ -125,7 +137,7 @@ def clone(reference: Place | Audio, *, device: str | None = None, **settings: An
     host, chosen = _host(device), CloneSettings.of(settings)
     if isinstance(reference, str | Path):
         return clone_file(host, Path(reference), chosen)
-    return clone_voice(host, [_sound(*reference)], "clone", chosen)
+    return clone_voice(host, [_pair(reference)], "clone", chosen)
 
 
 def load_voice(path: Place, *, sample: Place | None = None, **settings: Any) -> Voice:
@@ -149,7 +161,9 @@ def _conversion(
         ConvertSettings.specs() | FinishSettings.specs() | PersonSettings.specs() | SceneSettings.specs(), settings
     )
     casting = Casting.among(settings, _clip(only))
-    pipeline = Pipeline(_host(device), voice.with_vocoder(vocoder), ConvertSettings.among(settings), draft, casting)
+    pipeline = Pipeline(
+        _host(device), _voice(voice).with_vocoder(vocoder), ConvertSettings.among(settings), draft, casting
+    )
     return pipeline, FinishSettings.among(settings), track
 
 
@@ -176,10 +190,10 @@ class LiveConverter(LiveStream):
     `update` changes the voice or the settings meanwhile."""
 
     def __init__(self, voice: Voice, sample_rate: int, *, device: str | None = None, **settings: Any) -> None:
-        super().__init__(_host(device), voice, sample_rate, settings)
+        super().__init__(_host(device), _voice(voice), sample_rate, settings)
 
     def update(self, voice: Voice | None = None, **settings: Any) -> None:
-        self.change(voice, settings)
+        self.change(None if voice is None else _voice(voice), settings)
 
 
 def convert_folder(
@@ -187,7 +201,7 @@ def convert_folder(
 ) -> list[dict[str, Any]]:
     """Convert the lines of a folder or CSV file into the folder `output`, and give the rows of the report.
     Also takes a `vocoder`."""
-    voice = voice.with_vocoder(settings.pop("vocoder", None))
+    voice = _voice(voice).with_vocoder(settings.pop("vocoder", None))
     parse_settings(
         ConvertSettings.specs() | BatchSettings.specs() | LoudnessSettings.specs() | SceneSettings.specs(), settings
     )
@@ -209,11 +223,11 @@ def convert_folder(
 def export(voice: Voice, path: Place, *, overwrite: bool = False) -> list[Path]:
     """Write a .zip, a .safetensors, or a .pth with its .index, and list the files. Without `overwrite`, only an
     unchanged export of the same voice is replaced."""
-    return export_to(_host(), voice, Path(path), overwrite)
+    return export_to(_host(), _voice(voice), Path(path), overwrite)
 
 
 def blend(first: Voice, second: Voice, *, device: str | None = None, **settings: Any) -> Voice:
-    return blend_voices(_host(device), first, second, BlendSettings.of(settings))
+    return blend_voices(_host(device), _voice(first), _voice(second), BlendSettings.of(settings))
 
 
 def score(
@@ -226,7 +240,7 @@ def score(
 ) -> dict[str, Any]:
     """Each measure's mean and spread. Likeness needs the speaker's `dataset`."""
     opened = _dataset(dataset) if dataset else None
-    return score_voice(_host(device), voice, opened, read_sources(sources), ScoreSettings.of(settings))
+    return score_voice(_host(device), _voice(voice), opened, read_sources(sources), ScoreSettings.of(settings))
 
 
 def rank(
@@ -247,7 +261,7 @@ def separate(audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None 
 
 def mix(vocal: Audio, backing: Audio, *, original: Audio | None = None, **settings: Any) -> Audio:
     """Each is a pair of audio and its rate. The vocal is made as loud as the `original` one."""
-    sounds = _sound(*vocal), _sound(*backing), _sound(*original) if original else None
+    sounds = _pair(vocal), _pair(backing), _pair(original) if original else None
     return _audio(mixing.mix(_host(), *sounds, MixSettings.of(settings)), backing[0])
 
 
@@ -255,7 +269,7 @@ def cover(
     voice: Voice, audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any
 ) -> Audio:
     """A song, sung by the voice, in stereo."""
-    return _audio(mixing.cover(_host(device), voice, _sound(audio, sample_rate), CoverSettings.of(settings)))
+    return _audio(mixing.cover(_host(device), _voice(voice), _sound(audio, sample_rate), CoverSettings.of(settings)))
 
 
 def pitch(audio: ArrayLike | Tensor, sample_rate: int, *, device: str | None = None, **settings: Any) -> PitchTrack:

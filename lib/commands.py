@@ -31,7 +31,7 @@ from .jobs.batch import BatchSettings, convert_batch, voices_beside
 from .jobs.batch_lines import TABLE_SUFFIXES
 from .jobs.blend import BlendSettings, blend_voices
 from .jobs.clean import CleanSettings, clean_file
-from .jobs.clone import CloneSettings, clone_file
+from .jobs.clone import CloneSettings, clone_file, clone_origins
 from .jobs.convert import claim_output, convert_file, open_stream, scratch_for
 from .jobs.export import claim_export, export_to
 from .jobs.finish import FinishSettings, LoudnessSettings
@@ -75,7 +75,7 @@ def run_clone(host: TerminalHost, given: Arguments) -> list[Any]:
     source, target, settings = given["reference"], _fresh_output(given), CloneSettings.among(given)
     if target.suffix.lower() not in (".safetensors", ".zip"):
         raise MenuraError(f"A cloned voice cannot be written as {target.name}. End the name in .safetensors or .zip.")
-    claim_export(target, (source.resolve(),), given["overwrite"])
+    claim_export(target, clone_origins(source, settings), given["overwrite"])
     return export_to(host, clone_file(host, source, settings, target.stem), target, given["overwrite"])
 
 

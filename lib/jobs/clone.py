@@ -1,19 +1,21 @@
 """Clone Voice: a short clip is checked and cleaned as for a dataset, and a pretrained base is tuned to it."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from ..audio.health import VOICE_RATES
 from ..audio.read import beginning, read_blocks
 from ..audio.sound import Sound
 from ..core.errors import MenuraError
+from ..core.files import short_digest
 from ..core.host import Host
 from ..core.progress import Progress, format_duration, ignore_progress
 from ..core.registry import FAMILIES
-from ..core.settings import MAX_SEED, Settings, optional, setting
+from ..core.settings import AUTO, MAX_SEED, Settings, optional, setting
 from ..dataset.checkup import check_recordings
 from ..dataset.intake import Entry, read_entries, takes_in_use
 from ..dataset.report import quote_some
@@ -38,19 +40,31 @@ _RIVAL_FRACTION = 0.3
 class CloneSettings(Settings):
     note: str = setting("", "Stored in the voice: the speaker's permission, or its licence.")
     person: str | None = optional(
-        "", "If several speak: whom to clone, by letter. 'all' takes every sound for one person's.", advanced=True
+        "", "If several speak: whom to clone, by letter. 'all' takes every sound for one person's."
     )
     clean: bool = setting(True, "Take noise and echo out of the clip, where they are strong.", advanced=True)
     steps: int | None = optional(
         0, "How long to tune. 0 goes by the clip's length.", limits=(0, 100_000), advanced=True
     )
     seed: int = setting(0, "Chooses the batches.", limits=(0, MAX_SEED), advanced=True)
+    sample_rate: int | None = optional(
+        AUTO,
+        "The voice's, in Hz. 'auto' is the lowest that holds the clip's bandwidth. To blend, two voices need the same.",
+        choices=(AUTO, *map(str, VOICE_RATES)),
+        advanced=True,
+        cast=int,
+    )
+
+
+def clone_origins(path: Path, settings: CloneSettings) -> tuple[Path | str, ...]:
+    """What makes a clone the same job, whose result may be replaced: not another person's voice, or another note."""
+    return path.resolve(), f"person {settings.person}, note {short_digest(settings.note)}"
 
 
 def clone_file(host: Host, path: Path, settings: CloneSettings, name: str = "") -> Voice:
     sound = beginning(read_blocks(path, ignore_progress), LONGEST_SECONDS + 1)
     voice = clone_voice(host, [sound], name or path.stem, settings, path.name)
-    voice.origins = (path.resolve(),)
+    voice.origins = clone_origins(path, settings)
     return voice
 
 
@@ -114,14 +128,15 @@ def _check_one_person(entries: Sequence[Entry], findings: Findings, label: str) 
 
 
 def _remarks(findings: Findings, seconds: float) -> list[str]:
-    def listed(kinds: dict[str, float]) -> str:
+    def listed(kinds: Mapping[str, float]) -> str:
         names = (f"{'person ' * (len(kind) == 1)}{kind} ({value:.1f} s)" for kind, value in kinds.items() if value)
         return ", ".join(names)
 
     cut, kept, cleaned = listed(findings.left_out), listed(findings.kept_with), findings.cleaned_seconds
     remarks = {
         f"Cut out: {cut}.": cut,
-        f"Under the voice lies {kept}, and the clone learns some of that. A cleaner clip gives a better voice.": kept,
+        f"Under the voice lies {kept}, and the clone learns some of that. A cleaner clip gives a better voice; "
+        "from a song, take the vocals with Separate first.": kept,
         f"Noise and echo were taken out of {cleaned:.1f} s of speech.": cleaned,
         f"There are only {seconds:.0f} s of voice; 30 s give a closer likeness.": seconds < _ADVISED_SECONDS,
     }
@@ -133,6 +148,7 @@ def _tuned(host: Host, dataset: Dataset, name: str, settings: CloneSettings) -> 
     seconds = dataset.seconds(held_out=False)
     request = Request.of(next(family.cloning(seconds) for family in FAMILIES.values() if family.cloning))
     request |= {"steps": settings.steps or request["steps"], "seed": settings.seed, "note": settings.note}
+    request |= {"sample_rate": settings.sample_rate}
     recipe = build_recipe(host, dataset, make_plan(host, dataset, request))
     recipe.load_base()
     recipe.load_data(dry_run=False)

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..core.errors import MenuraError, one_line, require
 from ..core.settings import Settings, optional, setting
-from ..live.converter import LiveStream, checked_samples
+from ..live.converter import LOUDEST_SAMPLE, LiveStream, checked_samples
 from ..live.pace import Backlog, Playout
 
-_RAW_TYPES = {"s16le": np.dtype("<i2"), "f32le": np.dtype("<f4")}
+_RAW_TYPES: dict[str, np.dtype[Any]] = {"s16le": np.dtype("<i2"), "f32le": np.dtype("<f4")}
+_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"FORM")
 _POLL_SECONDS, _REPORT_SECONDS = 0.002, 5
 # A device that gives nothing for this long has been unplugged.
 _SILENT_SECONDS = 3
@@ -29,6 +30,11 @@ class StreamSettings(Settings):
     input_device: str | None = optional("", f"The microphone, {_DEVICE}")
     output_device: str | None = optional("", f"Where the voice goes, {_DEVICE}")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.raw and (self.input_device or self.output_device):
+            raise MenuraError("--raw uses standard input and output, and no device. Leave one or the other out.")
+
 
 class _DropReporter:
     def __init__(self, stream: LiveStream) -> None:
@@ -38,7 +44,7 @@ class _DropReporter:
         if dropped > self._told and (is_last or time.monotonic() - self._told_at >= _REPORT_SECONDS):
             self._stream.host.notify(
                 f"The machine fell behind, and {(dropped - self._told) / self._stream.sample_rate:.2f} s of audio were "
-                "dropped. Close other programs, or raise 'block'."
+                "dropped. Close other programs, or start again with a longer --block."
             )
             self._told, self._told_at = dropped, time.monotonic()
 
@@ -50,7 +56,7 @@ def convert_raw(stream: LiveStream, source: BinaryIO, sink: BinaryIO, raw: str) 
     scale, size, seconds = 2**15 if kind.kind == "i" else 1, stream.block * kind.itemsize, stream.block / rate
 
     def convert(samples: np.ndarray, count: int) -> None:
-        result = stream.step(checked_samples(np.pad(samples, (0, stream.block - len(samples)))))[:count] * scale
+        result = stream.step(np.pad(samples, (0, stream.block - len(samples))))[:count] * scale
         sink.write((result.round() if scale > 1 else result).astype(kind).tobytes())
         sink.flush()
 
@@ -59,9 +65,16 @@ def convert_raw(stream: LiveStream, source: BinaryIO, sink: BinaryIO, raw: str) 
         stream.host.check_cancelled()
         asked = time.monotonic()
         data, now = source.read(size), time.monotonic()
-        if len(data) % kind.itemsize:
-            raise MenuraError(f"The input ends within a sample. Check that it is {raw}, with no header.")
-        samples = np.frombuffer(data, kind) / np.float32(scale)
+        if due == float("inf") and data.startswith(_HEADERS):
+            raise MenuraError(
+                "The input is an audio file, not raw samples. Give it without a header, or use 'convert'."
+            )
+        samples = np.frombuffer(data, kind, len(data) // kind.itemsize)
+        if not (np.abs(samples) <= LOUDEST_SAMPLE).all() and scale == 1:
+            raise MenuraError(
+                f"The input is not {raw}: it is far over full scale. For 16-bit samples, use --raw s16le."
+            )
+        samples = samples / np.float32(scale)
         if len(data) < size:
             break
         # A read that had to wait shows that nothing is piled up.
@@ -73,13 +86,17 @@ def convert_raw(stream: LiveStream, source: BinaryIO, sink: BinaryIO, raw: str) 
     for start in range(0, rest := len(samples) + stream.look_ahead, stream.block):
         convert(samples[start:], rest - start)
     report(dropped, is_last=True)
+    if len(data) % kind.itemsize:
+        raise MenuraError(f"The input ends within a sample. All before that was converted; check that it is {raw}.")
 
 
 def sound_devices() -> Any:
     try:
         return require("sounddevice")
     except MenuraError as error:
-        raise MenuraError(f"{error} On Linux it also needs the system's PortAudio. Or use --raw.") from error
+        raise MenuraError(
+            f"Sound devices need sounddevice, and on Linux PortAudio; --raw needs neither. {error}"
+        ) from error
 
 
 def convert_devices(stream: LiveStream, settings: StreamSettings) -> None:

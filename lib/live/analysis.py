@@ -63,7 +63,8 @@ class LiveAnalysis:
             found = self._tracker(window * np.float32(speaker.gain if inputs.energy else 1))
             self._f0 = torch.cat([self._f0[self._block : -AHEAD], found * is_speech])
             is_speech = bool(self._f0[PAST:].any())
-        speaker.hear(power[block], self._f0[block].numpy(), is_speech and (not self._tracker or self._f0[block].any()))
+        f0 = self._f0[block].numpy()
+        speaker.hear(power[block], f0, bool(f0.any()) if self._tracker else is_speech)
         gain = speaker.gain if inputs.energy else 1.0
         floor = speaker.noise_floor(gain) if inputs.gated else 0.0
         state = SourceState(gain, floor, None, self._shift(pipeline, speaker))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from .timing import FRAME_MS, LOOK_AHEAD, PAST
 # A block must be a whole number of samples.
 _RATES = range(8_000, 192_001, FRAME_RATE // CONTENT_STRIDE)
 _LIMITER_SECONDS = 0.002
-_LOUDEST_SAMPLE = 100
+LOUDEST_SAMPLE = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class LiveStream:
     """
 
     def __init__(self, host: Host, voice: Voice, sample_rate: Any, settings: Mapping[str, Any]) -> None:
-        if not isinstance(sample_rate, Integral) or int(sample_rate) not in _RATES:
+        if sample_rate not in _RATES:
             raise MenuraError(
                 f"Live conversion cannot run at {sample_rate!r} Hz. Give a multiple of {_RATES.step} from "
                 f"{_RATES.start} to {_RATES[-1]}, such as 44100 or 48000."
@@ -147,6 +146,6 @@ def checked_samples(block: ArrayLike) -> Samples:
             f"Give one channel of floats from -1 to 1, shaped [samples], not {samples.dtype} {list(samples.shape)}."
         )
     # This also catches NaN, which would stay in the running statistics for good.
-    if not (np.abs(samples) <= _LOUDEST_SAMPLE).all():
+    if not (np.abs(samples) <= LOUDEST_SAMPLE).all():
         raise MenuraError("The audio has samples that are NaN or far over full scale. Give floats from -1 to 1.")
     return samples.astype(np.float32)

@@ -70,7 +70,9 @@ class StreamingEncoder:
         network: Any = encoder.network()
         body, self._standardises, self._final = network.body, network.standardises, network.final_proj
         self._first, *others = body.feature_extractor.plain.conv_layers
-        self._convolutions = [(few_rows_product(one.conv), *one.conv.kernel_size, *one.conv.stride) for one in others]
+        self._convolutions = [
+            (few_rows_product(one.conv), one.conv.kernel_size[0], one.conv.stride[0]) for one in others
+        ]
         self._moments = RunningMean(_REMEMBERED_ROWS * CONTENT_STRIDE / block)
         self._feature_norm = getattr(body.feature_projection, "layer_norm", torch.nn.Identity())
         self._project, self._norm = few_rows_product(body.feature_projection.projection), body.encoder.layer_norm

@@ -54,7 +54,7 @@ class StreamingFcpe:
     def __init__(self, tracker: PitchTracker, block: int) -> None:
         self._tracker, self._count = tracker, block + AHEAD
         self._parts: Any = tracker.network()
-        network = self._parts.network
+        network: Any = self._parts.network
         self._first, self._second = (few_rows_product(network.entry[index]) for index in (0, 3))
         self._blocks, self._to_salience = [*map(_Block, network.blocks)], few_rows_product(network.to_salience)
         self._moments = RunningMean(_REMEMBERED_FRAMES / block)

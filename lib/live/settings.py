@@ -32,7 +32,9 @@ class LiveSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.block and self.block % BLOCK_STEP_MS:
-            raise MenuraError(f"'block' cannot be {self.block}. Give a multiple of {BLOCK_STEP_MS}, such as 100 or 200.")
+            raise MenuraError(
+                f"'block' cannot be {self.block}. Give a multiple of {BLOCK_STEP_MS}, such as 100 or 200."
+            )
 
 
 def live_specs() -> dict[str, Spec]:

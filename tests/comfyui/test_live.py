@@ -159,10 +159,10 @@ def test_the_fake_microphone_comes_back_shifted_and_in_time(comfy, voices, tmp_p
         # At most the two blocks that may wait, and the one that is being converted, come on top.
         assert hertz == pytest.approx(300, rel=0.03) and 0.25 <= lag < 0.25 + 3 * BLOCK / 1000
         expect(live.locator(".menura-facts > div").first).to_contain_text(" ms")
-        set_widgets(page, "2", shift=7)
+        set_widgets(page, "2", shift=7, block=400)
         set_widgets(page, "1", voice="live-two.safetensors")
         run(page, comfy)
-        expect(live).to_contain_text("Speaking as live-two")
+        expect(live).to_contain_text("Speaking as live-two. For the new 'block', stop")
         assert listen(2)[0] == pytest.approx(225, rel=0.03)
         page.evaluate("window.tapped.track.dispatchEvent(new Event('ended'))")
         expect(live).to_contain_text("The microphone has gone")

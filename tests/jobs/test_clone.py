@@ -35,6 +35,8 @@ def cloned(host, samples, **settings):
 def test_a_clone_keeps_a_strangers_words_and_is_an_ordinary_voice(host, dataset, judges, tmp_path):
     clip, target = write(tmp_path / "ann.wav", host_says(5)), tmp_path / "ann.safetensors"
     assert cli.main(["clone", str(clip), str(target), "--steps", "10", "--note", "With her leave"]) == 0
+    for other_job in ([], ["--note", "With her leave", "--person", "all"]):
+        assert cli.main(["clone", str(clip), str(target), *other_job]) == 1
     voice = menura.load_voice(target)
     assert (voice.name, voice.note) == ("ann", "With her leave") and 180 < voice.info.pitch_range.median < 280
     transcribe, source = Transcriber(host), guest_says(1)
@@ -42,7 +44,7 @@ def test_a_clone_keeps_a_strangers_words_and_is_an_ordinary_voice(host, dataset,
         transcribe(one).words for one in (source, menura.convert(voice, source, RATE, output_rate="input")[0])
     )
     assert word_errors(said, heard) <= len(said) / 5
-    other = menura.clone((guest_says(3), RATE), steps=2)
+    other = menura.clone((guest_says(3, 22_050), 22_050), steps=2, sample_rate=RATE)
     assert menura.blend(voice, other).info.pitch_range.median < voice.info.pitch_range.median
     further = menura.train(dataset, tmp_path / "run", base=str(target), steps=1, batch_size=1)
     assert further.network.config == voice.network.config
@@ -84,6 +86,14 @@ def test_the_command_refuses_a_wrong_or_taken_name_before_the_work(tmp_path, cap
     for name, words in (("voice.pth", ".safetensors"), ("taken.safetensors", "--overwrite")):
         assert cli.main(["clone", str(tmp_path / "absent.wav"), str(tmp_path / name)]) == 1
         assert words in capsys.readouterr().err
+
+
+def test_a_forgotten_rate_or_a_path_for_a_voice_is_named():
+    with pytest.raises(menura.MenuraError, match="as a pair"):
+        menura.clone(host_says(1))
+    for job in (lambda: menura.LiveConverter("ann", RATE), lambda: menura.convert("ann", host_says(1), RATE)):
+        with pytest.raises(menura.MenuraError, match="load_voice"):
+            job()
 
 
 def test_a_run_starts_from_the_base_unless_that_is_refused_or_cannot_fit(host, dataset):

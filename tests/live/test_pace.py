@@ -87,6 +87,18 @@ def test_a_pipe_drops_what_the_machine_is_too_slow_for_and_a_file_does_not(strea
         assert host.said("fell behind") != is_file
 
 
+def test_raw_input_of_the_wrong_kind_is_named_and_what_is_whole_is_converted(stream):
+    whole, sink = (vowel(0.25) * 2**15).astype("<i2").tobytes(), io.BytesIO()
+    for data, raw, words in (
+        (b"RIFF" + whole, "s16le", "header"),
+        (whole, "f32le", "--raw s16le"),
+        (whole + b"1", "s16le", "within a sample"),
+    ):
+        with pytest.raises(menura.MenuraError, match=words):
+            convert_raw(stream, io.BytesIO(data), sink, raw)
+    assert len(sink.getvalue()) == len(whole) + 2 * stream.look_ahead
+
+
 @pytest.mark.slow
 def test_the_command_converts_raw_samples(stream, quick_voice_path, models, tmp_path):
     note = vowel(0.9)

@@ -27,7 +27,7 @@ export function livePanel(node) {
   const refillDevices = () => Promise.all(devices.map((device) => device.refill()));
   const [toggle, record] = [button("Start", () => (stream ? stream.stop() : start())), button("Record", toggleRecording)];
   const [figures, status, files] = [box(""), box("menura-live-status"), box("menura-body menura-scroll")];
-  let [offer, stream, measured, timer] = [null, null, {}, null];
+  let [offer, stream, block, measured, timer] = [null, null, null, {}, null];
 
   const say = (text, isBad = false) => status.replaceChildren(box(isBad ? "menura-bad" : "menura-dim", text));
   const isLinked = (name) => node.inputs.some((slot, index) => slot.widget?.name === name && node.isInputConnected(index));
@@ -36,10 +36,14 @@ export function livePanel(node) {
     return { ...offer.settings, ...Object.fromEntries(names.map((name) => [name, widgetOf(node, name).value])) };
   };
 
+  // The delay cannot change within a stream, so that keeps the block that it started with.
+  const changes = () => ({ ...settings(), block });
+  const blockRemark = () => (settings().block === block ? "" : " For the new 'block', stop and start again.");
+
   function draw() {
     const { delay, load, shift, dropped, gaps } = measured;
     Object.assign(toggle, { textContent: stream ? "Stop" : "Start", disabled: !stream && !offer, ariaPressed: Boolean(stream) });
-    record.disabled = !measured.isReady;
+    Object.assign(record, { disabled: !measured.isReady, textContent: record.ariaPressed === "true" ? "● End recording" : "Record" });
     const shown = (value, text) => (value === undefined ? "–" : text(value));
     figures.replaceChildren(
       facts([
@@ -54,10 +58,10 @@ export function livePanel(node) {
 
   function onMessage({ ready, playing, status: now, changed, refused, recorded }) {
     if (ready) (measured.isReady = true), refillDevices(), say([`Speaking as ${ready.voice}.`, ...ready.notices].join(" "));
-    if (changed) say(`Speaking as ${changed}.`);
+    if (changed) say(`Speaking as ${changed}.${blockRemark()}`);
     if (refused) say(refused, true);
     if (recorded) files.prepend(downloadLink(recorded.filename, recorded));
-    if (now?.dropped > (measured.dropped ?? 0)) say("The machine fell behind, so some audio was dropped. Close other programs, or raise 'block'.", true);
+    if (now?.dropped > (measured.dropped ?? 0)) say("The machine fell behind, so some audio was dropped. Close other programs, or stop, raise 'block' and start again.", true);
     if (playing) {
       devices.forEach((device, index) => device.showLevel(playing.peaks[index]));
       return void Object.assign(measured, { delay: playing.delay ?? measured.delay, gaps: playing.gaps });
@@ -68,6 +72,7 @@ export function livePanel(node) {
 
   function start() {
     const [input, output] = devices.map((device) => device.menu.value);
+    block = settings().block;
     say("Loading the voice, and timing this machine…");
     stream = startStream({ opening: { ticket: offer.ticket, settings: settings() }, input, output, onMessage, onEnd });
     draw();
@@ -83,18 +88,19 @@ export function livePanel(node) {
   function toggleRecording() {
     record.ariaPressed = record.ariaPressed !== "true";
     stream.send({ record: record.ariaPressed === "true" });
+    draw();
   }
 
   // Dragging a value gives far more changes than the server allows.
   function sendSettings() {
-    timer ??= setTimeout(() => ((timer = null), stream?.send({ settings: settings() })), CHANGE_MILLISECONDS);
+    timer ??= setTimeout(() => ((timer = null), stream?.send({ settings: changes() })), CHANGE_MILLISECONDS);
   }
 
   function show(result) {
     const offered = result?.output?.live[0];
     const isAnother = offered && offered.ticket !== offer?.ticket;
     offer = offered ?? (stream && offer);
-    if (stream && isAnother) stream.send({ ticket: offer.ticket, settings: settings() });
+    if (stream && isAnother) stream.send({ ticket: offer.ticket, settings: changes() });
     if (!isSecureContext) say(NOT_SECURE, true);
     else if (!stream) say(offer ? `${offer.name} is ready. Wear headphones, and press Start.` : "Run the workflow to load the voice.");
     draw();

@@ -34,7 +34,7 @@ export function voicePanel(node) {
   }
 
   if (loads) {
-    root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth or .index here.", done, listed: () => "" }));
+    root.append(uploader({ node, target: root, kind: "voices", text: "Drop a zip, .pth, .index or .safetensors here.", done, listed: () => "" }));
     // Opening an API prompt also calls this, before the first redraw. A change then would be saved in the last tab.
     onChange(node, "voice", () => chosen !== null && chosen !== redraw() && setValue(node, "index", "auto"));
   }
