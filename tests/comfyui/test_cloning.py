@@ -5,14 +5,15 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from devkit.browser import opened_page
+from devkit.browser import opened_page, wait_until_ready
 from devkit.microphone import fake_microphone
 from menura.voices.load import decode_voice
-from support.pages import downloaded, needs_a_browser, notices, open_template, panel, run, set_widgets
+from support.pages import downloaded, needs_a_browser, open_template, panel, run, set_widgets
 from support.prompts import saved_sounds
 from support.scenes import host_says
 from support.sounds import ROOT, rms, write
 
+TEMPLATE = ROOT / "example_workflows/a-voice-from-a-short-clip.json"
 _RECORD_INSTEAD = """() => {
   const recorder = app.graph.add(Object.assign(LiteGraph.createNode("RecordAudio"), {pos: [130, 900]}));
   recorder.connect(0, app.graph.getNodeById(2), "audio");
@@ -21,12 +22,19 @@ _RECORD_INSTEAD = """() => {
 }"""
 
 
+def with_blobs_allowed(route, comfy):
+    """These servers have --disable-api-nodes, whose policy also keeps Record Audio from reading its own recording."""
+    answer = comfy.client.request("/")
+    policy = answer.headers["Content-Security-Policy"].replace("connect-src 'self'", "connect-src 'self' blob:")
+    route.fulfill(body=answer.content, headers={"Content-Type": "text/html", "Content-Security-Policy": policy})
+
+
 @needs_a_browser
 def test_a_dropped_or_recorded_clip_becomes_a_voice_and_converted_speech(comfy, tmp_path):
     clip = write(tmp_path / "ann.wav", host_says(5, 48_000), 48_000)
     with opened_page(comfy.client, flags=fake_microphone(clip)) as page:
         page.context.grant_permissions(["microphone"])
-        open_template(page, ROOT / "example_workflows/a-voice-from-a-short-clip.json")
+        open_template(page, TEMPLATE)
         assert "permission" in json.dumps(page.evaluate("app.graph.serialize()"))
         script = "data => app.graph.getNodeById(1).onDragDrop({dataTransfer: data, preventDefault() {}})"
         transfer = page.evaluate_handle(
@@ -44,11 +52,18 @@ def test_a_dropped_or_recorded_clip_becomes_a_voice_and_converted_speech(comfy, 
         name, data = downloaded(panel(page, "CloneVoice").locator(".menura-download"))
         assert decode_voice(data, name).note == "Ann agreed"
 
+        page.route(f"http://{comfy.client.address}/", lambda route: with_blobs_allowed(route, comfy))
+        page.reload()
+        wait_until_ready(page)
+        open_template(page, TEMPLATE)
+        set_widgets(page, "2", steps=2)
+        set_widgets(page, "3", audio="speech.ogg")
         page.evaluate(_RECORD_INSTEAD)
+        page.wait_for_timeout(1_000)
         page.evaluate("toggleRecording()")
         page.wait_for_timeout(6_000)
         page.evaluate("toggleRecording()")
         page.wait_for_timeout(1_000)
-        assert saved_sounds(comfy, run(page, comfy))
-        expect(notices(page, "CloneVoice")).to_contain_text("exports/my-clone-2.safetensors")
+        assert saved_sounds(comfy, outputs := run(page, comfy))
+        assert outputs["2"]["files"][0]["filename"] == "my-clone-2.safetensors"
         assert (comfy.base / "output/menura/exports" / name).read_bytes() == data

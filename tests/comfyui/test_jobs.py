@@ -48,6 +48,7 @@ def settings_of(function):
         "voice": menura.load_voice(RELEASED / "1.0/runs/flow"),
         "model": menura.load_model(RELEASED / "1.0/runs/tts"),
     }
+    given |= dict.fromkeys(("first", "second"), given["voice"])
     arguments = [given.get(item.name, "") for item in parameters if item.kind == item.POSITIONAL_OR_KEYWORD]
     with pytest.raises(MenuraError, match="no setting 'unknown'") as refusal:
         function(*arguments, unknown=1)

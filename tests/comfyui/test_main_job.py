@@ -57,7 +57,8 @@ def test_prepare_train_convert_and_save(recipe, rate, comfy):
         return outcome, menura.load_voice(run_folder(comfy, recipe) / "voice.safetensors").network.state_dict()
 
     outcome, early = train_to(2)
-    assert re.search(rf"Recipe {recipe} \(small, {rate} Hz\) on cpu, from nothing: about \d+ s", outcome.notices(TRAIN))
+    start = "the base menura-base" if recipe == "quick" else "nothing"
+    assert re.search(rf"Recipe {recipe} \(small, {rate} Hz\) on cpu, from {start}: about \d+ s", outcome.notices(TRAIN))
     outcome, late = train_to(20)
     assert sum(not torch.equal(early[name], late[name]) for name in early) > 0.9 * len(early)
     for working in (TRAIN, CONVERT):

@@ -47,10 +47,13 @@ class ComfyClient:
         except requests.ConnectionError:
             return False
 
-    def download(self, route: str, **query: str) -> bytes:
+    def request(self, route: str, **query: str) -> requests.Response:
         response = self._http.get(f"http://{self.address}{route}", params=query, timeout=120)
         response.raise_for_status()
-        return response.content
+        return response
+
+    def download(self, route: str, **query: str) -> bytes:
+        return self.request(route, **query).content
 
     def get(self, route: str) -> Any:
         return json.loads(self.download(route))

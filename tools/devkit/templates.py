@@ -36,7 +36,8 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
     const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");
     node.setSize([WIDTH, node.computeSize()[1] + 60 * Boolean(isText)]);
-    const room = node.size[1] + (isOurs(id) ? (node.size[1] > 400 ? 270 : node.size[1] > 200 ? 210 : 240) : 130);
+    const height = node.size[1], isRoomy = height <= 200 || prompt[id].class_type === "MenuraCloneVoice";
+    const room = height + (isOurs(id) ? (height > 400 ? 270 : isRoomy ? 240 : 210) : 130);
     let column = users(id).length ? earliest(id) : last;
     if (!needs(id).length) {
       const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];
