@@ -38,6 +38,7 @@ from support.pages import (
     plays,
     press_run,
     prompt_of,
+    queueing,
     reload,
     run,
     set_widgets,
@@ -328,7 +329,7 @@ def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, ren
     page.route("**/menura/upload?*", lambda route: held.append(route), times=1)
     shown.locator("input[webkitdirectory]").set_input_files(shortened_sample(tmp_path / "more", [5]))
     expect(shown).to_contain_text("Sending 1 of 1")
-    with page.expect_response("**/api/prompt") as answer:
+    with queueing(page) as answer:
         page.get_by_test_id("queue-button").click()
         expect(page.get_by_text("will run when the upload is done").last).to_be_visible()
         held[0].continue_()

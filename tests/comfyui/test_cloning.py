@@ -18,7 +18,7 @@ _RECORD_INSTEAD = """() => {
   const recorder = app.graph.add(Object.assign(LiteGraph.createNode("RecordAudio"), {pos: [130, 900]}));
   recorder.connect(0, app.graph.getNodeById(2), "audio");
   app.graph.remove(app.graph.getNodeById(1));
-  window.toggleRecording = () => recorder.widgets.find(widget => widget.type === "audiorecord").callback();
+  window.recordButton = recorder.widgets.find(widget => widget.type === "audiorecord");
 }"""
 
 
@@ -59,11 +59,13 @@ def test_a_dropped_or_recorded_clip_becomes_a_voice_and_converted_speech(comfy, 
         set_widgets(page, "2", steps=2)
         set_widgets(page, "3", audio="speech.ogg")
         page.evaluate(_RECORD_INSTEAD)
-        page.wait_for_timeout(1_000)
-        page.evaluate("toggleRecording()")
+        # The host loads its WAV encoder after making the node, and gives no sign when that is done.
+        page.wait_for_timeout(2_000)
+        page.evaluate("recordButton.callback()")
+        page.wait_for_function("recordButton.label.startsWith('Stop')")
         page.wait_for_timeout(6_000)
-        page.evaluate("toggleRecording()")
-        page.wait_for_timeout(1_000)
+        page.evaluate("recordButton.callback()")
+        page.wait_for_function("recordButton.label.startsWith('Start')")
         assert saved_sounds(comfy, outputs := run(page, comfy))
         assert outputs["2"]["files"][0]["filename"] == "my-clone-2.safetensors"
         assert (comfy.base / "output/menura/exports" / name).read_bytes() == data

@@ -62,8 +62,13 @@ def panel(page, kind):
     return page.locator(f".menura[data-panel=Menura{kind}]")
 
 
+def queueing(page):
+    """The page also GETs this address, for the queue's length."""
+    return page.expect_response(lambda answer: answer.url.endswith("/api/prompt") and answer.request.method == "POST")
+
+
 def press_run(page):
-    with page.expect_response("**/api/prompt") as answer:
+    with queueing(page) as answer:
         page.get_by_test_id("queue-button").click()
     # A prompt with one valid output is accepted even if its other branches are not.
     assert answer.value.ok and not answer.value.json()["node_errors"], answer.value.text()
