@@ -3,7 +3,7 @@
 usage: python benchmarks/live.py convert VOICE SOURCES OUT
        python benchmarks/live.py soak VOICE SOURCES MINUTES
        python benchmarks/live.py browser VOICE SOURCES SECONDS
-       python benchmarks/live.py rvc SOURCES WEBUI_CHECKOUT
+       python benchmarks/live.py rvc SOURCES WEBUI_CHECKOUT APPLIO_CHECKOUT
 
 convert  One stream for each speaker, who is the start of a file's name up to a dash. Each result is moved back by the
          latency, so OUT can be scored as a conversion of SOURCES.
@@ -11,8 +11,8 @@ soak     The SOURCES in a loop at 48 kHz, as fast as they convert. A dropout is 
          for the 20 ms that playback keeps in hand, counting from the time of the median step.
 browser  The SOURCES through Chromium's fake microphone, a real ComfyUI at COMFYUI_PATH, and the panel. The delay is
          from the microphone's node to the page's output, by their envelopes, in spans of 5 s.
-rvc      A block of 240 ms of speed.py's RVC voice, here and in RVC WebUI's live engine. That gets its default 2.5 s of
-         context, and our encoder attends to as much. Its resampling, gate and crossfade are left out, and ours are not.
+rvc      A block of 240 ms of speed.py's RVC voice, here and in the peers' live engines. They get 2.5 s of context,
+         and our encoder attends to as much. Their resampling, gate and crossfade are left out, and ours are not.
 """
 
 import importlib
@@ -46,6 +46,8 @@ from menura.core.local_host import default_models_folder
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
 RATE, DEVICE_RATE, MARGIN_SECONDS = 16_000, 48_000, 0.02
 BLOCK_FRAMES, CONTEXT_FRAMES, BLOCKS = 24, 250, 4
+# As the peers size them: four frames for the crossfade, and one to search in.
+BLOCK_SAMPLES, RENDERED_FRAMES = 160 * BLOCK_FRAMES, BLOCK_FRAMES + 5
 
 
 def convert(voice: str, sources: str, out: str) -> None:
@@ -110,39 +112,49 @@ def browser(voice: str, sources: str, seconds: str) -> None:
     print(json.dumps({"delay_ms": delays, "median_ms": np.median(delays), "panel": [*map(str.split, shown)]}))
 
 
-def live_engine(program: str, folder: Path, checkout: Path) -> Callable[[], object]:
-    speech, size = np.load(folder / "speech.npy"), BLOCK_FRAMES * 160
-    if program == "menura":
-        os.environ["MENURA_MODELS"] = str(folder)
-        converter = menura.LiveConverter(menura.load_voice(folder / "voice.pth"), RATE, block=10 * BLOCK_FRAMES)
-        converter.process(speech[: 13 * size])
-        return lambda: converter.process(speech[-BLOCKS * size :])
-    hubert = speed.plain_hubert(folder, "cpu")
-    peer_loaders.enter(checkout)
+def in_webui(folder: Path, hubert: object, window: torch.Tensor) -> Callable[[], object]:
     vars(importlib.import_module("infer.hubert"))["hubert_audio_requires_normalization"] = lambda: False
     with mock.patch.object(module := importlib.import_module("infer.rtrvc"), "load_hubert_model", lambda *_: hubert):
         engine = module.RVC(0, 0, str(folder / "voice.pth"), str(folder / "voice.index"), 0.5, peer_loaders.CONFIG)
     engine.model_rmvpe = importlib.import_module("infer.rmvpe").RMVPE(str(folder / "pitch/rmvpe.pt"), False, "cpu")
-    # As its window sizes them: a crossfade of 5 frames, of which it renders 4, and 1 more to search in.
-    window = torch.from_numpy(speech[: 160 * (CONTEXT_FRAMES + 6) + size])
-
-    def blocks() -> object:
-        return [engine.infer(window, size, CONTEXT_FRAMES, BLOCK_FRAMES + 5, "rmvpe") for _ in range(BLOCKS)]
-
-    blocks()
-    return blocks
+    return lambda: engine.infer(window, BLOCK_SAMPLES, CONTEXT_FRAMES, RENDERED_FRAMES, "rmvpe")
 
 
-def rvc(sources: str, checkout: str, *serving: str) -> None:
+def in_applio(folder: Path, hubert: object, window: torch.Tensor) -> Callable[[], object]:
+    with mock.patch.object(module := importlib.import_module("rvc.realtime.pipeline"), "load_embedding") as load:
+        load.return_value, frames = hubert, len(window) // 160
+        (folder / "rvc/configs").symlink_to(Path("rvc/configs").resolve(), target_is_directory=True)
+        os.chdir(folder)
+        engine = module.create_pipeline("voice.pth", "voice.index")
+    pitch = torch.zeros(frames + 1, dtype=torch.long), torch.zeros(frames + 1)
+    sizes = {"p_len": frames, "skip_head": CONTEXT_FRAMES, "return_length": RENDERED_FRAMES}
+    return lambda: engine.voice_conversion(window, *pitch, **sizes, block_size_16k=BLOCK_SAMPLES)
+
+
+def live_engine(program: str, folder: Path, checkouts: dict[str, str]) -> Callable[[], object]:
+    speech = np.load(folder / "speech.npy")
+    if program == "menura":
+        os.environ["MENURA_MODELS"] = str(folder)
+        converter = menura.LiveConverter(menura.load_voice(folder / "voice.pth"), RATE, block=10 * BLOCK_FRAMES)
+        converter.process(speech[: 13 * BLOCK_SAMPLES])
+        return lambda: converter.process(speech[-BLOCKS * BLOCK_SAMPLES :])
+    hubert, window = speed.plain_hubert(folder, "cpu"), speech[: 160 * (CONTEXT_FRAMES + RENDERED_FRAMES)]
+    peer_loaders.enter(Path(checkouts[program]).resolve())
+    block = (in_webui if program == "webui" else in_applio)(folder, hubert, torch.from_numpy(window))
+    block()
+    return lambda: [block() for _ in range(BLOCKS)]
+
+
+def rvc(sources: str, webui: str, applio: str, *serving: str) -> None:
+    peers = {"webui": webui, "applio": applio}
     if serving:
-        return turns.serve(lambda: live_engine(serving[1], Path(serving[2]), Path(checkout).resolve()))
+        return turns.serve(lambda: live_engine(serving[1], Path(serving[2]), peers))
     with tempfile.TemporaryDirectory() as folder:
         speed.save_speech(Path(folder), Path(sources), 5)
         speed.save_rvc_voice(Path(folder))
-        best = turns.best_rounds(["menura", "webui"], 3, folder)
-    return turns.report(
-        {name: {key: one / BLOCKS for key, one in own.items()} for name, own in best.items()}, ["webui"]
-    )
+        best = turns.best_rounds(["menura", *peers], 3, folder)
+    each = {name: {key: one / BLOCKS for key, one in own.items()} for name, own in best.items()}
+    return turns.report(each, list(peers))
 
 
 if __name__ == "__main__":

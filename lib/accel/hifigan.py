@@ -115,7 +115,12 @@ def _from_source(layer: nn.Conv1d, source: Tensor, start: int, rows: int) -> Ten
     return functional.linear(windows, layer.weight[:, 0], layer.bias)
 
 
-class _ChunkedStage(Stage):
+class ChunkedStage(Stage):
+    def prepared(self, rows: int, dtype: torch.dtype) -> tuple[Callable[[Tensor, int], Tensor], dict[Any, Convolve]]:
+        """They have buffers of their own, so they serve one thread."""
+        layers = [layer for block in self.stacks for pair in block.branches() for layer in pair]
+        return _upsampler(self.upsample, rows, dtype), {layer: _prepared(layer, rows, dtype) for layer in layers}
+
     def forward(self, signal: Tensor, source: Tensor | None) -> Tensor:
         dtype, blocks = inference_dtype(), [block.branches() for block in self.stacks]
         is_centred = all(plain.kernel_size[0] % 2 for branches in blocks for _, plain in branches)
@@ -126,8 +131,7 @@ class _ChunkedStage(Stage):
         rows, result = chunks[0].stop, torch.zeros(len(signal), length, channels, dtype=dtype)
         # FewShapes has nothing to pad here, and would only slow these thousands of small calls.
         with full_precision(signal.device), torch._C.DisableTorchFunction():
-            upsampled = _upsampler(self.upsample, rows, dtype)
-            ready = {layer: _prepared(layer, rows, dtype) for pairs in blocks for pair in pairs for layer in pair}
+            upsampled, ready = self.prepared(rows, dtype)
             for index, tile in product(range(len(signal)), chunks):
                 chunk = upsampled(signal[index].T, tile.start)
                 if self.from_source is not None and source is not None:
@@ -144,6 +148,6 @@ def accelerate(network: nn.Module) -> None:
     """Put every such decoder within `network` on the fast paths. Its weights and their names stay as they are."""
     for module in network.modules():
         if type(module) is Stage and module.padded:
-            module.__class__ = _ChunkedStage
+            module.__class__ = ChunkedStage
         elif isinstance(module, HifiGan | RefineGan):
             use_channels_last([*filter(is_parametrized, module.modules()), module.to_audio])

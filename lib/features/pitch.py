@@ -202,9 +202,11 @@ class PitchTracker:
         self._key = f"{name}-{short_digest(file_sha256(self._weights), THRESHOLDS[name])[:12]}"
         self.cache_name = self._key + "-fine" * self._is_fine
 
-    def __call__(self, audio: Samples) -> Tensor:
-        f0 = self._decoded(audio) if self.has_network else torch.from_numpy(_OTHERS[self._name](audio)).float()
-        return self.corrected(f0, audio)
+    def __call__(self, audio: Samples, network: SalienceTracker | None = None) -> Tensor:
+        """A `network` takes the place of its own."""
+        if self.has_network:
+            return self.corrected(self._decoded(audio, network or self.network()), audio)
+        return self.corrected(torch.from_numpy(_OTHERS[self._name](audio)).float(), audio)
 
     def corrected(self, f0: Tensor, audio: Samples) -> Tensor:
         f0 = with_high_notes(f0, audio)
@@ -231,8 +233,8 @@ class PitchTracker:
     def network(self) -> SalienceTracker:
         return self._host.resident(self._key, f"the pitch tracker {self._name}", self._build)
 
-    def _decoded(self, audio: Samples) -> Tensor:
-        host, tracker = self._host, self.network()
+    def _decoded(self, audio: Samples, tracker: SalienceTracker) -> Tensor:
+        host = self._host
         # FCPE's pitch hardly moves in reduced precision. For RMVPE that has not been measured.
         with torch.no_grad(), nullcontext() if self._name == "fcpe" else full_precision(host.device):
             return tracker(torch.tensor(audio[None], device=host.device))[0, : len(audio) // ANALYSIS_HOP].cpu()

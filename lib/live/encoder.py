@@ -32,20 +32,22 @@ class WindowedEncoder:
 
 
 class _Layer:
-    """A transformer layer with its norms last, and the keys and values of the rows that are final."""
+    """A transformer layer with its norms last, and its last keys and values. Those are in a ring, since attention
+    knows no order."""
 
-    def __init__(self, layer: Any, heads: int) -> None:
+    def __init__(self, layer: Any, heads: int, count: int) -> None:
         attention, feed_forward = layer.attention, layer.feed_forward
         self._inputs = few_rows_product(attention.q_proj, attention.k_proj, attention.v_proj)
         parts = attention.out_proj, feed_forward.intermediate_dense, feed_forward.output_dense
         self._output, self._expand, self._contract = map(few_rows_product, parts)
         self._norms, self._heads = (layer.layer_norm, layer.final_layer_norm), heads
-        self._past = attention.q_proj.weight.new_zeros(2, heads, 0, attention.q_proj.out_features // heads)
+        depth = attention.q_proj.out_features // heads
+        self._ring = attention.q_proj.weight.new_zeros(2, heads, _ATTENDED_ROWS + count, depth)
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def __call__(self, rows: Tensor, slots: Tensor, end: int) -> Tensor:
+        """`rows` go into those `slots`, and are the last of the `end` rows so far."""
         own = self._inputs(rows).unflatten(1, (3, self._heads, -1)).permute(1, 2, 0, 3)
-        known = torch.cat([self._past, own[1:]], 2)
-        self._past = known[:, :, -_ATTENDED_ROWS - _AHEAD_ROWS : -_AHEAD_ROWS]
+        known = self._ring.index_copy_(2, slots, own[1:])[:, :, :end]
         attended = functional.scaled_dot_product_attention(own[:1], known[:1], known[1:])[0]
         rows = self._norms[0](rows + self._output(attended.transpose(0, 1).flatten(1)))
         return self._norms[1](rows + self._contract(functional.gelu(self._expand(rows))))
@@ -76,9 +78,9 @@ class StreamingEncoder:
         self._moments = RunningMean(_REMEMBERED_ROWS * CONTENT_STRIDE / block)
         self._feature_norm = getattr(body.feature_projection, "layer_norm", torch.nn.Identity())
         self._project, self._norm = few_rows_product(body.feature_projection.projection), body.encoder.layer_norm
-        self._layers = [_Layer(layer, body.config.num_attention_heads) for layer in body.encoder.layers]
-        positional = body.encoder.pos_conv_embed.conv
-        positional, self._count = getattr(positional, "plain", positional), (block + AHEAD) // CONTENT_STRIDE
+        self._count, self._start = (block + AHEAD) // CONTENT_STRIDE, 0
+        self._layers = [_Layer(layer, body.config.num_attention_heads, self._count) for layer in body.encoder.layers]
+        positional = getattr(body.encoder.pos_conv_embed.conv, "plain", body.encoder.pos_conv_embed.conv)
         # For each group [out, taps · in], without the taps that reach past the rows ahead.
         kernel = positional.weight.detach()[:, :, : positional.padding[0] + self._count]
         self._groups = [frozen_product(part, None) for part in kernel.mT.flatten(1).chunk(positional.groups)]
@@ -92,8 +94,11 @@ class StreamingEncoder:
         audio = torch.from_numpy(window[start : start + (fresh - 1) * _ROW_SAMPLES + _FIELD_SAMPLES])
         self._rows = torch.cat([self._rows[fresh:], self._project(self._feature_norm(self._features(audio, weight)))])
         rows = self._norm(self._rows[-self._count :] + functional.gelu(self._positions()))
+        end = self._start + self._count
+        slots = torch.arange(self._start, end, device=rows.device) % (_ATTENDED_ROWS + self._count)
         for layer in self._layers:
-            rows = layer(rows)
+            rows = layer(rows, slots, end)
+        self._start += fresh
         return self._final(rows).cpu()
 
     def _features(self, audio: Tensor, weight: float) -> Tensor:
@@ -107,7 +112,7 @@ class StreamingEncoder:
         folded = normalising_weights(first, self._first.layer_norm, mean, covariance, scale)
         hidden = functional.gelu(functional.linear(windows.to(self._rows.device), *folded))
         for product, taps, stride in self._convolutions:
-            hidden = functional.gelu(product(hidden.unfold(0, taps, stride).flatten(1)))
+            hidden = functional.gelu(product(hidden.unfold(0, taps, stride).mT.flatten(1)))
         return hidden
 
     def _positions(self) -> Tensor:

@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 from torch.nn import functional
 
-from ..accel.few_rows import Product, frozen_product, packs_weights
+from ..accel.few_rows import Product, for_few_rows, frozen_product, packs_weights
 from ..core.devices import autocast
+from ..nn.synthesizer import Synthesizer
 from ..pipeline.retrieval import NEIGHBOURS
 from ..pipeline.stages import Pipeline
 from ..voices.voice import Voice
@@ -16,9 +17,14 @@ _indexes = WeakKeyDictionary[Voice, dict[int, Product]]()
 
 
 class LivePipeline(Pipeline):
+    _twin: Synthesizer
+
     def computing(self, precision: str) -> AbstractContextManager[object]:
         """Every step has the same shapes, so none is padded."""
         return autocast(precision, self.host.device)
+
+    def network(self) -> Synthesizer:
+        return self._twin
 
     def nearest(self, vectors: Tensor, voice: Voice, index: Tensor) -> Tensor:
         if not packs_weights(index):
@@ -36,5 +42,6 @@ class LivePipeline(Pipeline):
     def load(self) -> None:
         """Do now what would otherwise delay the first step."""
         voice = self.voice.placed(self.host)
+        self._twin = for_few_rows(voice.network)
         if (index := voice.index_of(self.speaker)) is not None and packs_weights(index):
             self.closeness(voice, index)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..accel.few_rows import few_rows_product
+from ..accel.few_rows import few_rows_product, for_few_rows
+from ..accel.onednn import has_onednn, packed_convolution
 from ..audio.sound import Samples
 from ..features.pitch import PitchTracker, decode_salience
 from ..features.streams import ANALYSIS_HOP
@@ -25,27 +26,31 @@ class WindowedTracker:
 
     def __init__(self, tracker: PitchTracker, block: int) -> None:
         self._tracker, self._count = tracker, block + AHEAD
+        self._network = for_few_rows(tracker.network()) if tracker.has_network else None
 
     def __call__(self, window: Samples) -> Tensor:
         """Hz [block + AHEAD], from a step's audio."""
-        return self._tracker(window[(PAST - _WINDOWED_CONTEXT) * ANALYSIS_HOP :])[_WINDOWED_CONTEXT:][: self._count]
+        audio = window[(PAST - _WINDOWED_CONTEXT) * ANALYSIS_HOP :]
+        return self._tracker(audio, self._network)[_WINDOWED_CONTEXT:][: self._count]
 
 
 class _Block:
     """One of FCPE's, and what its convolution was given for the frames that are final."""
 
-    def __init__(self, block: Any) -> None:
-        self._norm, self._bias = block.norm, block.depthwise.bias
-        self._kernel = block.depthwise.weight[:, 0].T.contiguous()
+    def __init__(self, block: Any, rows: int) -> None:
+        self._norm, kernel, bias = block.norm, block.depthwise.weight, block.depthwise.bias
+        self._past = kernel.new_zeros(kernel.shape[2] // 2, len(kernel))
+        if has_onednn(kernel):
+            self._depthwise = packed_convolution(kernel, bias, rows + 2 * len(self._past), groups=len(kernel))
+        else:
+            self._depthwise = lambda signal: functional.conv1d(signal.T, kernel, bias, groups=len(kernel)).T
         self._expand, self._contract = few_rows_product(block.expand), few_rows_product(block.contract)
-        self._past = torch.zeros_like(self._kernel[: len(self._kernel) // 2])
 
     def __call__(self, rows: Tensor) -> Tensor:
         reach = len(self._past)
         known = torch.cat([self._past, functional.glu(self._expand(self._norm(rows))), torch.zeros_like(self._past)])
         self._past = known[len(rows) - LOOK_AHEAD :][:reach]
-        mixed = (known.unfold(0, len(self._kernel), 1).mT * self._kernel).sum(1) + self._bias
-        return rows + self._contract(functional.silu(mixed))
+        return rows + self._contract(functional.silu(self._depthwise(known)))
 
 
 class StreamingFcpe:
@@ -56,7 +61,8 @@ class StreamingFcpe:
         self._parts: Any = tracker.network()
         network: Any = self._parts.network
         self._first, self._second = (few_rows_product(network.entry[index]) for index in (0, 3))
-        self._blocks, self._to_salience = [*map(_Block, network.blocks)], few_rows_product(network.to_salience)
+        self._blocks = [_Block(one, block + LOOK_AHEAD) for one in network.blocks]
+        self._to_salience = few_rows_product(network.to_salience)
         self._moments = RunningMean(_REMEMBERED_FRAMES / block)
 
     def __call__(self, window: Samples) -> Tensor:
@@ -77,8 +83,8 @@ class StreamingFcpe:
 
 
 def _in_threes(rows: Tensor) -> Tensor:
-    """Each row but the first with its two neighbours, [rows − 1, channels · 3]."""
-    return functional.pad(rows, (0, 0, 0, 1)).unfold(0, 3, 1).flatten(1)
+    """Each row but the first with its two neighbours, [rows − 1, 3 · channels]."""
+    return functional.pad(rows, (0, 0, 0, 1)).unfold(0, 3, 1).mT.flatten(1)
 
 
 def live_tracker(tracker: PitchTracker, block: int) -> StreamingFcpe | WindowedTracker:

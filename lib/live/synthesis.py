@@ -55,10 +55,10 @@ class LiveSynthesis:
 
     @staticmethod
     def key_of(pipeline: Pipeline) -> object:
-        return pipeline.inputs, pipeline.voice.network.context_frames, pipeline.settings.seed
+        return pipeline.inputs, pipeline.voice.network.live_context, pipeline.settings.seed
 
     def __init__(self, pipeline: Pipeline, block: int) -> None:
-        self.key, self._block, self._context = self.key_of(pipeline), block, pipeline.voice.network.context_frames
+        self.key, self._block, self._context = self.key_of(pipeline), block, pipeline.voice.network.live_context
         self._noise = _SlidingNoise(pipeline.settings.seed, self._context + block + AHEAD, block)
         self._past: Frames | None = None
         self._phase = 0.0

@@ -4,6 +4,7 @@ Without padding it decodes a mel spectrogram: every sample then comes from true 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import torch
@@ -60,6 +61,12 @@ class DecoderConfig(Config):
 
 def _middle(signal: Tensor, length: int) -> Tensor:
     return signal if length == signal.shape[2] else signal.narrow(2, (signal.shape[2] - length) // 2, length)
+
+
+def _narrowed(signal: Tensor, frames: range, kept: range) -> Tensor:
+    """The `kept` frames of a signal that spans `frames`, at any rate."""
+    hop = signal.shape[2] // len(frames)
+    return signal if kept == frames else signal.narrow(2, (kept.start - frames.start) * hop, len(kept) * hop)
 
 
 class ResBlock(nn.Module):
@@ -125,10 +132,11 @@ class Stage(nn.Module):
         return sum(others, first) / len(self.stacks)
 
 
-def reach_in_frames(stages: nn.ModuleList, config: DecoderConfig) -> int:
-    """How far an input frame acts, through an edge convolution at each end and stages with a `reach` in samples."""
-    samples: Any = EDGE_KERNEL // 2
-    for stage, rate in zip(stages, config.upsample_rates, strict=True):
+def reach_in_frames(stages: nn.ModuleList, config: DecoderConfig, start: int = 0) -> int:
+    """How far an input frame acts, through an edge convolution at each end and stages with a `reach` in samples.
+    With a `start`, how far that stage's input does."""
+    samples: Any = 0 if start else EDGE_KERNEL // 2
+    for stage, rate in zip(stages[start:], config.upsample_rates[start:], strict=True):
         samples = samples * rate + stage.reach
     return math.ceil((samples + EDGE_KERNEL // 2) / config.hop)
 
@@ -137,9 +145,7 @@ class HifiGan(nn.Module):
     stages: nn.ModuleList
     to_audio: nn.Module
 
-    def upsampled(self, signal: Tensor, source: Tensor | None = None) -> Tensor:
-        for stage in self.stages:
-            signal = stage(signal, source)
+    def finished(self, signal: Tensor) -> Tensor:
         return self.to_audio(leaky_relu(signal, 0.01)).float()
 
 
@@ -169,16 +175,19 @@ class HifiGanDecoder(HifiGan):
         self.from_speaker = nn.Conv1d(speaker_width, config.channels, 1)
         self.stages = nn.ModuleList(Stage(config, index, pitched, padded=True) for index in range(count))
         self.to_audio = nn.Conv1d(config.channels >> count, 1, EDGE_KERNEL, padding="same", bias=False)
-        self._hop, self._reach = config.hop, reach_in_frames(self.stages, config)
+        self._reaches = [reach_in_frames(self.stages, config, index) for index in range(count)]
 
     def forward(
         self, latent: Tensor, speaker: Tensor, f0: Tensor, start: Tensor, noise: Noise, wanted: range | None = None
     ) -> Tensor:
-        wanted, hop = wanted or range(latent.shape[2]), self._hop
-        first, last = max(wanted.start - self._reach, 0), wanted.stop + self._reach
-        source = None if self.source is None else self.source(f0, start, noise)[:, :, first * hop : last * hop]
-        audio = self.upsampled(self.entry(latent[:, :, first:last]) + self.from_speaker(speaker), source).tanh()
-        return audio[:, 0, (wanted.start - first) * hop : (wanted.stop - first) * hop]
+        whole = range(latent.shape[2])
+        wanted, source = wanted or whole, None if self.source is None else self.source(f0, start, noise)
+        # The dearest stages are the later ones, which need the least context.
+        spans = [whole[max(wanted.start - reach, 0) : wanted.stop + reach] for reach in self._reaches]
+        signal = self.entry(_narrowed(latent, whole, spans[0])) + self.from_speaker(speaker)
+        for stage, (span, later) in zip(self.stages, pairwise([*spans, spans[-1]]), strict=True):
+            signal = _narrowed(stage(signal, None if source is None else _narrowed(source, whole, span)), span, later)
+        return _narrowed(self.finished(signal).tanh(), spans[-1], wanted)[:, 0]
 
 
 class UnpaddedHifiGan(HifiGan):
@@ -192,4 +201,7 @@ class UnpaddedHifiGan(HifiGan):
 
     def forward(self, mel: Tensor) -> Tensor:
         """[batch, bands, margin + frames + margin] to [batch, frames · hop]."""
-        return _middle(self.upsampled(self.entry(mel)), (mel.shape[2] - 2 * self.margin) * self._hop)[:, 0].tanh()
+        signal = self.entry(mel)
+        for stage in self.stages:
+            signal = stage(signal, None)
+        return _middle(self.finished(signal), (mel.shape[2] - 2 * self.margin) * self._hop)[:, 0].tanh()

@@ -81,6 +81,11 @@ class Synthesizer(nn.Module, ABC):
     can_blend = True
 
     @property
+    def live_context(self) -> int:
+        """The frames of the past that a live conversion renders again in each step."""
+        return self.context_frames
+
+    @property
     def title(self) -> str:
         """What a voice's card calls its kind, if not by its recipe."""
         return ""

@@ -26,7 +26,7 @@ from ..features.pitch_track import PitchTrack
 from ..features.streams import CONTENT_STRIDE, Extractor, energy_of, fill_unvoiced, noise_gate, standardise
 from ..nn.excitation import starting_phases
 from ..nn.source_filter import REFERENCE_HZ
-from ..nn.synthesizer import Frames, Noise
+from ..nn.synthesizer import Frames, Noise, Synthesizer
 from ..scene.denoiser import Denoiser, find_denoiser
 from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
@@ -152,12 +152,15 @@ class Pipeline:
         with self.computing(self.precision if voice.info.search == "cosine" else "fp32"):
             return nearest_vectors(vectors, index, voice.info.search, unit_vectors(voice, self.speaker))
 
+    def network(self) -> Synthesizer:
+        return self.voice.placed(self.host).network
+
     def synthesize(self, frames: Frames, noise: Noise, wanted: range) -> np.ndarray:
         """The `wanted` frames as [batch, frames, hop], at the voice's own level."""
         host, settings = self.host, self.settings
         with self.computing(settings.precision or "fp32"):
             start = self.draft.placed(host).network(frames, noise) if self.draft else None
-            audio = self.voice.placed(host).network.convert(frames, noise, wanted, settings, start)
+            audio = self.network().convert(frames, noise, wanted, settings, start)
         if not np.isfinite(samples := audio.float().cpu().numpy()).all():
             cure = "Set 'precision' to fp32." if settings.precision == "fp16" else "Its training failed; use another."
             raise MenuraError(f"The voice '{self.voice.name}' gave NaN or infinite samples. {cure}")

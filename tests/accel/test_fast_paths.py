@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import menura
+from menura.accel.few_rows import for_few_rows
 from menura.accel.few_shapes import fast_inference
 from menura.accel.onednn import packed_convolution
 from menura.audio.read import read_sound
@@ -42,6 +43,22 @@ def test_the_decoder_in_chunks_and_on_the_wanted_frames_alone(kind, tmp_path, mo
         plain = voice.network(frames, noise())
     assert 90 < decibels_apart(whole, plain) < torch.inf
     assert decibels_apart(part, plain[:, 30 * voice.hop : 40 * voice.hop]) > 90
+
+
+@pytest.mark.slow
+def test_twins_for_few_rows_differ_by_rounded_weights_and_leave_their_networks_alone(tmp_path, stand_in_models):
+    network = menura.load_voice(save(tmp_path / "voice.pth", rvc_voice("synth_v2_40k_f0"))).network
+    rmvpe = PitchTracker(RecordingHost(stand_in_models), "rmvpe").network()
+    content, f0 = torch.randn(2, 40, 768, generator=torch.Generator().manual_seed(0)), torch.full((1, 40), 150.0)
+    steps = [
+        (Frames(one[None], f0, f0 / f0, f0 * 0, torch.tensor([0]), torch.zeros(1)), torch.zeros_like, range(20, 35))
+        for one in content
+    ]
+    with torch.no_grad():
+        for plain, calls in ((network, steps), (rmvpe.network, [(rmvpe.mel(SPEECH[:, 16_000:24_000]).mT,)])):
+            wanted, twin = [plain(*given) for given in calls], for_few_rows(plain)
+            for given, one in zip(calls, wanted, strict=True):
+                assert decibels_apart(twin(*given), one) > 55 and torch.equal(plain(*given), one)
 
 
 @pytest.mark.slow

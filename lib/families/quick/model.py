@@ -27,6 +27,11 @@ class QuickSynthesizer(SourceFilterSynthesizer):
         is_low = np.interp(band_centres(config.bands, config.sample_rate), _ROUGH_HZ, (1, 0))
         self.register_buffer("is_low", torch.from_numpy(is_low).float(), persistent=False)
 
+    @property
+    def live_context(self) -> int:
+        """Earlier frames move a trained voice's envelopes by about 0.02 dB."""
+        return 20
+
     def envelopes(self, frames: Frames) -> Tensor:
         """A network that minimises a distance predicts the mean of all that might be meant, whose formants are too
         shallow and whose consonants too soft. The periodic envelope p gains sharpening · (p − p blurred over bands).
