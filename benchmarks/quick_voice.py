@@ -10,7 +10,7 @@ pause_db    the loudest of the sources' added pauses against their speech, in wh
 breath_db   a breath 8 dB over that noise, against the speech: as it went in, and as it came out
 s_flatness  the median spectral flatness from 3 to 7 kHz of frames like /s/: the recordings', and the results'
 flutter_db  the standard deviation of the steady note's level, in 50 ms windows
-top_db      the power from 8.2 to 11 kHz against that below: the recordings', and the results'
+top_db      the power at 8.2 to 11, 11 to 14 and 14 to 17 kHz against that below: the recordings', and the results'
 """
 
 import json
@@ -29,7 +29,7 @@ from menura.audio.sound import Sound
 from menura.audio.spectra import spectrogram_png
 from menura.audio.write import write_sound
 
-RATE, WIDE_RATE = 16_000, 32_000
+RATE, WIDE_RATE = 16_000, 48_000
 
 
 def decibels(samples: np.ndarray, reference: float) -> float:
@@ -70,9 +70,10 @@ def s_flatness(sounds: list[np.ndarray]) -> float:
     return float(np.median(found))
 
 
-def top_db(sounds: list[np.ndarray]) -> float:
-    hertz, power = signal.welch(np.concatenate(sounds), WIDE_RATE, nperseg=1024)
-    return float(10 * np.log10(power[(hertz > 8200) & (hertz < 11_000)].sum() / power[hertz < 8200].sum()))
+def top_db(sounds: list[np.ndarray]) -> np.ndarray:
+    hertz, power = signal.welch(np.concatenate(sounds), WIDE_RATE, nperseg=2048)
+    below, *bands = np.histogram(hertz, (0, 8_200, 11_000, 14_000, 17_000), weights=power.astype(np.float64))[0]
+    return 10 * np.log10(np.divide(bands, below) + 1e-12)
 
 
 def held_notes(voice: menura.Voice) -> np.ndarray:

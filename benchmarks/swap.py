@@ -1,8 +1,8 @@
 """Which part of a voice's rendering loses naturalness: its spectral envelope, or the fine structure under that.
 
-usage: python benchmarks/swap.py VOICE RECORDINGS OUT
+usage: python benchmarks/swap.py VOICE DATASET OUT
 
-RECORDINGS are of the voice's own speaker, and not trained on. Score each folder of OUT as a conversion of them:
+OUT/recordings gets passages of the DATASET's held-out clips. Score each other folder as a conversion of those:
 
 ours            the recording through the voice, at its own pitch
 true-envelope   ours, filtered to the recording's envelope
@@ -16,8 +16,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import score
 import torch
+from neighbours import passages
 from scipy import ndimage
 from torch import Tensor
 
@@ -48,12 +48,12 @@ def swapped(recording: Tensor, rendering: Tensor) -> dict[str, Tensor]:
         rebuilt = audio(torch.polar(true.abs(), spectrum(rebuilt).angle()))
     ratio = envelope(true) / envelope(ours)
     parts = {"true-envelope": audio(ours * ratio), "our-envelope": audio(true / ratio), "true-magnitude": rebuilt}
-    return {"ours": rendering} | parts
+    return {"recordings": recording, "ours": rendering} | parts
 
 
-def main(voice_path: Path, recordings: Path, out: Path) -> None:
+def main(voice_path: Path, dataset: Path, out: Path) -> None:
     voice = menura.load_voice(voice_path)
-    for name, recording in score.sounds_in(recordings).items():
+    for name, recording in enumerate(passages(menura.Dataset.open(dataset), RATE)):
         rendering = menura.convert(voice, recording, RATE, output_rate="input", auto_shift="off")[0]
         for kind, samples in swapped(torch.tensor(recording), torch.tensor(rendering)).items():
             write_sound(out / kind / f"{name}.wav", Sound(limit_peak(samples.numpy())[None], RATE))

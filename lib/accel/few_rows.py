@@ -70,7 +70,7 @@ def _as_product(layer: Any) -> Product:
 
 
 def for_few_rows(network: Any) -> Any:
-    """A twin of a frozen network, for one thread and one length. It shares the weights, and leaves the network as it is."""
+    """A twin of a frozen network, for one thread and one length. The network itself stays as it is."""
     # Weight norm forbids copy.copy.
     twin = object.__new__(type(network))
     vars(twin).update(vars(network))

@@ -99,17 +99,19 @@ class Playout:
         while self._arrived:
             samples = self._arrived.popleft().copy()
             self._slack.append(len(self._waiting))
-            if not len(self._waiting):
+            if len(self._waiting) < fade:
                 samples[:fade] *= self._rise
-                self._waiting = np.zeros(self._margin, np.float32)
+                self._waiting = np.pad(self._fading(fade), (0, self._margin))
             elif len(self._slack) == self._slack.maxlen and (spare := min(self._slack) - self._margin) > fade:
                 late = self._waiting[spare:]
                 late[:fade] += (self._waiting[:fade] - late[:fade]) * (1 - self._rise)
                 self._waiting = late
                 self._slack.clear()
             self._waiting = np.concatenate([self._waiting, samples])
-        played, self._waiting = self._waiting[:count], self._waiting[count:]
-        if len(self._waiting) < fade:
-            played = np.concatenate([played, self._waiting])
-            played, self._waiting = (played * np.arange(len(played), 0, -1).clip(max=fade) / fade)[:count], played[:0]
-        return np.pad(played, (0, count - len(played))).astype(np.float32)
+        played, self._waiting = self._fading(count), self._waiting[count:]
+        return np.pad(played, (0, count - len(played)))
+
+    def _fading(self, count: int) -> Samples:
+        """The first that wait, fading out towards the last, in case no more come."""
+        first = self._waiting[:count]
+        return (first * ((len(self._waiting) - np.arange(len(first))) / len(self._rise)).clip(max=1)).astype(np.float32)

@@ -15,6 +15,7 @@ import menura
 from devkit.browser import opened_page
 from devkit.microphone import TAP, fake_microphone, heard_and_played, lag_seconds
 from menura.audio.read import decode_sound
+from menura.live.pace import Playout
 from support.pages import downloaded, needs_a_browser, open_template, panel, run, set_widgets
 from support.prompts import conversion, loads, node, succeed
 from support.sounds import ROOT, rms, silence, vowel, write
@@ -170,6 +171,46 @@ def test_the_fake_microphone_comes_back_shifted_and_in_time(comfy, voices, tmp_p
         assert name.endswith(".flac") and decode_sound(io.BytesIO(data), name).length > 4 * 48_000
         start.click()
         expect(live).to_contain_text("Speaking as")
-        page.evaluate("app.graph.clear()")
+        assert page.evaluate("window.tapped.track.readyState") == "live"
+        page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
         page.wait_for_function("window.tapped.track.readyState === 'ended'")
+
+        # As on a remote page without HTTPS.
+        page.evaluate("Object.defineProperty(window, 'isSecureContext', {value: false})")
+        page.evaluate("Object.defineProperty(navigator, 'mediaDevices', {value: undefined})")
+        open_template(page, ROOT / "example_workflows/speak-live.json")
+        expect(live).to_contain_text("without HTTPS")
         assert errors == []
+
+
+_PLAY = """([source, rate, blocks, arrivals, ticks]) => {
+  let Worklet;
+  const scope = {sampleRate: rate, currentTime: 0, registerProcessor: (_, made) => (Worklet = made)};
+  scope.AudioWorkletProcessor = class { port = {} };
+  new Function(...Object.keys(scope), source)(...Object.values(scope));
+  const [worklet, all] = [new Worklet(), []];
+  for (let tick = 0; tick < ticks; tick++) {
+    // The two zeros stand for the float64 before the samples.
+    blocks.forEach((block, n) => arrivals[n] === tick && worklet.add(Float32Array.from([0, 0, ...block]).buffer));
+    const played = new Float32Array(128);
+    worklet.process([[new Float32Array(128).fill(1)]], [[played]]);
+    all.push(...played);
+  }
+  return [all, worklet.gaps];
+}"""
+
+
+@needs_a_browser
+def test_the_page_plays_late_blocks_as_the_command_does(comfy):
+    blocks = np.linspace(0.5, 1, 60 * 1280, dtype=np.float32).reshape(60, -1)
+    # The sixth comes in the middle of a fade, and then there is a stall.
+    arrivals = [{5: 52, 10: 121, 11: 121, 12: 121}.get(number, 10 * number) for number in range(60)]
+    playout, wanted = Playout(RATE, 1280), []
+    for tick in range(590):
+        for block in blocks[np.equal(arrivals, tick)]:
+            playout.add(block)
+        wanted.append(playout.take(128))
+    source = (ROOT / "web/parts/live-worklet.mjs").read_text("utf-8")
+    with opened_page(comfy.client) as page:
+        played, gaps = page.evaluate(_PLAY, [source, RATE, blocks.tolist(), arrivals, 590])
+    assert gaps == 2 and np.abs(played - np.concatenate(wanted)).max() < 1e-5 and np.abs(np.diff(played)).max() < 0.02

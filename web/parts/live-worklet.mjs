@@ -30,13 +30,14 @@ class Live extends AudioWorkletProcessor {
     let { waiting } = this;
     this.slack = [...this.slack, waiting.length].slice(-Math.ceil(samplesIn(WATCHED_SECONDS) / samples.length));
     const spare = Math.min(...this.slack) - margin;
-    if (!waiting.length) {
+    if (waiting.length < fade) {
       this.gaps += this.end !== null;
-      for (let index = 0; index < fade; index++) samples[index] *= index / fade;
-      waiting = new Float32Array(margin);
+      for (let index = 0; index < fade; index++) samples[index] *= index / (fade - 1);
+      // What is left has begun to fade out.
+      waiting = Float32Array.from([...waiting.map((sample, index, all) => (sample * (all.length - index)) / fade), ...new Float32Array(margin)]);
     } else if (spare > fade && this.slack.length * samples.length >= samplesIn(WATCHED_SECONDS)) {
       const late = waiting.slice(spare);
-      for (let index = 0; index < fade; index++) late[index] += (waiting[index] - late[index]) * (1 - index / fade);
+      for (let index = 0; index < fade; index++) late[index] += (waiting[index] - late[index]) * (1 - index / (fade - 1));
       [waiting, this.slack] = [late, []];
     }
     this.waiting = new Float32Array(waiting.length + samples.length);
