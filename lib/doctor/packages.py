@@ -35,6 +35,7 @@ FOR_SOME_JOBS = {
     "librosa": ("librosa.effects", "pYIN and transposing a backing"),
     "pyloudnorm": ("pyloudnorm", "mixing"),
     "rapidfuzz": ("rapidfuzz.distance", "counting misheard words"),
+    "threadpoolctl": ("threadpoolctl", "live conversion"),
 }
 _EXTRAS = {
     "swift-f0": ("swift_f0", "the pitch tracker swiftf0"),

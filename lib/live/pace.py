@@ -6,9 +6,10 @@ import time
 from collections import deque
 
 import numpy as np
+import torch
 
 from ..audio.sound import Samples
-from ..core.errors import MenuraError
+from ..core.errors import MenuraError, require
 from .converter import LiveStream
 from .settings import LONGEST_BLOCK_MS
 
@@ -18,7 +19,10 @@ _ADVISED_LOAD = 0.8
 _TIMED_STEPS, _MOST_SECONDS = 7, 2
 _WAITING_BLOCKS = 2
 # What playback keeps in hand against a late block.
-_MARGIN_SECONDS, _WATCHED_SECONDS = 0.02, 2
+_MARGIN_SECONDS = 0.02
+# How long more than that must lie unused before it is cut out, by the number of gaps so far. On an unsteady machine,
+# each cut would only lead to the next gap.
+_WATCHED_SECONDS = (2, 2, 8, 30)
 _FADE_SECONDS = 0.005
 
 
@@ -35,13 +39,23 @@ def measure_load(stream: LiveStream) -> float:
 
 
 def check_pace(stream: LiveStream) -> float:
-    """The load of a stream like this one. If it would fall behind, the error names a block size that does not."""
+    """The load of a stream like this one. If it would fall behind, the error names a block size that does not.
+
+    Call it in the thread that will convert. Where one core is enough, that thread keeps to one from then on: several
+    wait for each other in each operation, so any program that takes a core for a moment would stall them all.
+    """
 
     def load_at(block: int) -> float:
         settings = stream.settings | {"block": block}
         return measure_load(LiveStream(stream.host, stream.voice, stream.sample_rate, settings))
 
     block = stream.settings["block"]
+    # This first call also makes PyTorch set the thread's count, which it would otherwise do over ours.
+    if torch.get_num_threads() > 1:
+        limit = require("threadpoolctl").threadpool_limits(1, "openmp")
+        if (load := load_at(block)) <= _ADVISED_LOAD:
+            return load
+        limit.restore_original_limits()
     if (load := load_at(block)) <= _MOST_LOAD:
         return load
     fault = (
@@ -81,12 +95,14 @@ class Backlog:
 
 
 class Playout:
-    """Results that wait to be played. What has lain unused for two seconds is cut out, which also takes up the drift
+    """Results that wait to be played. What has lain unused for a while is cut out, which also takes up the drift
     between two devices' clocks. web/parts/live-worklet.mjs does the same in the browser."""
 
     def __init__(self, rate: int, block: int) -> None:
         self._margin, self._arrived = round(_MARGIN_SECONDS * rate), deque[Samples]()
-        self._slack = deque[int](maxlen=math.ceil(_WATCHED_SECONDS * rate / block))
+        self._watched, self._slack = [math.ceil(seconds * rate / block) for seconds in _WATCHED_SECONDS], list[int]()
+        # The start is no gap.
+        self._gaps = -1
         self._waiting = np.zeros(0, np.float32)
         self._rise = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
 
@@ -98,11 +114,13 @@ class Playout:
         fade = len(self._rise)
         while self._arrived:
             samples = self._arrived.popleft().copy()
-            self._slack.append(len(self._waiting))
+            watched = self._watched[min(max(self._gaps, 0), len(self._watched) - 1)]
+            self._slack = [*self._slack, len(self._waiting)][-watched:]
             if len(self._waiting) < fade:
+                self._gaps += 1
                 samples[:fade] *= self._rise
                 self._waiting = np.pad(self._fading(fade), (0, self._margin))
-            elif len(self._slack) == self._slack.maxlen and (spare := min(self._slack) - self._margin) > fade:
+            elif len(self._slack) == watched and (spare := min(self._slack) - self._margin) > fade:
                 late = self._waiting[spare:]
                 late[:fade] += (self._waiting[:fade] - late[:fade]) * (1 - self._rise)
                 self._waiting = late

@@ -202,15 +202,18 @@ _PLAY = """([source, rate, blocks, arrivals, ticks]) => {
 
 @needs_a_browser
 def test_the_page_plays_late_blocks_as_the_command_does(comfy):
-    blocks = np.linspace(0.5, 1, 60 * 1280, dtype=np.float32).reshape(60, -1)
+    blocks = np.linspace(0.5, 1, 130 * 1280, dtype=np.float32).reshape(130, -1)
     # The sixth comes in the middle of a fade, and then there is a stall.
-    arrivals = [{5: 52, 10: 121, 11: 121, 12: 121}.get(number, 10 * number) for number in range(60)]
+    arrivals = [{5: 52, 10: 109}.get(number, 10 * number) for number in range(130)]
     playout, wanted = Playout(RATE, 1280), []
-    for tick in range(590):
+    for tick in range(1290):
         for block in blocks[np.equal(arrivals, tick)]:
             playout.add(block)
         wanted.append(playout.take(128))
     source = (ROOT / "web/parts/live-worklet.mjs").read_text("utf-8")
     with opened_page(comfy.client) as page:
-        played, gaps = page.evaluate(_PLAY, [source, RATE, blocks.tolist(), arrivals, 590])
+        played, gaps = page.evaluate(_PLAY, [source, RATE, blocks.tolist(), arrivals, 1290])
     assert gaps == 2 and np.abs(played - np.concatenate(wanted)).max() < 1e-5 and np.abs(np.diff(played)).max() < 0.02
+    # After a second gap, what the stall added stays for 8 s, and then goes.
+    delays = np.arange(len(played)) - (np.array(played) - 0.5) * 2 * blocks.size
+    assert delays[1050 * 128] > 1280 and delays[-1] == pytest.approx(320, abs=2)

@@ -5,10 +5,13 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from threadpoolctl import threadpool_limits
 
 import menura
 from menura import cli
@@ -76,6 +79,16 @@ def test_playback_fades_at_a_gap_and_wins_back_the_delay_of_a_stall():
     delays = np.arange(len(played)) - (played - 0.5) * 2 * 100 * BLOCK
     assert not played[112 * 160] and np.abs(np.diff(played)).max() < 0.02
     assert delays[140 * 160] > 2 * BLOCK and delays[-1] == pytest.approx(delays[50 * 160], abs=2) == 320
+
+
+@pytest.mark.parametrize(("work", "threads"), [(0.7, 1), (1.4, 2)])
+def test_a_stream_keeps_to_one_core_if_that_is_enough_and_other_threads_keep_theirs(stream, steps_take, work, threads):
+    steps_take(lambda seconds: work * seconds / torch.get_num_threads())
+    with ThreadPoolExecutor(1) as own, ThreadPoolExecutor(1) as other:
+        for worker in (own, other):
+            worker.submit(lambda: torch.get_num_threads() and threadpool_limits(2, "openmp")).result()
+        assert own.submit(check_pace, stream).result() == pytest.approx(0.7)
+        assert [worker.submit(torch.get_num_threads).result() for worker in (own, other)] == [threads, 2]
 
 
 def test_a_pipe_drops_what_the_machine_is_too_slow_for_and_a_file_does_not(stream, steps_take, host):

@@ -2,7 +2,8 @@
 // Nothing here connects the input to the output.
 const [FRAME_SECONDS, FADE_SECONDS, REPORT_SECONDS] = [0.01, 0.005, 0.1];
 // Playback keeps this much in hand against a late block. What has lain unused beyond it for a while is cut out.
-const [MARGIN_SECONDS, WATCHED_SECONDS] = [0.02, 2];
+// That while goes by the number of gaps so far: on an unsteady machine, each cut would only lead to the next gap.
+const [MARGIN_SECONDS, WATCHED_SECONDS] = [0.02, [2, 2, 8, 30]];
 
 const samplesIn = (seconds) => Math.round(seconds * sampleRate);
 
@@ -28,14 +29,15 @@ class Live extends AudioWorkletProcessor {
   add(message) {
     const [samples, fade, margin] = [new Float32Array(message, 8), samplesIn(FADE_SECONDS), samplesIn(MARGIN_SECONDS)];
     let { waiting } = this;
-    this.slack = [...this.slack, waiting.length].slice(-Math.ceil(samplesIn(WATCHED_SECONDS) / samples.length));
+    const watched = Math.ceil(samplesIn(WATCHED_SECONDS[this.gaps] ?? WATCHED_SECONDS.at(-1)) / samples.length);
+    this.slack = [...this.slack, waiting.length].slice(-watched);
     const spare = Math.min(...this.slack) - margin;
     if (waiting.length < fade) {
       this.gaps += this.end !== null;
       for (let index = 0; index < fade; index++) samples[index] *= index / (fade - 1);
       // What is left has begun to fade out.
       waiting = Float32Array.from([...waiting.map((sample, index, all) => (sample * (all.length - index)) / fade), ...new Float32Array(margin)]);
-    } else if (spare > fade && this.slack.length * samples.length >= samplesIn(WATCHED_SECONDS)) {
+    } else if (spare > fade && this.slack.length === watched) {
       const late = waiting.slice(spare);
       for (let index = 0; index < fade; index++) late[index] += (waiting[index] - late[index]) * (1 - index / (fade - 1));
       [waiting, this.slack] = [late, []];
