@@ -58,14 +58,14 @@ def measure(host: LocalHost, speech: np.ndarray, music: np.ndarray, level: float
     pipeline: Any = SimpleNamespace(host=host)
     cast = Cast((Role(pipeline),), SceneSettings(clean=False))
     (part,) = Scene(cast, SoundStream.of(Sound(mixture, RATE)), IN_MEMORY, "It").parts
-    if not part.music:
+    if not part.track.music:
         return {"found": 0.0}
     amounts = at_samples(part.amounts(), 0, mixture.shape[1], RATE)
-    kept = (1 - amounts) * mixture + amounts * np.concatenate(list(part.music.blocks()), 1)
+    kept = (1 - amounts) * mixture + amounts * np.concatenate(list(part.track.music.blocks()), 1)
     kept, mixture, music, speech = (one[:, spoken] for one in (kept, mixture, music, speech))
     gains = (spectrum(kept).abs() / (spectrum(mixture).abs() + 1e-9)).clamp_max(1)
     return {
-        "found": float((part.music.separated | ~part.converted)[SCORE_RATE:-SCORE_RATE].mean()),
+        "found": float((part.track.music.separated | ~part.converted)[SCORE_RATE:-SCORE_RATE].mean()),
         "level": decibels(kept, music),
         "clear": decibels(music, kept - music),
         "leak": decibels(gains * spectrum(speech), spectrum(speech)),

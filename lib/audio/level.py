@@ -14,8 +14,7 @@ SILENT_PEAK = 1e-5
 HIGHEST_PEAK = 0.99
 _ACTIVE_RANGE_DB = 25
 _BLOCK_SECONDS = 30
-# Shorter than a pitch period, so that only the peak of each glottal pulse is attenuated.
-VOICE_LIMITER_SECONDS = 0.002
+_VOICE_LIMITER_SECONDS = 0.002
 _OVERSAMPLING, _OVERSAMPLING_REACH = 4, 16
 
 
@@ -51,6 +50,11 @@ def peak(samples: Samples) -> float:
 def limit_peak(samples: Samples, ceiling: float = HIGHEST_PEAK) -> Samples:
     """Scale the whole signal down, never up, so that it peaks at `ceiling` or less."""
     return samples * np.float32(ceiling / max(peak(samples), ceiling))
+
+
+def limiter_width(rate: int) -> int:
+    """For a voice: shorter than a pitch period, so that only the peak of each glottal pulse is attenuated."""
+    return int(_VOICE_LIMITER_SECONDS * rate) | 1
 
 
 def limited(samples: Samples, width: int, ceiling: float, true_peaks: bool = False) -> Samples:

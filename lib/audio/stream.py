@@ -82,6 +82,12 @@ class SoundStream:
         """[channels, samples], in blocks of one size whatever the sound is read from."""
         return regrouped((block.samples for block in self.replay(advance)), BLOCK)
 
+    def length_at(self, rate: int) -> int:
+        return round(self.length * rate / self.rate)
+
+    def at_rate(self, rate: int, advance: Advance) -> Iterator[Samples]:
+        return resampled(self.samples(advance), self.rate, rate, self.length_at(rate), self.channels)
+
     def mono(self, advance: Advance) -> Iterator[Samples]:
         return map(Downmix(self.weights, self.rate), self.samples(advance))
 

@@ -18,7 +18,7 @@ from ..core.progress import Progress
 from ..core.results import Ledger, WouldReplace, check_not_an_input, claim, job_of
 from ..core.settings import Spec, parse_settings, specs_of
 from ..features.pitch_track import PitchTrack
-from ..pipeline.convert import Conversion, analyses_of, convert_scene
+from ..pipeline.convert import Conversion, convert_scene
 from ..pipeline.scene import Cast, Role, Scene
 from ..pipeline.scratch import IN_MEMORY, Scratch, scratch_on_disk
 from ..pipeline.settings import AnonymousSettings, ConvertSettings, PersonSettings, SceneSettings
@@ -112,8 +112,7 @@ def scratch_for(host: Host, stream: SoundStream, target: Path, job: str) -> Iter
 def like_source(cast: Cast, stream: SoundStream, source: Path, target: Path, track: int | None = None) -> Like:
     """Ask before the work: a rate that the user chose is refused if the file cannot hold it."""
     like = Like.of(source, target, track)
-    rate = max(role.pipeline.output_rate(stream.rate, like.form) for role in cast.roles)
-    like.form.check_holds(rate, 1, "Set 'output_rate' to auto, or write a .wav.")
+    like.form.check_holds(cast.output_rate(stream.rate, like.form), 1, "Set 'output_rate' to auto, or write a .wav.")
     return like.anonymous() if cast.anonymous else like
 
 
@@ -143,11 +142,11 @@ def _converted(
 ) -> Conversion:
     host = work.cast.host
     tell_unused_settings(work.cast, work.pitch is not None)
-    scene = Scene(work.cast, work.stream, scratch, label)
-    result = convert_scene(scene, analyses_of(scene), form, work.pitch)
-    for remark in result.scene_remarks(whole_list):
+    result = convert_scene(Scene(work.cast, work.stream, scratch, label), form, work.pitch)
+    assert result.scene
+    for remark in result.scene.sentences(whole_list):
         host.notify(remark)
-    if finish.loudness and result.scene and result.scene.unchanged:
+    if finish.loudness and result.scene.unchanged:
         host.notify("'loudness' then sets the level of the whole, with what passes through.")
     return at_target_loudness(result, finish.loudness, lambda text: host.notify(f"{label}: {text}"))
 

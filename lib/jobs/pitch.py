@@ -58,7 +58,7 @@ def pitch_to_file(host: Host, source: Path, target: Path, tracker: str, edits: P
 
 def _track_stream(host: Host, stream: SoundStream, name: str, scratch: Scratch) -> PitchTrack:
     tracker, advance = PitchTracker(host, name), Progress(host, "Finding the voice's channels").part(0, 1)
-    source = Source(host, VoiceChannels.of(host, stream, scratch.folder, advance).voiced, scratch, "The audio")
+    source = Source(host, VoiceChannels.of(host, stream, scratch.folder, advance).voiced, scratch)
     frames = range(-_MARGIN_FRAMES, source.length // ANALYSIS_HOP + _MARGIN_FRAMES)
     f0 = tracker.in_tiles(frames, lambda first, last: source.read(first * ANALYSIS_HOP, last * ANALYSIS_HOP))
     return PitchTrack(f0[_MARGIN_FRAMES:-_MARGIN_FRAMES])

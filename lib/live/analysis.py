@@ -36,14 +36,10 @@ class Features:
 
 
 class LiveAnalysis:
-    """It serves any pipeline with the same `key`. A network that has no state reads the past again."""
-
-    @staticmethod
-    def key_of(pipeline: LivePipeline) -> object:
-        return pipeline.inputs, pipeline.settings.pitch
+    """It serves any pipeline with the same `analysis_key`. A network that has no state reads the past again."""
 
     def __init__(self, pipeline: LivePipeline, block: int) -> None:
-        self.key, self._count, self._tracker = self.key_of(pipeline), block + AHEAD, pipeline.tracker
+        self.key, self._count, self._tracker = pipeline.analysis_key, block + AHEAD, pipeline.tracker
         device, rows = pipeline.host.device, block // CONTENT_STRIDE
         self._encoders: list[tuple[Any, EncoderState | None]] = []
         for encoder in pipeline.encoders:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..audio.filters import fit_length, resample, rumble_filter
-from ..audio.level import HIGHEST_PEAK, VOICE_LIMITER_SECONDS, limited
+from ..audio.level import HIGHEST_PEAK, limited, limiter_width
 from ..audio.sound import FRAME_RATE, Samples
 from ..core.devices import inferring
 from ..core.errors import MenuraError, require
@@ -113,9 +113,9 @@ class LiveStream:
         )
         self._window = np.concatenate([self._window[self.block :], filtered], dtype=np.float32)
         window = fit_length(resample(self._window, rate, ANALYSIS_RATE), frames * ANALYSIS_HOP)
-        audio, self.shift = self._steps.convert(pipeline, window)
+        audio, self.shift = pipeline.checked(lambda: self._steps.convert(pipeline, window))
         audio = resample(audio, pipeline.voice.sample_rate, rate)
-        audio = limited(audio, int(VOICE_LIMITER_SECONDS * rate) | 1, HIGHEST_PEAK)[self._samples(BEFORE) :]
+        audio = limited(audio, limiter_width(rate), HIGHEST_PEAK)[self._samples(BEFORE) :]
         fade = len(self._tail)
         if pipeline.inputs.tracker is None:
             audio = audio[_best_offset(self._tail, audio[: 2 * fade]) :]

@@ -28,17 +28,18 @@ _WATCHED_SECONDS = (2, 2, 8, 30)
 _FADE_SECONDS = 0.005
 
 
-def measure_load(stream: LiveStream) -> float:
-    """The time of a step over the time that it converts. The stream hears a buzz, so use it for nothing else."""
-    times = np.arange(stream.block) / stream.sample_rate
-    buzz, spent = (0.2 * (150 * times % 1 - 0.5)).astype(np.float32), list[float]()
-    for _ in range(WARM_UP_CALLS + 1 if has_graphs(stream.host.device) else 1):
-        stream.step(buzz)
-    while len(spent) < _TIMED_STEPS and sum(spent) < _MOST_SECONDS:
-        started = time.perf_counter()
-        stream.step(buzz)
-        spent.append(time.perf_counter() - started)
-    return statistics.median(spent) * stream.sample_rate / stream.block
+def _load_at(like: LiveStream, block: int) -> float:
+    """The time of a step over the `block`'s, for a new stream that hears a buzz."""
+    host, rate, settings, spent = like.host, like.sample_rate, like.settings | {"block": block}, list[float]()
+    with closing(LiveStream(host, like.voice, rate, settings, quiet=True, undisturbed=like.undisturbed)) as stream:
+        buzz = (0.2 * (150 * np.arange(stream.block) / rate % 1 - 0.5)).astype(np.float32)
+        for _ in range(WARM_UP_CALLS + 1 if has_graphs(host.device) else 1):
+            stream.step(buzz)
+        while len(spent) < _TIMED_STEPS and sum(spent) < _MOST_SECONDS:
+            started = time.perf_counter()
+            stream.step(buzz)
+            spent.append(time.perf_counter() - started)
+    return statistics.median(spent) * rate / stream.block
 
 
 def check_pace(stream: LiveStream) -> float:
@@ -47,23 +48,14 @@ def check_pace(stream: LiveStream) -> float:
     Call it in the thread that will convert. Where one core is enough, that thread keeps to one from then on: several
     wait for each other in each operation, so any program that takes a core for a moment would stall them all.
     """
-
-    def load_at(block: int) -> float:
-        settings = stream.settings | {"block": block}
-        trial = LiveStream(
-            stream.host, stream.voice, stream.sample_rate, settings, quiet=True, undisturbed=stream.undisturbed
-        )
-        with closing(trial):
-            return measure_load(trial)
-
     block = stream.settings["block"]
     # This first call also makes PyTorch set the thread's count, which it would otherwise do over ours.
     if torch.get_num_threads() > 1:
         limit = require("threadpoolctl").threadpool_limits(1, "openmp")
-        if (load := load_at(block)) <= _ADVISED_LOAD:
+        if (load := _load_at(stream, block)) <= _ADVISED_LOAD:
             return load
         limit.restore_original_limits()
-    if (load := load_at(block)) <= _MOST_LOAD:
+    if (load := _load_at(stream, block)) <= _MOST_LOAD:
         return load
     fault = (
         f"This machine cannot keep up with the voice '{stream.voice.name}': "
@@ -71,7 +63,7 @@ def check_pace(stream: LiveStream) -> float:
     )
     while block < LONGEST_BLOCK_MS:
         block = min(2 * block, LONGEST_BLOCK_MS)
-        if load_at(block) <= _ADVISED_LOAD:
+        if _load_at(stream, block) <= _ADVISED_LOAD:
             raise MenuraError(f"{fault} Set 'block' to {block}, or close other programs.")
     raise MenuraError(f"{fault} No block size would do. Close other programs, or use a cloned voice or a GPU.")
 

@@ -30,6 +30,8 @@ class LivePipeline(Pipeline):
         if not self.inputs.content:
             raise MenuraError(f"The voice '{voice.name}' converts nothing. Choose one that was trained on speech.")
         self.chosen_voice, self.given, self.gate_power = voice, given, 10 ** (LiveSettings.among(given).gate / 10)
+        self.analysis_key = self.inputs, self.settings.pitch
+        self.synthesis_key = self.inputs, self.voice.network.live_context, self.settings.seed
         if host.device.type == "cpu":
             # The products with packed weights take nothing else.
             self.precision = "fp32"

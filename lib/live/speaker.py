@@ -3,11 +3,10 @@
 import numpy as np
 import torch
 
-from ..audio.level import SILENT_PEAK, SPEECH_RMS, active_rms
 from ..audio.sound import FRAME_RATE
 from ..features.pitch_track import PitchTrack
 from ..features.streams import local_noise_floor
-from ..pipeline.stages import Pipeline
+from ..pipeline.stages import Pipeline, speech_gain
 
 _LEVEL_FRAMES, _FLOOR_FRAMES = 10 * FRAME_RATE, 5 * FRAME_RATE
 # Of voiced frames. After them, the automatic shift holds.
@@ -19,19 +18,20 @@ class Speaker:
     """What is known of the person at the microphone. It outlives a change of voice."""
 
     def __init__(self, block: int) -> None:
-        self.gain, self.is_settled, self._block = 1.0, False, block
+        self._gain, self.is_settled, self._block = 1.0, False, block
         self._spoken, self._recent = np.zeros(0), np.zeros(1)
         self._pitch = self._ahead = np.zeros(0, np.float32)
         # The last shift, and the pipeline and the number of voiced frames that it was chosen for.
         self._chosen_for: Pipeline | None = None
         self._shift, self._chosen_at = 0.0, 0
 
-    def update(self, power: np.ndarray, f0: np.ndarray, has_speech: bool) -> None:
-        """Both are [frames] of one block, and `f0` also of those ahead."""
+    def update(self, pipeline: Pipeline, heard: np.ndarray) -> None:
+        """`heard` has the power of a block and the frames ahead, then their pitch, and last whether they are speech."""
+        power, f0 = heard[: self._block], heard[len(heard) // 2 : -1]
         self._recent = np.concatenate([self._recent, power])[-_FLOOR_FRAMES:]
-        if has_speech:
+        if f0[: self._block].any() if pipeline.tracker else heard[-1]:
             self._spoken = np.concatenate([self._spoken, power])[-_LEVEL_FRAMES:]
-            self.gain = SPEECH_RMS / max(active_rms(self._spoken), SILENT_PEAK)
+            self._gain = speech_gain(self._spoken)
         if not self.is_settled:
             final, self._ahead = np.split(f0, [self._block])
             if final.any():
@@ -39,8 +39,12 @@ class Speaker:
             if np.count_nonzero(self._pitch) >= _SETTLING_FRAMES:
                 self.is_settled, self._chosen_for = True, None
 
-    def noise_floor(self, gain: float) -> float:
-        return float(local_noise_floor(torch.from_numpy(self._recent * gain**2))[-1])
+    def gain(self, pipeline: Pipeline) -> float:
+        return self._gain if pipeline.inputs.energy else 1.0
+
+    def noise_floor(self, pipeline: Pipeline) -> float:
+        power = torch.from_numpy(self._recent * self.gain(pipeline) ** 2)
+        return float(local_noise_floor(power)[-1]) if pipeline.inputs.gated else 0.0
 
     def shift(self, pipeline: Pipeline) -> float:
         """Telling song from speech is slow, so it is chosen anew only when much more of the pitch is known."""

@@ -4,17 +4,16 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from ..audio.sound import Samples
 from ..core.devices import to_device
-from ..pipeline.stages import NotFinite, SourceState, read_back
+from ..pipeline.stages import NotFinite, read_back
 from ..runtime.steps import OwnStream, RepeatedStep, Undisturbed
 from .analysis import LiveAnalysis
 from .pipeline import LivePipeline
 from .speaker import Speaker
 from .synthesis import LiveSynthesis
-from .timing import AHEAD, PAST
+from .timing import PAST
 
 
 class Steps:
@@ -28,17 +27,13 @@ class Steps:
 
     def convert(self, pipeline: LivePipeline, window: Samples) -> tuple[Samples, float]:
         """From the step's audio at 16 kHz, what LiveSynthesis gives, and the shift that it has."""
-
-        def attempt() -> tuple[Samples, float]:
-            try:
+        try:
+            with self._stream.entered():
                 return self._convert(pipeline, window)
-            except NotFinite:
-                # It would stay in the running statistics for good.
-                self.restart()
-                raise
-
-        with self._stream.entered():
-            return pipeline.checked(attempt)
+        except NotFinite:
+            # It would stay in the running statistics for good.
+            self.restart()
+            raise
 
     def restart(self) -> None:
         with self._stream.entered():
@@ -47,36 +42,27 @@ class Steps:
         self._analysis = self._synthesis = None
 
     def _convert(self, pipeline: LivePipeline, window: Samples) -> tuple[Samples, float]:
-        if self._analysis is None or self._analysis.key != LiveAnalysis.key_of(pipeline):
+        if self._analysis is None or self._analysis.key != pipeline.analysis_key:
             self._analysis = LiveAnalysis(pipeline, self._block)
-        if self._synthesis is None or self._synthesis.key != LiveSynthesis.key_of(pipeline):
+        if self._synthesis is None or self._synthesis.key != pipeline.synthesis_key:
             self._synthesis = LiveSynthesis(pipeline, self._block, self._synthesize.generator)
-        speaker, inputs, gate_power = self._speaker, pipeline.inputs, self._scalar(pipeline.gate_power)
+        speaker, scalar = self._speaker, partial(torch.full, (), device=self._device)
+        audio, gate_power = to_device(torch.from_numpy(window), self._device), scalar(pipeline.gate_power)
 
         key = (self._analysis, pipeline.precision) if self._analysis.stays_on_device else None
-        audio, gain = to_device(torch.from_numpy(window), self._device), speaker.gain if inputs.energy else 1.0
         with pipeline.computing(pipeline.precision):
-            found = self._analyse(key, self._analysis, audio, self._scalar(gain), gate_power)
+            found = self._analyse(key, self._analysis, audio, scalar(speaker.gain(pipeline)), gate_power)
         heard = torch.cat([found.power[PAST:], found.f0[PAST:], found.has_speech[None]])
         # Until the speaker is known, each block counts for its own level and shift. That takes a second wait.
         if is_early := pipeline.tracker is not None and not speaker.is_settled:
-            self._update_speaker(pipeline, read_back(heard))
+            speaker.update(pipeline, read_back(heard).numpy())
 
-        gain, shift = speaker.gain if inputs.energy else 1.0, speaker.shift(pipeline)
-        state = SourceState(*map(self._scalar, (gain, speaker.noise_floor(gain) if inputs.gated else 0.0, shift)))
-        voice = pipeline.held[pipeline.voice]
+        shift, voice = speaker.shift(pipeline), pipeline.held[pipeline.voice]
+        measures = map(scalar, (speaker.gain(pipeline), speaker.noise_floor(pipeline), shift))
         # The shift and the gate are in tensors, and any other setting may be baked in.
         baked = self._synthesis, voice, replace(pipeline.settings, shift=0.0), pipeline.synthesis_precision
-        audio = self._synthesize(baked, partial(self._synthesis, pipeline), found, state, gate_power)
-        result = read_back(torch.cat([heard, audio]))
+        audio = self._synthesize(baked, partial(self._synthesis, pipeline), found, gate_power, *measures)
+        result = read_back(torch.cat([heard, audio])).numpy()
         if not is_early:
-            self._update_speaker(pipeline, result[: len(heard)])
-        return result[len(heard) :].numpy(), shift
-
-    def _scalar(self, value: float) -> Tensor:
-        return torch.full((), value, device=self._device)
-
-    def _update_speaker(self, pipeline: LivePipeline, heard: Tensor) -> None:
-        power, f0, has_speech = (part.numpy() for part in heard.split(self._block + AHEAD))
-        is_spoken = f0[: self._block].any() if pipeline.tracker else has_speech.any()
-        self._speaker.update(power[: self._block], f0, bool(is_spoken))
+            speaker.update(pipeline, result[: len(heard)])
+        return result[len(heard) :], shift

@@ -8,16 +8,13 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from ..audio.level import SPEECH_RMS
 from ..audio.sound import FRAME_RATE
 from ..core.devices import known_to_be_zero
 from ..features.filters import moving_max, moving_mean, upsampled
 from ..features.streams import CONTENT_STRIDE, is_speech, moments
 from ..nn.streaming import History, RunningMean
 from ..nn.synthesizer import Frames, Noise, gaussian_noise
-from ..pipeline.analysis import PRIOR_VECTORS
-from ..pipeline.held_notes import levelled
-from ..pipeline.stages import SourceState
+from ..pipeline.stages import PRIOR_VECTORS
 from .analysis import Features
 from .pipeline import LivePipeline
 from .timing import AHEAD, PAST
@@ -36,14 +33,10 @@ _GATE_DELAY = 8
 
 
 class LiveSynthesis:
-    """It serves any pipeline with the same `key`."""
-
-    @staticmethod
-    def key_of(pipeline: LivePipeline) -> object:
-        return pipeline.inputs, pipeline.voice.network.live_context, pipeline.settings.seed
+    """It serves any pipeline with the same `synthesis_key`."""
 
     def __init__(self, pipeline: LivePipeline, block: int, generator: torch.Generator) -> None:
-        self.key, self._block, self._context = self.key_of(pipeline), block, pipeline.voice.network.live_context
+        self.key, self._block, self._context = pipeline.synthesis_key, block, pipeline.voice.network.live_context
         device, width = pipeline.host.device, pipeline.inputs.width
         self._draw, self._drawn = gaussian_noise(generator.manual_seed(pipeline.settings.seed)), dict[int, Tensor]()
         self._moments = RunningMean((2, width), _REMEMBERED_VECTORS).to(device)
@@ -52,28 +45,27 @@ class LiveSynthesis:
         self._past, self._has_begun = History((self._context, width + 3), block).to(device), False
         self._phase = torch.zeros(1, device=device)
 
-    def __call__(self, pipeline: LivePipeline, found: Features, state: SourceState, gate_power: Tensor) -> Tensor:
+    def __call__(
+        self, pipeline: LivePipeline, found: Features, gate_power: Tensor, gain: Tensor, floor: Tensor, shift: Tensor
+    ) -> Tensor:
         """The block with BEFORE and AFTER frames, at the voice's rate and the source's level."""
         voice, block, context = pipeline.held[pipeline.voice], self._block, self._context
-        energy = pipeline.energy(found.f0, found.power, state)
-        prosody = pipeline.prosody(found.f0, energy, state).mapped(lambda values: values[None])
-        prior = voice.content_moments
-        statistics = None if prior is None else self._content_moments(prior, found, energy)
+        prosody, prior = pipeline.prosody(found.f0, found.power, gain, floor, shift), voice.content_moments
+        statistics = None if prior is None else self._content_moments(prior, found, prosody.energy)
+        prosody = prosody.mapped(lambda values: values[None])
         start = PAST if known_to_be_zero(prosody.held[:, PAST:]) else PAST - _HELD_CONTEXT
         content = found.content[None, start // CONTENT_STRIDE :]
-        frames = pipeline.retrieve(voice, content, prosody.between(start, len(energy)), statistics)
+        frames = pipeline.retrieve(voice, content, prosody.between(start, len(found.f0)), statistics)
 
         frames = self._after_the_past(frames.between(PAST - start, None))
-        audio = pipeline.synthesize(voice, frames, self._noise(), range(context - BEFORE, context + block + AFTER))
+        wanted = range(context - BEFORE, context + block + AFTER)
         heard = prosody.between(PAST - BEFORE, PAST + block + AFTER)
-        audio = levelled(audio, heard.energy, heard.held)[0] / state.gain
+        audio = pipeline.synthesize(voice, frames, self._noise(), wanted, heard)[0] / gain
 
-        # A gated voice would get the source's noise back in pauses.
-        power = (energy.exp() * SPEECH_RMS / state.gain).square() if pipeline.inputs.gated else found.power
         is_open = moving_mean(moving_max((found.power > gate_power).float(), _GATE_FRAMES), 3)
         gains = is_open[PAST - BEFORE - _GATE_DELAY :][: len(audio)]
         if amount := pipeline.settings.follow_loudness:
-            gains = gains * self._loudness_gain(power[PAST : PAST + block + AFTER], audio[BEFORE:], amount)
+            gains = gains * self._loudness_gain(heard.power[0, BEFORE:], audio[BEFORE:], amount)
         return (audio * upsampled(gains, voice.hop)).flatten()
 
     def _content_moments(self, prior: Tensor, found: Features, energy: Tensor) -> Tensor:

@@ -1,61 +1,64 @@
 """The file driver's first half: a source of any length, analysed in blocks of tiles and measured as a whole."""
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..audio.filters import fit_length
-from ..audio.level import SILENT_PEAK, SPEECH_RMS, active_rms, frame_power
+from ..audio.level import SILENT_PEAK, frame_power
 from ..audio.sound import FRAME_RATE
 from ..core.devices import inferring, to_device
-from ..core.errors import MenuraError, require
+from ..core.errors import MenuraError
 from ..core.files import short_digest
 from ..core.progress import tracked
 from ..core.tiling import Tile, in_blocks, kept_by, tiles
 from ..features.pitch_track import PitchTrack
 from ..features.streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, TILE_FRAMES, Extractor, is_speech, moments
 from ..runtime.shapes import block_frames
-from .scratch import Blockwise, Scratch
+from ..scene.frames import runs, widened
+from .scratch import Blockwise
 from .source import Source
-from .stages import Pipeline, check_takes_pitch, read_back
+from .stages import PRIOR_VECTORS, Pipeline, check_takes_pitch, read_back, speech_gain
 
 _KEPT_SILENCE_FRAMES = FRAME_RATE // 2
-# The voice's own statistics count as this many vectors (half a second), which steadies those of a short clip.
-PRIOR_VECTORS = 25
 _LENGTH_LEEWAY_SECONDS = 0.25
 
 Block = Sequence[Tile]
 
 
 class Analysis:
-    """Frames count from `margin` frames before the source's start. Only the `passages` have content and pitch;
-    between them is digital silence. `gain` brings the source to the level that the voice was trained at."""
+    """Frames count from `margin` frames before the source's start, and `own` are the source's. Only the `passages` have
+    content and pitch; between them is digital silence. `gain` brings the source to the level that the voice was
+    trained at. Between the stages, blocks wait on the device `home`."""
 
-    def __init__(self, pipeline: Pipeline, source: Source, scratch: Scratch, label: str) -> None:
-        self.pipeline, self.source, self.scratch, self.label = pipeline, source, scratch, label
-        network, device = pipeline.voice.network, pipeline.host.device
-        self.margin = margin = network.analysis_margin
-        power = np.concatenate([frame_power(block, ANALYSIS_RATE) for block in source.blocks(margin * ANALYSIS_HOP)])
-        self.gain = SPEECH_RMS / max(active_rms(power[margin:-margin]), SILENT_PEAK) if pipeline.inputs.energy else 1.0
+    def __init__(self, pipeline: Pipeline, source: Source) -> None:
+        self.pipeline, self.source, network = pipeline, source, pipeline.voice.network
+        self.margin = network.analysis_margin
+        self.own = slice(self.margin, -self.margin)
+        power = np.concatenate([frame_power(one, ANALYSIS_RATE) for one in source.blocks(self.margin * ANALYSIS_HOP)])
+        self.gain = speech_gain(power[self.own]) if pipeline.inputs.energy else 1.0
         self.power = power[: len(power) // CONTENT_STRIDE * CONTENT_STRIDE]
-        self.passages = _sounding_passages(self.power)
-        laid = [tile for part in self.passages for tile in tiles(part, TILE_FRAMES, network.analysis_context)]
-        self._blocks = self.in_blocks(laid)
-        # Where blocks wait between the stages.
-        self.home = device if source.is_one_block else torch.device("cpu")
+        # By content vectors, so that each passage starts and ends at an even frame.
+        sounding = self.power.reshape(-1, CONTENT_STRIDE).max(1) > SILENT_PEAK**2
+        sounding = widened(sounding, _KEPT_SILENCE_FRAMES // CONTENT_STRIDE).repeat(CONTENT_STRIDE)
+        self.passages = [range(run.start, run.stop) for run in runs(sounding)]
+        self._blocks = self.in_blocks(self.tiles(TILE_FRAMES, network.analysis_context))
+        self.home = pipeline.host.device if source.is_one_block else torch.device("cpu")
+
+    def tiles(self, size: int, context: int) -> list[Tile]:
+        return [tile for passage in self.passages for tile in tiles(passage, size, context)]
 
     def in_blocks(self, laid: Sequence[Tile]) -> list[list[Tile]]:
-        frames = len(self.power) if self.source.is_one_block else block_frames(self.pipeline.host.device)
-        return in_blocks(laid, frames)
+        return in_blocks(laid, len(self.power) if self.source.is_one_block else block_frames(self.pipeline.host.device))
 
     def at_home(self, block: Tensor) -> Tensor:
         return read_back(block) if self.home.type == "cpu" else block
 
     def pitch(self, given: PitchTrack | None = None) -> Tensor:
-        """[frames] on the CPU, with the margins: the tracker's, or the `given` one."""
+        """[frames] on the CPU: the tracker's, or the `given` one."""
         if given:
             check_takes_pitch(self.pipeline.voice)
             seconds = self.source.length / ANALYSIS_RATE
@@ -64,76 +67,38 @@ class Analysis:
                 raise MenuraError(
                     f"The pitch track lasts {given.seconds:.2f} s and the audio {seconds:.2f} s. Give the audio's own."
                 )
-            fitted = fit_length(given.f0, len(self.power) - 2 * self.margin)
+            fitted = fit_length(given.f0, len(self.power[self.own]))
             return torch.from_numpy(np.pad(fitted, self.margin, "symmetric")).float()
         if (tracker := self.pipeline.tracker) is None:
             return torch.zeros(len(self.power))
         return self.pipeline.checked(
-            lambda: read_back(self._extracted("Tracking pitch", tracker, 1, ()).read(0, len(self.power))).clone()
+            lambda: read_back(self._extracted("Tracking pitch", tracker, 1).read(0, len(self.power))).clone()
         )
-
-    def without_margins(self, values: Tensor) -> np.ndarray:
-        return values[self.margin : -self.margin].numpy()
-
-    @property
-    def own_power(self) -> np.ndarray:
-        """[frames], without the margins."""
-        return self.power[self.margin : -self.margin]
 
     def content(self) -> list[Blockwise]:
         """Each encoder's [frames / 2, width]."""
         streams = zip(self.pipeline.encoders, self.pipeline.inputs.content, strict=True)
-        return [self._extracted("Encoding content", encoder, CONTENT_STRIDE, (one.width,)) for encoder, one in streams]
+        return [self._extracted("Encoding content", encoder, CONTENT_STRIDE, one.width) for encoder, one in streams]
 
     def content_moments(self, content: Sequence[Blockwise], energy: Tensor) -> Tensor | None:
         """Over the whole source, so that the result does not depend on the tiles."""
         if (prior := self.pipeline.voice.content_moments) is None:
             return None
-        sounding = is_speech(energy).to(self.home)
-        sums, count = PRIOR_VECTORS * prior.to(self.home), sounding.new_full((), PRIOR_VECTORS, dtype=torch.float32)
+        spoken, sums = is_speech(energy).to(self.home), PRIOR_VECTORS * prior.to(self.home)
         for frames in map(kept_by, self._blocks):
-            counted = sounding[frames.start // CONTENT_STRIDE : frames.stop // CONTENT_STRIDE, None]
-            sums, count = sums + moments(content_between(content, frames) * counted), count + counted.sum()
-        return to_device(sums / count, energy.device)
+            counted = spoken[frames.start // CONTENT_STRIDE : frames.stop // CONTENT_STRIDE, None]
+            sums = sums + moments(content_between(content, frames) * counted)
+        return to_device(sums / (PRIOR_VECTORS + spoken.sum()), energy.device)
 
-    @staticmethod
-    def encode_together(analyses: Sequence["Analysis"]) -> None:
-        """Cache the features of several short sources of one pipeline, computed in batches."""
-        pipeline = analyses[0].pipeline
-        extractors: list[tuple[Extractor, int]] = [(encoder, CONTENT_STRIDE) for encoder in pipeline.encoders]
-        # On a CPU, a tracker gains nothing from a batch.
-        if pipeline.tracker and pipeline.host.device.type != "cpu":
-            extractors.append((pipeline.tracker, 1))
-        blocks = [(analysis, block) for analysis in analyses for block in analysis._blocks]
-        for extractor, stride in extractors:
-            keyed = {one._cache_key(extractor, block): (one, block) for one, block in blocks}
-            missing = {key: pair for key, pair in keyed.items() if key not in pipeline.host.cache}
-            with inferring():
-                clips = [clip for one, block in missing.values() for clip in one._clips(block)]
-                found = iter(pipeline.extract(extractor, clips) if clips else ())
-                for key, (_, block) in missing.items():
-                    pipeline.host.cache[key] = _joined(block, [next(found) for _ in block], stride)
+    def _extracted(self, title: str, extractor: Extractor, stride: int, *width: int) -> Blockwise:
+        def compute(block: Block) -> Tensor:
+            return _features(extractor, stride, [(self, block)])[0]
 
-    def _extracted(self, title: str, extractor: Extractor, stride: int, shape: tuple[int, ...]) -> Blockwise:
-        blocks = []
-        for block in tracked(self.pipeline.host, title, self._blocks):
-            frames = kept_by(block)
-            name = f"{extractor.cache_name}-{frames.start}-{frames.stop}"
-            load = self.scratch.keep(name, functools.partial(self._extract, extractor, block, stride))
-            blocks.append((range(frames.start // stride, frames.stop // stride), load))
-        return Blockwise(blocks, torch.empty(0, *shape, device=self.home))
-
-    def _extract(self, extractor: Extractor, block: Block, stride: int) -> Tensor:
-        def compute() -> Tensor:
-            return self.at_home(_joined(block, self.pipeline.extract(extractor, self._clips(block)), stride))
-
-        # What is on disk is too long to cache.
-        if self.scratch.folder:
-            return compute()
-        cache, key = self.pipeline.host.cache, self._cache_key(extractor, block)
-        if (found := cache.get(key)) is None:
-            found = cache[key] = compute()
-        return self.at_home(found)
+        blocks = (
+            (range(block[0].keep_start // stride, block[-1].keep_stop // stride), partial(compute, block))
+            for block in tracked(self.pipeline.host, title, self._blocks)
+        )
+        return Blockwise(self.source.scratch, extractor.cache_name, blocks, torch.empty(0, *width, device=self.home))
 
     def _samples(self, tile: Tile) -> range:
         """The last tile also has the samples that make no whole frame."""
@@ -148,30 +113,40 @@ class Analysis:
 
     def _cache_key(self, extractor: Extractor, block: Block) -> tuple[object, ...]:
         audio = self.source.read(self._samples(block[0]).start, self._samples(block[-1]).stop)
-        digest = short_digest(audio.tobytes(), self.gain, block)
-        return extractor.cache_name, self.pipeline.precision, self.home, digest
+        return extractor.cache_name, self.pipeline.precision, self.home, short_digest(audio.tobytes(), self.gain, block)
+
+
+def extract_together(analyses: Sequence[Analysis]) -> None:
+    """Cache the features of several short sources of one pipeline, computed in batches."""
+    pipeline, blocks = analyses[0].pipeline, [(one, block) for one in analyses for block in one._blocks]
+    for encoder in pipeline.encoders if blocks else ():
+        pipeline.checked(partial(_features, encoder, CONTENT_STRIDE, blocks))
+    # On a CPU, a tracker gains nothing from a batch.
+    if blocks and pipeline.tracker and pipeline.host.device.type != "cpu":
+        pipeline.checked(partial(_features, pipeline.tracker, 1, blocks))
+
+
+def _features(extractor: Extractor, stride: int, blocks: Sequence[tuple[Analysis, Block]]) -> list[Tensor]:
+    """Of each block, what is kept of its tiles, with zeros in the silence between. `stride` frames make a row."""
+    pipeline, is_on_disk = blocks[0][0].pipeline, blocks[0][0].source.scratch.folder
+    # What is on disk is too long to cache.
+    cache = {} if is_on_disk else pipeline.host.cache
+    keys = [analysis._cache_key(extractor, block) for analysis, block in blocks]
+    found = {key: cache[key] for key in keys if key in cache}
+    missing = {key: pair for key, pair in zip(keys, blocks, strict=True) if key not in found}
+    clips = [clip for analysis, block in missing.values() for clip in analysis._clips(block)]
+    with inferring(), pipeline.computing(pipeline.precision):
+        parts = iter(extractor.extract(clips) if clips else ())
+    for key, (analysis, block) in missing.items():
+        kept = [next(parts)[tile.kept(stride)] for tile in block]
+        joined = kept[0].new_zeros(len(kept_by(block)) // stride, *kept[0].shape[1:])
+        for tile, rows in zip(block, kept, strict=True):
+            joined.narrow(0, (tile.keep_start - block[0].keep_start) // stride, len(rows)).copy_(rows)
+        found[key] = cache[key] = analysis.at_home(joined)
+    return [found[key] for key in keys]
 
 
 def content_between(content: Sequence[Blockwise], frames: range) -> Tensor:
     """[frames / 2, width], of all the encoders."""
     parts = [track.read(frames.start // CONTENT_STRIDE, frames.stop // CONTENT_STRIDE) for track in content]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-
-def _joined(block: Block, parts: Sequence[Tensor], stride: int) -> Tensor:
-    """What is kept of each tile, with zeros in the silence between."""
-    frames = kept_by(block)
-    result = parts[0].new_zeros(len(frames) // stride, *parts[0].shape[1:])
-    for tile, part in zip(block, parts, strict=True):
-        kept = part[tile.kept(stride)]
-        result.narrow(0, (tile.keep_start - frames.start) // stride, len(kept)).copy_(kept)
-    return result
-
-
-def _sounding_passages(power: np.ndarray) -> list[range]:
-    """Everything but digital silence of over a second. Each passage starts and ends at an even frame."""
-    ndimage = require("scipy.ndimage")
-    sounding = power.reshape(-1, CONTENT_STRIDE).max(1) > SILENT_PEAK**2
-    kept = ndimage.maximum_filter1d(sounding, 2 * _KEPT_SILENCE_FRAMES // CONTENT_STRIDE + 1, mode="constant")
-    found = ndimage.find_objects(ndimage.label(kept)[0])
-    return [range(rows.start * CONTENT_STRIDE, rows.stop * CONTENT_STRIDE) for (rows,) in found]

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..audio.level import HIGHEST_PEAK, VOICE_LIMITER_SECONDS, limited_blocks, peak
+from ..audio.level import HIGHEST_PEAK, limited_blocks, limiter_width, peak
 from ..audio.sound import FRAME_RATE, Samples
 from ..audio.stream import regrouped
 from ..features.filters import upsampled
+
+# Gives a sound again each time it is called.
+Blocks = Callable[[], Iterator[Samples]]
 
 _HALF_WINDOW = FRAME_RATE // 2
 # A source of floats may lie far over full scale, and speech that is louder than this is mostly distortion.
@@ -47,7 +50,7 @@ def with_gains(blocks: Iterable[Tensor], gains: Tensor) -> Iterator[Tensor]:
         start += len(block)
 
 
-def peak_limited(replay: Callable[[], Iterator[Samples]], rate: int) -> Callable[[], Iterator[Samples]]:
+def peak_limited(replay: Blocks, rate: int) -> Blocks:
     """Mono speech that peaks at 0.99 or less. The loudness that the limiter takes from each second is made up there."""
     if max(map(peak, replay())) <= HIGHEST_PEAK:
         return replay
@@ -67,7 +70,7 @@ def peak_limited(replay: Callable[[], Iterator[Samples]], rate: int) -> Callable
             left -= block.numel()
 
     def result() -> Iterator[Samples]:
-        return limited_blocks(made_up(), int(VOICE_LIMITER_SECONDS * rate) | 1, HIGHEST_PEAK)
+        return limited_blocks(made_up(), limiter_width(rate), HIGHEST_PEAK)
 
     own = wanted = envelope_of(replay())
     for _ in range(_ROUNDS):

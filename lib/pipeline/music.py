@@ -1,8 +1,7 @@
 """Music under a voice: separated from it before the conversion, and put back under the new voice."""
 
-import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -17,7 +16,8 @@ from ..core.host import Host, Quiet
 from ..core.progress import Advance, ignore_progress, tracked
 from ..core.published import ModelMissing
 from ..core.tiling import Tile, crossfaded, excerpts, tiles
-from ..scene.cleaning import at_samples, ramps
+from ..scene.channels import scaled
+from ..scene.cleaning import ramps
 from ..scene.frames import SCORE_RATE, Flags, Scores, runs, widened
 from ..scene.timeline import bridged, lasting
 from ..separators import Separator, separator_named
@@ -50,45 +50,35 @@ def frames_with_music(scores: Scores, converted: Flags) -> Flags:
     return widened(bridged(found, _HIDDEN_SECONDS), _EDGE_SECONDS * SCORE_RATE) & converted
 
 
-@dataclass(frozen=True)
 class Music:
-    """What a separator leaves of a `stream` without its voice, in the frames that were `separated`.
-    The `pieces` are [samples, channels]."""
+    """What a separator leaves of a `stream` without its voice, in the frames that were `separated`."""
 
-    stream: SoundStream
-    separated: Flags
-    pieces: Blockwise
-
-    @classmethod
-    def of(cls, host: Host, separator: Separator, stream: SoundStream, wanted: Flags, scratch: Scratch) -> "Music":
-        rate, context = stream.rate, _CONTEXT_SECONDS * stream.rate
-        laid = []
-        for run in runs(widened(wanted, _CONTEXT_SECONDS * SCORE_RATE)):
+    def __init__(
+        self, host: Host, separator: Separator, stream: SoundStream, separated: Flags, scratch: Scratch
+    ) -> None:
+        self.stream, self.separated = stream, separated
+        rate, context, laid = stream.rate, _CONTEXT_SECONDS * stream.rate, []
+        for run in runs(widened(separated, _CONTEXT_SECONDS * SCORE_RATE)):
             samples = range(run.start * rate // SCORE_RATE, min(-(-run.stop * rate // SCORE_RATE), stream.length))
             laid += tiles(samples, _PIECE_SECONDS * rate, context)
         announce_wait(host, separator, sum(tile.stop - tile.start for tile in laid) / rate)
-        pieces, mixtures = [], excerpts(stream.samples(ignore_progress), laid)
-        for tile, mixture in zip(tracked(host, "Separating the music", laid), mixtures, strict=True):
-            compute = functools.partial(_piece, host, separator, Sound(mixture, rate), tile, scratch.folder is None)
-            pieces.append((tile.kept_with(context), scratch.keep(f"music-{tile.start}-{tile.stop}", compute)))
-        return cls(stream, wanted, Blockwise(pieces, torch.empty(0, stream.channels)))
+        mixtures = excerpts(stream.samples(ignore_progress), laid)
+        pieces = (
+            (tile.kept_with(context), partial(_piece, host, separator, Sound(mixture, rate), tile, not scratch.folder))
+            for tile, mixture in zip(tracked(host, "Separating the music", laid), mixtures, strict=True)
+        )
+        self._pieces = Blockwise(scratch, "music", pieces, torch.empty(0, stream.channels))
 
     def blocks(self) -> Iterator[Samples]:
         """[channels, samples] for the whole stream, with silence where nothing was separated."""
-        amounts = ramps(self.separated, _FADE_FRAMES)
-        for start in range(0, self.stream.length, BLOCK):
-            stop = min(start + BLOCK, self.stream.length)
-            yield self.pieces.read(start, stop).numpy().T * at_samples(amounts, start, stop, self.stream.rate)
+        length, amounts = self.stream.length, ramps(self.separated, _FADE_FRAMES)
+        blocks = (self._pieces.read(start, min(start + BLOCK, length)).numpy().T for start in range(0, length, BLOCK))
+        return scaled(blocks, amounts[None], self.stream.rate)
 
-    @functools.cached_property
-    def voice(self) -> SoundStream:
+    def rest(self, advance: Advance) -> Iterator[Sound]:
         """The stream without it."""
-
-        def replay(advance: Advance) -> Iterator[Sound]:
-            for whole, music in zip(self.stream.samples(advance), self.blocks(), strict=True):
-                yield Sound(whole - music, self.stream.rate)
-
-        return SoundStream.scan(replay, ignore_progress)
+        for whole, music in zip(self.stream.samples(advance), self.blocks(), strict=True):
+            yield Sound(whole - music, self.stream.rate)
 
 
 def _piece(host: Host, separator: Separator, mixture: Sound, tile: Tile, is_cached: bool) -> Tensor:

@@ -1,47 +1,68 @@
 """Putting the new voice where the old one was: between the channels, and among the sounds that stay."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..audio.downmix import Downmix
-from ..audio.level import HIGHEST_PEAK, VOICE_LIMITER_SECONDS, limited_blocks, peak
+from ..audio.level import HIGHEST_PEAK, limited_blocks, limiter_width, peak
 from ..audio.sound import BLOCK, Samples
-from ..audio.stream import SoundStream, regrouped, resampled
-from ..core.progress import Advance, ignore_progress
-from ..scene.channels import VoiceChannels, scaled
+from ..audio.stream import regrouped, resampled
+from ..core.progress import ignore_progress
+from ..scene.channels import scaled
+from ..scene.cleaning import ramps
 from ..scene.frames import SCORE_RATE, frames_within, moving_mean
-from .levels import peak_limited
-from .music import Music
-
-Blocks = Callable[[], Iterator[Samples]]
+from .levels import Blocks, peak_limited
+from .scene import FADE_FRAMES, Part, Scene
 
 _PAN_FRAMES = SCORE_RATE // 2
 _CENTRED = 0.01
 
 
-def channel_gains(stream: SoundStream, spoken: np.ndarray, advance: Advance) -> np.ndarray | None:
-    """[channels, frames]: each channel's amplitude over that of the mono mix, around the `spoken` frames.
-    None if the voice is in the middle throughout."""
-    if stream.channels == 1:
-        return None
-    power, start = np.zeros((stream.channels, len(spoken))), 0
-    for block in (block.samples for block in stream.replay(advance) if block.length):
-        frames, edges = frames_within(start, start + block.shape[1], stream.rate, len(spoken))
-        # Differences, which leave out an offset and weigh rumble little.
-        power[:, frames] += np.add.reduceat(np.square(np.diff(block, prepend=block[:, :1])), edges, axis=1)
-        start += block.shape[1]
-    power *= spoken if spoken.any() else 1
-    # In a pause, the voice is where it usually is.
-    amplitudes = np.sqrt(moving_mean(power, _PAN_FRAMES).clip(0) + 1e-4 * power.mean(1, keepdims=True) + 1e-30)
-    gains = amplitudes / (np.abs(stream.weights) @ amplitudes)
-    return None if np.abs(gains - 1).max() < _CENTRED else gains
+def in_scene(scene: Scene, voices: Sequence[Blocks], rate: int, channels: int) -> Blocks:
+    """From the parts' new mono `voices`: Σ amounts · (voice + music) + (1 − Σ amounts − silenced) · source, in the
+    channels that hold each voice; the others stay as they are. A source of more than `channels` is mixed to mono."""
+    stream, parts, is_mixed = scene.stream, scene.parts, channels != scene.stream.channels
+    length = stream.length_at(rate)
+
+    def fitted(blocks: Iterator[Samples], weights: Samples) -> Iterator[Samples]:
+        return (np.tile(block, (channels, 1)) for block in map(Downmix(weights, rate), blocks)) if is_mixed else blocks
+
+    def over_music(part: Part, voice: Blocks) -> Blocks:
+        voice, music = placed(voice, None if is_mixed else _channel_gains(part), rate), part.track.music
+        if music is None:
+            return voice
+
+        def summed() -> Iterator[Samples]:
+            under = regrouped(resampled(music.blocks(), stream.rate, rate, length, stream.channels), BLOCK)
+            return map(np.add, fitted(under, music.stream.weights), regrouped(voice(), BLOCK))
+
+        return lambda: limited_blocks(summed(), limiter_width(rate), HIGHEST_PEAK)
+
+    layers = list(map(over_music, parts, voices))
+    if len(parts) == 1 and parts[0].converted.all() and not parts[0].track.channels.left.any():
+        return layers[0]
+    shares = [part.amounts() * part.track.channels.amounts() for part in parts]
+    # The fades of two neighbours reach into each other.
+    total = np.sum(shares, 0)
+    shares, rest = [share / total.clip(1) for share in shares], (1 - total - ramps(scene.silenced, FADE_FRAMES)).clip(0)
+    if is_mixed:
+        shares = [share.max(0, keepdims=True) for share in shares]
+    # The voice's channels are mixed as they were for converting, so that the old and the new are equally loud.
+    weights = parts[0].track.channels.voiced.weights
+    weights = np.where(weights, weights, stream.weights)
+
+    def blocks() -> Iterator[Samples]:
+        old = fitted(scaled(regrouped(stream.at_rate(rate, ignore_progress), BLOCK), rest, rate), weights)
+        new = (scaled(regrouped(layer(), BLOCK), share, rate) for layer, share in zip(layers, shares, strict=True))
+        return (functools.reduce(np.add, together) for together in zip(old, *new, strict=True))
+
+    return blocks
 
 
 def placed(voice: Blocks, gains: np.ndarray | None, rate: int) -> Blocks:
-    """Mono blocks, limited so that no channel clips."""
+    """Mono blocks under each channel's `gains`, limited so that none clips."""
     if gains is None:
         return peak_limited(voice, rate)
     if max(map(peak, voice())) * gains.max() <= HIGHEST_PEAK:
@@ -51,46 +72,20 @@ def placed(voice: Blocks, gains: np.ndarray | None, rate: int) -> Blocks:
     return lambda: scaled(loudest(), gains / most, rate)
 
 
-def over_music(voice: Blocks, music: Music, rate: int, channels: int, length: int) -> Blocks:
-    """Their sum, limited. Music of more channels than the result is mixed to mono."""
-    stream = music.stream
-
-    def summed() -> Iterator[Samples]:
-        under = regrouped(resampled(music.blocks(), stream.rate, rate, length, stream.channels), BLOCK)
-        if channels != stream.channels:
-            under = (np.tile(block, (channels, 1)) for block in map(Downmix(stream.weights, rate), under))
-        return map(np.add, under, regrouped(voice(), BLOCK))
-
-    return lambda: limited_blocks(summed(), int(VOICE_LIMITER_SECONDS * rate) | 1, HIGHEST_PEAK)
-
-
-class Layer(NamedTuple):
-    """A new voice over its music, the channels that held the old one, and for each frame how much of those it takes."""
-
-    blocks: Blocks
-    channels: VoiceChannels
-    amounts: np.ndarray
-
-
-def among(layers: Sequence[Layer], silenced: np.ndarray, rate: int, channels: int, length: int) -> Blocks:
-    """Σ amounts · voice + (1 − Σ amounts − silenced) · source, in the channels that hold each voice; the others stay as
-    they are. A source of more channels than the result is mixed to mono."""
-    stream, voiced = layers[0].channels.stream, layers[0].channels.voiced
-    shares = [layer.amounts * layer.channels.amounts() for layer in layers]
-    # The fades of two neighbours reach into each other.
-    total = np.sum(shares, 0)
-    shares, rest = [share / total.clip(1) for share in shares], (1 - total - silenced).clip(0)
-    if channels != stream.channels:
-        shares = [share.max(0, keepdims=True) for share in shares]
-    # The voice's channels are mixed as they were for converting, so that the old and the new are equally loud.
-    weights = np.where(voiced.weights, voiced.weights, stream.weights)
-
-    def blocks() -> Iterator[Samples]:
-        source = resampled(stream.samples(ignore_progress), stream.rate, rate, length, stream.channels)
-        old = scaled(regrouped(source, BLOCK), rest, rate)
-        if channels != stream.channels:
-            old = (np.tile(block, (channels, 1)) for block in map(Downmix(weights, rate), old))
-        new = (scaled(regrouped(one.blocks(), BLOCK), share, rate) for one, share in zip(layers, shares, strict=True))
-        return (functools.reduce(np.add, parts) for parts in zip(old, *new, strict=True))
-
-    return blocks
+def _channel_gains(part: Part) -> np.ndarray | None:
+    """[channels, frames]: each channel's amplitude over that of the mono mix, around the old voice.
+    None if that is in the middle throughout."""
+    stream, spoken = part.source.stream, part.spoken
+    if stream.channels == 1:
+        return None
+    power, start = np.zeros((stream.channels, len(spoken))), 0
+    for block in stream.samples(lambda _: part.role.pipeline.host.check_cancelled()):
+        frames, edges = frames_within(start, start + block.shape[1], stream.rate, len(spoken))
+        # Differences, which leave out an offset and weigh rumble little.
+        power[:, frames] += np.add.reduceat(np.square(np.diff(block, prepend=block[:, :1])), edges, axis=1)
+        start += block.shape[1]
+    power *= spoken if spoken.any() else 1
+    # In a pause, the voice is where it usually is.
+    amplitudes = np.sqrt(moving_mean(power, _PAN_FRAMES).clip(0) + 1e-4 * power.mean(1, keepdims=True) + 1e-30)
+    gains = amplitudes / (np.abs(stream.weights) @ amplitudes)
+    return None if np.abs(gains - 1).max() < _CENTRED else gains

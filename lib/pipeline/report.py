@@ -8,11 +8,11 @@ import numpy as np
 
 from ..audio.health import CLIPPED_FRACTION, clipped_share, clipping_stride
 from ..audio.sound import FRAME_RATE, Samples
-from ..audio.stream import SoundStream, regrouped, resampled
-from ..core.progress import Advance, format_duration
+from ..audio.stream import regrouped
+from ..core.progress import format_duration, ignore_progress
 from ..scene import timeline
 from ..scene.cleaning import SPARED, is_echoing, is_noisy
-from ..scene.frames import SCORE_RATE, Flags, frames_within, runs
+from ..scene.frames import SCORE_RATE, Flags, runs
 from ..scene.speakers import Speakers
 from ..scene.timeline import MUSIC, NOISE, bridged, lasting, quote_times, times_of
 from .music import frames_with_music
@@ -34,7 +34,8 @@ _SILENT_POWER = 1e-10
 @dataclass(frozen=True)
 class SceneReport:
     """Times are in seconds. `unchanged` and `doubtful` give them under a description. `person` is the first of those
-    who are `converted`. With `anonymous`, `identical` has every passage that was found to be as in the source."""
+    who are `converted`. `clipped` is the fraction of the old voice's samples that were, or 0 if that is too few to
+    matter. With `anonymous`, `identical` has every passage that was found to be as in the source."""
 
     timeline: list[tuple[float, float, str]]
     people: list[dict[str, Any]]
@@ -43,6 +44,7 @@ class SceneReport:
     unchanged: dict[str, Times]
     doubtful: dict[str, Times]
     silenced: Times
+    clipped: float
     identical: Times | None = None
 
     def sentences(self, whole_list: str | None = None) -> list[str]:
@@ -64,17 +66,20 @@ class SceneReport:
             said.append("Compared with the source, no passage is unchanged.")
         if self.silenced:
             said.append(f"Music that may have a voice in it is silenced: {quote_times(self.silenced, whole_list)}.")
-        return said + [f"{text}: {quote_times(times, whole_list)}." for text, times in self.doubtful.items()]
+        said += [f"{text}: {quote_times(times, whole_list)}." for text, times in self.doubtful.items()]
+        if self.clipped:
+            said.append(f"The voice is clipped in {self.clipped:.1%} of its samples, which may blur words.")
+        return said
 
 
-def report_of(scene: Scene, pitches: Sequence[np.ndarray | None]) -> SceneReport:
-    """`pitches` are those of the parts, where their voice takes any."""
+def report_of(scene: Scene, pitches: Sequence[np.ndarray]) -> SceneReport:
+    """`pitches` are those of the parts."""
     speakers, scores, start = scene.speakers, scene.scan.scores, scene.cast.preview_start or 0.0
     labels = speakers.merged_labels() if speakers else timeline.everyone_as_one(scores)
     doubts: dict[str, Flags] = {}
     for part, f0 in zip(scene.parts, pitches, strict=True):
         for text, flags in _doubts(scene, part, f0).items():
-            doubts[text] = doubts.get(text, False) | (flags & part.converted & part.scores.voice)
+            doubts[text] = doubts.get(text, False) | (flags & part.spoken)
     doubtful = {text: times_of(lasting(bridged(flags, 1), 0.2), start) for text, flags in doubts.items()}
     changed = np.any([part.converted for part in scene.parts], 0) | scene.silenced
     unchanged = {"Music": (labels == MUSIC) & ~changed, "Sound that is no voice": (labels == NOISE) & ~changed}
@@ -91,6 +96,7 @@ def report_of(scene: Scene, pitches: Sequence[np.ndarray | None]) -> SceneReport
         unchanged={text: times for text, times in passed.items() if times},
         doubtful={text: times for text, times in doubtful.items() if times},
         silenced=times_of(scene.silenced, start),
+        clipped=_clipped_fraction(scene),
     )
 
 
@@ -107,10 +113,9 @@ def people_of(speakers: Speakers) -> list[dict[str, Any]]:
     return people
 
 
-def _doubts(scene: Scene, part: Part, f0: np.ndarray | None) -> dict[str, Flags]:
-    scores, cleaner = part.scores, part.cleaner
-    under = part.music.separated if part.music else frames_with_music(scores, part.converted)
-    spared = cleaner.spared
+def _doubts(scene: Scene, part: Part, f0: np.ndarray) -> dict[str, Flags]:
+    scores, music, cleaner, spared = part.track.scores, part.track.music, part.cleaner, part.cleaner.spared
+    under = music.separated if music else frames_with_music(scores, part.converted)
     echoing, noisy = is_echoing(scores), is_noisy(scores) & ~under
     cleaned = cleaner.where & ~spared
     denoised = cleaned if cleaner.denoiser else np.zeros_like(cleaned)
@@ -122,12 +127,12 @@ def _doubts(scene: Scene, part: Part, f0: np.ndarray | None) -> dict[str, Flags]
         "Noise may blur words, and was cleaned": noisy & denoised,
         "Noise may blur words": noisy & ~denoised & ~spared,
         SPARED: spared,
-        "The voice has no pitch, as in a whisper, so words may be lost": _whispered(part.converted & scores.voice, f0),
+        "The voice has no pitch, as in a whisper, so words may be lost": _whispered(part, f0),
     }
 
 
 def _fate_of_music(scene: Scene, part: Part) -> str:
-    if part.music:
+    if part.track.music:
         return "Music under the voice was separated and put back, perhaps with a trace of the old voice"
     if scene.cast.anonymous:
         return "Music under the voice is lost, since it could carry the old voice"
@@ -138,8 +143,8 @@ def _fate_of_music(scene: Scene, part: Part) -> str:
 
 def _overlap(scene: Scene, part: Part) -> Flags:
     if scene.speakers:
-        return scene.speakers.at_once()[part.track]
-    chance, voice = part.scores.overlap, part.scores.voice
+        return scene.speakers.at_once()[part.track.number]
+    chance, voice = part.track.scores.overlap, part.track.scores.voice
     found = lasting(chance > _OVERLAP_CHANCE, _OVERLAP_SECONDS)
     is_line = voice.any() and voice.sum() <= _LINE_SECONDS * SCORE_RATE
     if is_line and not found.any() and chance[voice].mean() > _MEAN_OVERLAP_CHANCE:
@@ -147,27 +152,20 @@ def _overlap(scene: Scene, part: Part) -> Flags:
     return found
 
 
-def _whispered(spoken: Flags, f0: np.ndarray | None) -> Flags:
-    found = np.zeros(len(spoken), bool)
-    if f0 is None:
-        return found
-    for run in runs(lasting(bridged(spoken, 0.3), 1.5)):
+def _whispered(part: Part, f0: np.ndarray) -> Flags:
+    found = np.zeros_like(part.spoken)
+    for run in runs(lasting(bridged(part.spoken, 0.3), 1.5)) if part.role.pipeline.inputs.tracker else ():
         pitch = f0[run.start * FRAME_RATE // SCORE_RATE : run.stop * FRAME_RATE // SCORE_RATE]
         found[run] = (pitch > 0).mean() < _WHISPERED_FRACTION
     return found
 
 
-def clipped_fraction(scene: Scene, advance: Advance) -> float:
-    """Of the samples of the voice that is converted, or 0 if they are too few to matter."""
-    spoken, stream = np.any([part.converted & part.scores.voice for part in scene.parts], 0), scene.channels.voiced
+def _clipped_fraction(scene: Scene) -> float:
+    spoken, stream = np.any([part.spoken for part in scene.parts], 0), scene.channels.voiced
     stride, start, sampled = clipping_stride(stream.length), 0, []
-    for block in stream.samples(advance):
-        frames, edges = frames_within(start, start + block.shape[1], stream.rate, len(spoken))
-        is_spoken, taken = (
-            spoken[frames].repeat(np.diff(edges, append=block.shape[1])),
-            slice(-start % stride, None, stride),
-        )
-        sampled.append(block[:, taken].compress(is_spoken[taken], 1))
+    for block in stream.samples(lambda _: scene.cast.host.check_cancelled()):
+        taken = np.arange(-start % stride, block.shape[1], stride)
+        sampled.append(block.take(taken[spoken.take((start + taken) * SCORE_RATE // stream.rate, mode="clip")], 1))
         start += block.shape[1]
     fraction = clipped_share(np.concatenate(sampled, 1)) if any(part.size for part in sampled) else 0.0
     # One steady vowel piles up near its peak too.
@@ -175,11 +173,11 @@ def clipped_fraction(scene: Scene, advance: Advance) -> float:
     return fraction if fraction > least else 0.0
 
 
-def identical_times(blocks: Iterable[Samples], rate: int, length: int, stream: SoundStream, start: float) -> Times:
+def identical_times(scene: Scene, blocks: Iterable[Samples], rate: int) -> Times:
     """Where any channel of a result is one of the source's, at whatever level. It goes by the samples alone, and not by
     what was meant to be converted."""
-    size, found = rate // _COMPARED_A_SECOND, []
-    source = resampled(stream.samples(lambda _: None), stream.rate, rate, length, stream.channels)
+    stream, start, size, found = scene.stream, scene.cast.preview_start or 0, rate // _COMPARED_A_SECOND, []
+    source, end = stream.at_rate(rate, ignore_progress), stream.length_at(rate)
     for new, old in zip(regrouped(blocks, size), regrouped(source, size), strict=True):
         new, old = np.atleast_2d(new).astype(np.float64), old.astype(np.float64)
         if len(new) != len(old):
@@ -188,5 +186,5 @@ def identical_times(blocks: Iterable[Samples], rate: int, length: int, stream: S
         is_sounding = powers > (_SILENT_POWER * size) ** 2
         found.append(bool((is_sounding & (np.square(new @ old.T) > _UNCHANGED_FRACTION * powers)).any()))
     return [
-        (start + run.start * size / rate, start + min(run.stop * size, length) / rate) for run in runs(np.array(found))
+        (start + run.start * size / rate, start + min(run.stop * size, end) / rate) for run in runs(np.array(found))
     ]

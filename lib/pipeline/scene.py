@@ -1,27 +1,27 @@
 """Parting a source into what is converted and what stays: its music and effects, and perhaps some of its people."""
 
-import copy
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..audio.sound import Samples, Sound
+from ..audio.sound import Sound
 from ..audio.stream import SoundStream
+from ..audio.write import FileFormat
 from ..core.errors import MenuraError
 from ..core.files import file_sha256
 from ..core.host import Host
-from ..core.progress import Progress
-from ..scene.channels import VoiceChannels
-from ..scene.cleaning import GENTLE, Cleaner, at_samples, is_echoing, is_noisy, ramps
+from ..core.progress import Progress, ignore_progress
+from ..scene.channels import VoiceChannels, scaled
+from ..scene.cleaning import GENTLE, Cleaner, is_echoing, is_noisy, ramps
 from ..scene.embedding import SpeakerEmbedder
 from ..scene.frames import RATE, SCORE_RATE, WEIGHTS, Flags, Scores
 from ..scene.segments import MIX
 from ..scene.speakers import Speakers, centre_of_clip, people_like, person_named
 from ..scene.timeline import MONO, MUSIC, NOISE, NoVoice, Scan, background
 from ..scene.turns import Timeline
-from ..separators import Separator
+from .analysis import Analysis
 from .music import Music, frames_with_music, usual_separator
 from .scratch import Scratch
 from .selection import chosen_frames, roles_of, same_people, surely_music, surely_others
@@ -30,7 +30,7 @@ from .source import Source
 from .stages import Pipeline
 
 # Raise this when the same source would give other tiles, so that an interrupted job does not mix them.
-REVISION = 4
+REVISION = 5
 # A grunt or a shout is too short to be told from an effect, and a line that short is voice.
 _LEAST_SECONDS = 3
 FADE_FRAMES = 2
@@ -84,16 +84,27 @@ class Cast:
         return self.picks or self.settings.keep_background
 
     @property
+    def keeps_music(self) -> bool:
+        """Under the voice, or in another channel. Either may hold a trace of a voice that must be hidden."""
+        return self.keeps_background and not self.anonymous
+
+    @property
+    def has_clips(self) -> bool:
+        return any(isinstance(role.person, Sound) for role in self.roles)
+
+    @property
     def needs_voices(self) -> bool:
         """Whether people must be told apart by their voices."""
-        has_clip = any(isinstance(role.person, Sound) for role in self.roles)
-        return has_clip or (self.picks and self.timeline is None)
+        return self.has_clips or (self.picks and self.timeline is None)
 
     @property
     def key(self) -> tuple[object, ...]:
         """Differs whenever the result could."""
         roles = (part for role in self.roles for part in role.key)
         return REVISION, self.settings, self.anonymous, self.timeline, file_sha256(WEIGHTS), *roles
+
+    def output_rate(self, source_rate: int, form: FileFormat) -> int:
+        return max(role.pipeline.output_rate(source_rate, form) for role in self.roles)
 
     def for_preview(self, stream: SoundStream, start: float) -> "Cast":
         """A range says too little about its people, so those are found in the whole source."""
@@ -109,8 +120,7 @@ class Cast:
         """Unless they cannot answer what is asked now."""
         if self.preview_start is None and self.timeline is not None:
             return None
-        has_clip = any(isinstance(role.person, Sound) for role in self.roles)
-        return None if self.known is None or (has_clip and self.known.centres is None) else self.known
+        return None if self.known is None or (self.has_clips and self.known.centres is None) else self.known
 
     def speakers_in(self, scan: Scan, label: str) -> Speakers:
         if self.timeline is None and not (scan.segments and len(scan.segments.spans)):
@@ -120,40 +130,41 @@ class Cast:
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one role converts in one track. The `source` holds only that, cleaned. `name` tells it from the others.
-    The `music` under the track's voice has been taken out of the source, and the `scores` are of what was left."""
+class Track:
+    """The mix, or a channel with its own people. `number` is its row in a scene's flags. The `music` under its voice
+    has been taken out of the `source`, and the `scores` are of what was left."""
 
-    role: Role
-    name: str
-    track: int
+    number: int
     channels: VoiceChannels
     source: Source
     scores: Scores
-    converted: Flags
-    cleaner: Cleaner
-    scratch: Scratch
     music: Music | None
 
-    @property
-    def voice(self) -> SoundStream:
-        """The channels that hold the old voice."""
-        return self.music.voice if self.music else self.channels.voiced
+
+class Part:
+    """What one role converts in one track. The `source` holds only that, cleaned, so that the rest plays no part in its
+    measures. `name` tells it from the others."""
+
+    def __init__(self, cast: Cast, role: int, track: Track, converted: Flags, name: str) -> None:
+        self.role, self.track, self.converted, self.name = cast.roles[role], track, converted, name
+        self.spoken = converted & track.scores.voice
+        noisy, echoing = (flags(track.scores) & converted & cast.settings.clean for flags in (is_noisy, is_echoing))
+        denoiser = cast.roles[0].pipeline.denoiser if noisy.any() else None
+        self.cleaner = Cleaner(cast.host, echoing | noisy if denoiser else echoing, denoiser, GENTLE)
+        isolated = None
+        if self.cleaner.where.any() or not converted.all():
+            advance = Progress(cast.host, "Isolating the voice").part(0, 1)
+            cleaned = self.cleaner.blocks([track.source], MONO, RATE, advance)
+            isolated = (block[0] for block in scaled(cleaned, self.amounts()[None], RATE))
+        self.source = track.source.part(f"role-{role}", isolated)
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        return Analysis(self.role.pipeline, self.source)
 
     def amounts(self) -> np.ndarray:
         """For each frame, how much of the result is the new voice."""
         return ramps(self.converted, FADE_FRAMES)
-
-
-@dataclass(frozen=True)
-class _Track:
-    """The mix, or a channel with its own people, without the `music` under its voice."""
-
-    channels: VoiceChannels
-    source: Source
-    scores: Scores
-    scratch: Scratch
-    music: Music | None
 
 
 class Scene:
@@ -161,15 +172,14 @@ class Scene:
     `speakers`, and `people` has those of each role."""
 
     def __init__(self, cast: Cast, stream: SoundStream, scratch: Scratch, label: str) -> None:
-        self.cast, self.stream, self._scratch, self.label = cast, stream, scratch, label
+        self.cast, self.stream, self._label = cast, stream, label
         host, known = cast.host, cast.known_speakers() if cast.picks else None
         # First, so that a missing model is named before any work.
         embedder = None
         if (cast.needs_voices and not known) or (cast.anonymous and cast.picks and (not known or known.is_given)):
             embedder = SpeakerEmbedder(host)
         self.channels = VoiceChannels.all_of(stream)
-        # A voice may be faintly in any channel, so none is left out of one that must be hidden.
-        if cast.keeps_background and not cast.anonymous:
+        if cast.keeps_music:
             advance = Progress(host, "Finding the voice's channels").part(0, 1)
             self.channels = VoiceChannels.of(host, stream, scratch.folder, advance)
         if known and known.tracks != tuple(self.channels.parted):
@@ -183,18 +193,17 @@ class Scene:
         advance = Progress(host, "Finding who speaks" if embedder else "Finding the voice").part(0, 1)
         self.scan = Scan.of(host, mix, own, embedder, advance)
         self.speakers: Speakers | None = None
-        self.people: list[list[int]] = []
-        if cast.picks:
-            if known:
-                self.speakers = known.between(0, len(self.scan.scores))
-                if known.tracks != tuple(self._sources):
-                    self.speakers = self.speakers.mixed()
-            else:
-                self.speakers = cast.speakers_in(self.scan, label)
-            self.people = self._people_of_roles(self.speakers)
+        if known:
+            self.speakers = known.between(0, len(self.scan.scores))
+            if known.tracks != tuple(self._sources):
+                self.speakers = self.speakers.mixed()
+        elif cast.picks:
+            self.speakers = cast.speakers_in(self.scan, label)
+        self.people = self._people_of_roles(self.speakers) if self.speakers else []
         converted, self.silenced = self._converted_and_silenced()
-        self._separator = self._separator_for(converted)
-        self.parts = self._parts(converted)
+        self.parts = list(self._parts(converted))
+        if self.speakers:
+            self.speakers = replace(self.speakers, converted=self.speakers.converted | converted)
 
     def _people_of_roles(self, speakers: Speakers) -> list[list[int]]:
         """Someone who also sounds a little like a clip goes with it, unless they are cast themselves."""
@@ -236,9 +245,9 @@ class Scene:
             # What an earlier conversion took in doubt is no longer the old voice.
             converted &= ~speakers.converted | np.isin(speakers.labels, people)
         if not converted.any() and cast.preview_start is not None:
-            raise NoVoice(f"this range of {self.label}", "Give 'preview' another range.")
+            raise NoVoice(f"this range of {self._label}", "Give 'preview' another range.")
         if not converted.any():
-            raise NoVoice(self.label, "To convert it all the same, turn 'keep_background' off.")
+            raise NoVoice(self._label, "To convert it all the same, turn 'keep_background' off.")
         return converted, silenced
 
     def _surely_others(self, speakers: Speakers, hidden: list[int]) -> Flags:
@@ -250,63 +259,27 @@ class Scene:
             kept &= surely_others(found, same_people(speakers, hidden, found), scores) if found.names else False
         return kept
 
-    def _separator_for(self, converted: Flags) -> Separator | None:
-        """None where no music is to be kept. If it cannot be had, the report says where the music is lost."""
-        if self.cast.anonymous or not self.cast.keeps_background:
-            return None
-        if not any(frames_with_music(*track).any() for track in zip(self.scan.tracks.values(), converted, strict=True)):
-            return None
-        return usual_separator(self.cast.host)
-
-    def _track(self, channel: int, converted: Flags) -> _Track:
+    def _track(self, number: int, channel: int, converted: Flags) -> Track:
+        """If no separator can be had, the report says where the music is lost."""
         host, scores, source = self.cast.host, self.scan.tracks[channel], self._sources[channel]
-        channels, wanted = self.channels.parted.get(channel, self.channels), frames_with_music(scores, converted)
-        if not (self._separator and wanted.any()):
-            return _Track(channels, source, scores, self._scratch, None)
-        # An interrupted job may have had another separator, or none.
-        scratch = self._scratch.part(f"{self._separator.key[:8]}-{channel}")
-        music = Music.of(host, self._separator, channels.voiced, wanted, scratch)
-        source = Source(host, music.voice, scratch, self.label)
-        scores = Scores.of(host, source, Progress(host, "Finding the voice").part(0, 1))
-        return _Track(channels, source, scores, scratch, music)
+        wanted, music = frames_with_music(scores, converted), None
+        if self.cast.keeps_music and wanted.any() and (separator := usual_separator(host)):
+            # An interrupted job may have had another separator, or none.
+            scratch = source.scratch.part(separator.key[:8])
+            music = Music(host, separator, source.stream, wanted, scratch)
+            source = Source(host, SoundStream.scan(music.rest, ignore_progress), scratch, self._label)
+            scores = Scores.of(host, source, Progress(host, "Finding the voice").part(0, 1))
+        return Track(number, self.channels.parted.get(channel, self.channels), source, scores, music)
 
-    def _parts(self, converted: Flags) -> list[Part]:
+    def _parts(self, converted: Flags) -> Iterator[Part]:
         roles = roles_of(self.speakers, self.people, converted) if self.speakers else np.where(converted, 0, -1)
-        tracks = [self._track(channel, own) for channel, own in zip(self._sources, converted, strict=True)]
-        parts: list[Part] = []
-        for number, role in enumerate(self.cast.roles):
-            channels = [channel for channel, own in zip(self._sources, roles, strict=True) if (own == number).any()]
-            for channel in channels:
+        tracks = {channel: self._track(row, channel, converted[row]) for row, channel in enumerate(self._sources)}
+        for number in range(len(self.cast.roles)):
+            own = {channel: track for channel, track in tracks.items() if (roles[track.number] == number).any()}
+            for channel, track in own.items():
                 names = []
                 if self.speakers and len(self.cast.roles) > 1:
                     names.append(f"Person {self.speakers.names[self.people[number][0]]}")
-                if len(channels) > 1:
+                if len(own) > 1:
                     names.append(f"Channel {channel + 1}")
-                index = list(self._sources).index(channel)
-                parts.append(
-                    self._part(role, ", ".join(names), index, tracks[index], roles[index] == number, len(parts))
-                )
-        if self.speakers:
-            self.speakers = replace(self.speakers, converted=self.speakers.converted | converted)
-        return parts
-
-    def _part(self, role: Role, name: str, index: int, track: _Track, converted: Flags, number: int) -> Part:
-        """The rest plays no part in the measures of what is converted."""
-        host, scores, whole = self.cast.host, track.scores, track.source
-        noisy, echoing = (flags(scores) & converted & self.cast.settings.clean for flags in (is_noisy, is_echoing))
-        denoiser = self.cast.roles[0].pipeline.denoiser if noisy.any() else None
-        cleaner = Cleaner(host, echoing | noisy if denoiser else echoing, denoiser, GENTLE)
-        scratch = track.scratch.part(f"part-{number}")
-        part = Part(
-            role, name, index, track.channels, copy.copy(whole), scores, converted, cleaner, scratch, track.music
-        )
-
-        def blocks() -> Iterator[Samples]:
-            start, amounts, advance = 0, part.amounts(), Progress(host, "Isolating the voice").part(0, 1)
-            for (block,) in cleaner.blocks([whole], MONO, RATE, advance):
-                yield block * at_samples(amounts, start, start + len(block), RATE)
-                start += len(block)
-
-        if cleaner.where.any() or not converted.all():
-            part.source.replace(blocks(), scratch)
-        return part
+                yield Part(self.cast, number, track, roles[track.number] == number, ", ".join(names))

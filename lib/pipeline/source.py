@@ -1,5 +1,6 @@
 """The input as the encoders expect it: mono at 16 kHz, without rumble, and mirrored beyond its ends."""
 
+import copy
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -35,22 +36,23 @@ def check_convertible(stream: SoundStream, label: str) -> None:
 
 class Source:
     """It is filtered once, on the device. If it `is_one_block`, it also stays there. `gain` has brought its peak under
-    full scale."""
+    full scale. What is computed from it is kept in its `scratch`."""
 
-    def __init__(self, host: Host | None, stream: SoundStream, scratch: Scratch, label: str) -> None:
+    def __init__(
+        self, host: Host | None, stream: SoundStream, scratch: Scratch = IN_MEMORY, label: str = "The audio"
+    ) -> None:
         check_convertible(stream, label)
-        self.stream, reading = stream, host and Progress(host, "Reading")
+        self.stream, self.scratch, reading = stream, scratch, host and Progress(host, "Reading")
         self._device = host.device if host else torch.device("cpu")
-        self.length = round(stream.length * ANALYSIS_RATE / stream.rate)
+        self.length = stream.length_at(ANALYSIS_RATE)
         block = block_frames(self._device) * ANALYSIS_HOP
         self.is_one_block = self.length <= block and scratch.folder is None
         # Centred first, because resampling would turn an offset into a click at each end.
         mono = stream.centred_mono(lambda done: reading.update(done, label) if reading else None)
+        mono = resampled(mono, stream.rate, ANALYSIS_RATE, self.length)
         laid = tiles(range(self.length), max(block, _TILE), _FILTER_CONTEXT)
         filtered, highest = scratch.spool(), _PEAK
-        for tile, samples in zip(
-            laid, excerpts(resampled(mono, stream.rate, ANALYSIS_RATE, self.length), laid), strict=True
-        ):
+        for tile, samples in zip(laid, excerpts(mono, laid), strict=True):
             highest = max(highest, peak(samples))
             audio = without_rumble(to_device(torch.from_numpy(samples), self._device), ANALYSIS_RATE)[tile.kept()]
             filtered.append(audio.cpu().numpy())
@@ -58,9 +60,13 @@ class Source:
         self._samples = filtered.view(gain=self.gain)
         self._on_device = audio * self.gain if self.is_one_block else None
 
-    def replace(self, blocks: Iterable[Samples], scratch: Scratch) -> None:
-        """From now on it gives these samples, which may be made from its own."""
-        self._samples, self._on_device = scratch.spool(blocks), None
+    def part(self, name: str, blocks: Iterable[Samples] | None) -> "Source":
+        """The same with a scratch of its own, and with other samples if those are given."""
+        part = copy.copy(self)
+        part.scratch = self.scratch.part(name)
+        if blocks is not None:
+            part._samples, part._on_device = part.scratch.spool(blocks), None
+        return part
 
     def __len__(self) -> int:
         return self.length
@@ -87,4 +93,4 @@ class Source:
 
 
 def analysis_audio(sound: Sound) -> Samples:
-    return Source(None, SoundStream.of(sound), IN_MEMORY, "The audio")[:]
+    return Source(None, SoundStream.of(sound))[:]

@@ -1,4 +1,4 @@
-"""The stages of a conversion: extract features, make the prosody, retrieve, synthesize.
+"""The stages of a conversion, from a source's pitch and content: make the prosody, retrieve, synthesize.
 
 They take and give tensors on the device, read nothing back, and keep nothing between calls.
 A driver cuts the audio into spans, and passes in what must be known of the whole source: it measures a file first,
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..audio.level import SILENT_PEAK, SPEECH_RMS, active_rms
 from ..audio.write import FileFormat
 from ..core.errors import MenuraError
 from ..core.host import Host
@@ -24,7 +25,7 @@ from ..features.content import ContentEncoder, usual_precision
 from ..features.pitch import PitchTracker
 from ..features.pitch_edits import is_singing
 from ..features.pitch_track import PitchTrack
-from ..features.streams import CONTENT_STRIDE, Extractor, energy_of, fill_unvoiced, noise_gate, standardise
+from ..features.streams import CONTENT_STRIDE, energy_of, fill_unvoiced, noise_gate, standardise
 from ..nn.excitation import starting_phases
 from ..nn.source_filter import REFERENCE_HZ
 from ..nn.synthesizer import Frames, Noise, Synthesizer, gaussian_noise
@@ -35,43 +36,39 @@ from ..runtime.shapes import is_short
 from ..scene.denoiser import Denoiser, find_denoiser
 from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
-from .formants import with_formants_shifted
-from .held_notes import held_weight, levelled, steadied
+from .formants import FORMANT_REACH, with_formants_shifted
+from .held_notes import LEVEL_REACH, held_weight, levelled, steadied
 from .retrieval import blend, mean_of_neighbours, nearest_vectors
 from .settings import ConvertSettings
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class SourceState:
-    """
-    gain         brings the audio to the level that the voice was trained at
-    noise_floor  the power of its steady noise after that gain: one value, or one for each frame
-    shift        in semitones, from its median pitch to the voice's
-    """
-
-    gain: Tensor | float = 1.0
-    noise_floor: Tensor | float = 0.0
-    shift: Tensor | float = 0.0
+Measure = Tensor | float
+# The voice's own content moments count as this many vectors (half a second), which steadies those of a short source.
+PRIOR_VECTORS = 25
 
 
 @dataclass(frozen=True)
 class Prosody:
     """Each is [frames], or [batch, frames]. `held` is 1 within a held note, and `phase` is the excitation's before the
-    frame. The others are as in Frames."""
+    frame. `power` is what the result's loudness follows, at the source's level. The others are as in Frames."""
 
     f0: Tensor
     voiced: Tensor
     energy: Tensor
     held: Tensor
     phase: Tensor
+    power: Tensor
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Prosody":
         return Prosody(*map(function, vars(self).values()))
 
     def between(self, start: int, stop: int) -> "Prosody":
         return self.mapped(lambda values: values[..., start:stop])
+
+
+def speech_gain(power: np.ndarray) -> float:
+    """What brings frames of this power to the level that voices are trained at."""
+    return SPEECH_RMS / max(active_rms(power), SILENT_PEAK)
 
 
 class NotFinite(Exception):
@@ -89,7 +86,7 @@ def read_back(values: Tensor) -> Tensor:
 
 class Pipeline:
     """One voice under one set of settings. A diffusion voice starts from the result of the `draft`, if there is one.
-    `precision` is that of the analysis."""
+    `precision` is that of the analysis. What follows the network looks `reach` frames to each side."""
 
     def __init__(self, host: Host, voice: Voice, settings: ConvertSettings, draft: Voice | None = None) -> None:
         """Refuses what the voice cannot do. A mix of speakers becomes a voice of its own."""
@@ -107,6 +104,7 @@ class Pipeline:
         self.host, self.settings, self.draft = host, settings, draft
         self.voice, self.speaker = with_speaker(host, voice, settings.speaker)
         self.pitch_range = self.voice.pitch_range_of(self.speaker)
+        self.reach = (LEVEL_REACH if inputs.energy else 0) + (FORMANT_REACH if settings.formant else 0)
         self.synthesis_precision = self.precision = settings.precision or default_precision(host)
         if settings.precision is None and self.precision == "fp32":
             self.precision = usual_precision(host.device, inputs)
@@ -140,22 +138,19 @@ class Pipeline:
         self.host.notify(f"The voice '{self.voice.name}' overflows in fp16, so it was computed again in fp32.")
         return self.checked(work)
 
-    def extract(self, extractor: Extractor, clips: Sequence[Tensor]) -> list[Tensor]:
-        """Pitch or content, from mono audio at 16 kHz that has had the state's gain."""
-        with self.computing(self.precision):
-            return extractor.extract(clips)
-
-    def energy(self, f0: Tensor, power: Tensor, state: SourceState) -> Tensor:
-        """From the source's pitch and its frames' power, [frames]."""
-        power = power * state.gain**2
-        return energy_of(noise_gate(power, f0 > 0, state.noise_floor) if self.inputs.gated else power)
-
-    def prosody(self, f0: Tensor, energy: Tensor, state: SourceState) -> Prosody:
-        shifted = f0 * 2 ** (state.shift / 12)
+    def prosody(self, f0: Tensor, power: Tensor, gain: Measure, noise_floor: Measure, shift: Measure) -> Prosody:
+        """From the source's pitch and its frames' power, [frames]. The `gain` brings it to the level that the voice was
+        trained at, `noise_floor` is the power of its steady noise after that, and `shift` is in semitones."""
+        at_level = power * gain**2
+        energy = energy_of(noise_gate(at_level, f0 > 0, noise_floor) if self.inputs.gated else at_level)
+        if self.inputs.gated:
+            # The source's own loudness would bring its noise back in long pauses.
+            power = (energy.exp() * (SPEECH_RMS / gain)).square()
+        shifted = f0 * 2 ** (shift / 12)
         if self.inputs.pitch_filled:
             shifted = fill_unvoiced(shifted, self.pitch_range.median if self.pitch_range else REFERENCE_HZ)
         held = held_weight(f0, energy) if self.inputs.energy else torch.zeros_like(f0)
-        return Prosody(shifted, (f0 > 0).float(), energy, held, starting_phases(shifted))
+        return Prosody(shifted, (f0 > 0).float(), energy, held, starting_phases(shifted), power)
 
     def render(
         self, content: Tensor, prosody: Prosody, moments: Tensor | None, seeds: Sequence[int], wanted: range
@@ -167,11 +162,12 @@ class Pipeline:
         generators = [graphs.generator] if graphs else [torch.Generator(device) for _ in seeds]
         draws = [gaussian_noise(generator.manual_seed(seed)) for generator, seed in zip(generators, seeds, strict=True)]
 
+        def noise(like: Tensor) -> Tensor:
+            return torch.cat([draw(like[:1]) for draw in draws])
+
         def compute(content: Tensor, prosody: Prosody, moments: Tensor | None) -> Tensor:
             frames = self.retrieve(voice, content, prosody, moments)
-            audio = self.synthesize(voice, frames, lambda like: torch.cat([draw(like[:1]) for draw in draws]), wanted)
-            heard = prosody.between(wanted.start, wanted.stop)
-            return levelled(audio, heard.energy, heard.held) if self.inputs.energy else audio
+            return self.synthesize(voice, frames, noise, wanted, prosody.between(wanted.start, wanted.stop))
 
         if graphs is None:
             return compute(content, prosody, moments)
@@ -186,8 +182,11 @@ class Pipeline:
         content, index = vectors.repeat_interleave(CONTENT_STRIDE, 1), voice.index_of(self.speaker)
         amount = voice.info.retrieval if self.settings.retrieval is None else self.settings.retrieval
         if index is not None and amount:
-            queries = vectors.flatten(0, 1)
-            found = mean_of_neighbours(queries, index[self.nearest(queries, voice, index)], voice.info.search)
+            queries, search = vectors.flatten(0, 1), voice.info.search
+            # Distances are small differences of large numbers, but cosines can bear reduced precision.
+            with self.computing(self.precision if search == "cosine" else "fp32"):
+                nearest = nearest_vectors(queries, index, search, self.scorers(voice, index))
+            found = mean_of_neighbours(queries, index[nearest], search)
             # RVC WebUI protects the frames whose pitch is 0, so none in a voice that takes no pitch.
             protect = self.settings.protect if self.inputs.tracker else 0.0
             found = found.view_as(vectors).repeat_interleave(CONTENT_STRIDE, 1)
@@ -198,19 +197,14 @@ class Pipeline:
         speaker = torch.full((len(content),), self.speaker, device=content.device)
         return Frames(content, prosody.f0, prosody.voiced, prosody.energy, speaker, prosody.phase[:, 0])
 
-    def nearest(self, vectors: Tensor, voice: Voice, index: Tensor) -> Tensor:
-        # Distances are small differences of large numbers, but cosines can bear reduced precision.
-        with self.computing(self.precision if voice.info.search == "cosine" else "fp32"):
-            return nearest_vectors(vectors, index, voice.info.search, self.scorers(voice, index))
-
     def scorers(self, voice: Voice, index: Tensor) -> list[Product] | None:
         return kept_scorers(voice, index, voice.info.search == "cosine")
 
     def network(self, voice: Voice) -> Synthesizer:
         return for_inference(voice.network)
 
-    def synthesize(self, voice: Voice, frames: Frames, noise: Noise, wanted: range) -> Tensor:
-        """The `wanted` frames as [batch, frames, hop], at the placed `voice`'s own level."""
+    def synthesize(self, voice: Voice, frames: Frames, noise: Noise, wanted: range, heard: Prosody) -> Tensor:
+        """The `wanted` frames as [batch, frames, hop], at the placed `voice`'s own level. `heard` is their prosody."""
         start = None
         with self.computing(self.synthesis_precision):
             if self.draft:
@@ -218,9 +212,9 @@ class Pipeline:
                 voice = self.voice.placed(self.host)
             audio = self.network(voice).convert(frames, noise, wanted, self.settings, start)
         audio = audio.float().unflatten(1, (-1, voice.hop))
-        if not self.settings.formant:
-            return audio
-        return with_formants_shifted(audio, frames.f0[:, wanted.start : wanted.stop], self.settings.formant)
+        if self.settings.formant:
+            audio = with_formants_shifted(audio, frames.f0[:, wanted.start : wanted.stop], self.settings.formant)
+        return levelled(audio, heard.energy, heard.held) if self.inputs.energy else audio
 
     def choose_shift(self, track: PitchTrack, power: np.ndarray | None = None) -> tuple[float, str]:
         """Semitones, and why. `power` is that of the source's frames."""
@@ -239,14 +233,11 @@ class Pipeline:
         if not f0.any():
             return 0.0, "Pitch kept: none was found in the audio."
         median = float(np.median(f0[f0 > 0]))
-        octaves = math.log2(usual.median / median)
+        semitones = 12 * math.log2(usual.median / median)
         if settings.auto_shift == "song" or (settings.auto_shift == AUTO and (track.tuned or is_singing(f0, power))):
-            shift = 12 * round(octaves)
+            shift = 12 * round(semitones / 12)
             return float(shift), f"Pitch shifted by {shift:+d} semitones, as singing, to keep its key."
-        return (
-            12 * octaves,
-            f"Pitch shifted by {12 * octaves:+.1f} semitones, from {median:.0f} Hz into the voice's range.",
-        )
+        return semitones, f"Pitch shifted by {semitones:+.1f} semitones, from {median:.0f} Hz into the voice's range."
 
     def output_rate(self, source_rate: int, form: FileFormat) -> int:
         if self.settings.output_rate is None:

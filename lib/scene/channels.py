@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..audio.level import SILENT_PEAK
 from ..audio.sound import BLOCK, Samples, Sound
-from ..audio.stream import Signal, SoundStream, Spool, regrouped, resampled
+from ..audio.stream import Signal, SoundStream, Spool, regrouped
 from ..core.devices import to_device
 from ..core.errors import require
 from ..core.host import Host
@@ -73,13 +73,12 @@ class VoiceChannels:
     @classmethod
     def of(cls, host: Host, stream: SoundStream, folder: Path | None, advance: Advance) -> "VoiceChannels":
         """What is long is kept in `folder` meanwhile."""
-        length = round(stream.length * RATE / stream.rate)
+        length = stream.length_at(RATE)
         if stream.channels == 1 or stream.is_one_signal or length < _LEAST_COMPARED_FRAMES * SCORE_HOP:
             return cls.all_of(stream)
         with ExitStack() as spools:
             channels = [spools.enter_context(Spool(folder)) for _ in range(stream.channels)]
-            blocks = stream.samples(lambda done: advance(done / 4))
-            for block in resampled(blocks, stream.rate, RATE, length, stream.channels):
+            for block in stream.at_rate(RATE, lambda done: advance(done / 4)):
                 for channel, samples in zip(channels, block, strict=True):
                     channel.append(samples)
             scores, holds = _find_voice(host, channels, lambda done: advance((1 + 3 * done) / 4))

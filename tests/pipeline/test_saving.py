@@ -9,7 +9,6 @@ from menura.audio.read import read_sound
 from menura.audio.sound import MAX_CHANNELS, MAX_RATE, MIN_RATE, Sound
 from menura.audio.write import format_of, write_sound
 from menura.cli import main
-from menura.pipeline import convert
 from support.runs import throw
 from support.sounds import rms, vowel, write
 from support.standins import save, tiny_rvc_voice
@@ -62,7 +61,7 @@ def test_a_batch_fits_its_format_too(command, tmp_path):
 
 @pytest.mark.parametrize("batch", [(), ("--format", "mp3"), ("--format", "mp3", "--dry-run")])
 def test_a_chosen_rate_that_cannot_be_held_is_refused_before_the_work(batch, command, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(convert, "Analysis", lambda *_: throw(AssertionError("the work began")))
+    monkeypatch.setattr("menura.pipeline.scene.Analysis", lambda *_: throw(AssertionError("the work began")))
     path = write(tmp_path / "in/a.wav", vowel(1))
     places = (path.parent, tmp_path / "out") if batch else (path, tmp_path / "out.mp3")
     assert command(*places, "--output-rate", "voice", *batch) == 1

@@ -96,7 +96,7 @@ def test_cleaning_that_would_take_the_voice_is_not_kept(own_host, quick_voice_pa
     cast = convert_request(own_host, menura.load_voice(quick_voice_path), {}).cast
     scene = Scene(cast, SoundStream.of(sound), IN_MEMORY, "It")
     assert rms(scene.parts[0].source[:]) == pytest.approx(rms(sound.samples), rel=0.05)
-    (doubt,) = report_of(scene, [None]).doubtful
+    (doubt,) = report_of(scene, [np.ones(len(sound.samples[0]))]).doubtful
     assert "would have taken the voice away too" in doubt
 
     # The second time it comes from the cache.

@@ -47,7 +47,7 @@ def bed(like, level=0.4):
 @contextmanager
 def without_the_new_voice(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("menura.pipeline.convert.placed", lambda voice, *_: lambda: (0 * block for block in voice()))
+        patch.setattr("menura.pipeline.placing.placed", lambda voice, *_: lambda: (0 * block for block in voice()))
         yield
 
 

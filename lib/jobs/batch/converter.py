@@ -12,8 +12,8 @@ import numpy as np
 from ...audio.like import Like
 from ...core.files import short_digest
 from ...core.host import Host, Quiet
-from ...pipeline.analysis import Analysis
-from ...pipeline.convert import Conversion, analyses_of, convert_scene
+from ...pipeline.analysis import extract_together
+from ...pipeline.convert import Conversion, convert_scene
 from ...pipeline.scene import REVISION, Cast, Role, Scene
 from ...pipeline.scratch import IN_MEMORY, Scratch
 from ...pipeline.stages import Pipeline
@@ -36,7 +36,6 @@ class _Analysed(NamedTuple):
     line: Line
     like: Like
     scene: Scene
-    analyses: list[Analysis]
 
 
 class Converter:
@@ -84,8 +83,7 @@ class Converter:
 
     def _analysed(self, line: Line, opened: Opened, cast: Cast, scratch: Scratch) -> _Analysed | None:
         try:
-            scene = Scene(cast, opened.stream, scratch, line.name)
-            return _Analysed(line, opened.like, scene, analyses_of(scene))
+            return _Analysed(line, opened.like, Scene(cast, opened.stream, scratch, line.name))
         except NoVoice as error:
             line.fail(error)
             self._advance(1)
@@ -93,7 +91,7 @@ class Converter:
 
     def _convert_together(self, gathered: Sequence[_Analysed]) -> None:
         """Each line is written while the next is converted."""
-        Analysis.encode_together([analysis for analysed in gathered for analysis in analysed.analyses])
+        extract_together([part.analysis for analysed in gathered for part in analysed.scene.parts])
         with ThreadPoolExecutor(1, "menura-batch") as writer:
             writing: Future[None] | None = None
             for analysed in gathered:
@@ -108,10 +106,10 @@ class Converter:
             self._advance(1)
 
     def _write(self, analysed: _Analysed, result: Conversion) -> None:
-        line, like, scene, _ = analysed
+        line, like, scene = analysed
         with failing(line):
             problems = [*scene.stream.damage, *_doubts(line, scene.cast.roles[0].pipeline, result)]
-            problems += result.scene_remarks()
+            problems += result.scene.sentences() if result.scene else []
             result = at_target_loudness(result, self._request.loudness, problems.append)
             remarks = write_conversion(like, result, self._records.recording(line, problems))
             if self._request.batch.format == SAME_FORMAT and like.target.suffix.lower() != line.source.suffix.lower():
@@ -122,7 +120,7 @@ class Converter:
 
 
 def _converted(analysed: _Analysed) -> Conversion:
-    return convert_scene(analysed.scene, analysed.analyses, analysed.like.form)
+    return convert_scene(analysed.scene, analysed.like.form)
 
 
 def _doubts(line: Line, pipeline: Pipeline, result: Conversion) -> list[str]:

@@ -16,7 +16,6 @@ from ...features.pitch_edits import is_singing, steady_share
 from ...features.pitch_track import PitchTrack
 from ...features.speaker import SpeakerEncoder, missing_speaker_encoder
 from ...features.streams import ANALYSIS_RATE
-from ...pipeline.convert import analyses_of
 from ...pipeline.scene import Cast, Scene
 from ...pipeline.scratch import IN_MEMORY
 from ...scene.timeline import NoVoice
@@ -95,16 +94,17 @@ class Shifts:
             self._host.notify(f"The lines' speakers are told apart by their pitch alone. {missing}")
         encoder = None if is_sampled or missing or len(lines) < 2 else SpeakerEncoder(self._host)
         wanted, found, silent = set(map(id, _some(lines) if is_sampled else lines)), [], np.zeros(1, np.float32)
+        power: np.ndarray
         for line in tracked(self._host, "Finding the shift", lines):
             f0, power, embedding = silent, silent, None
             if id(line) in wanted and (opened := self._sources.open(self._cast, line, keep=True)):
                 # The rest of a long line may have a voice.
                 with inferring(), suppress(NoVoice):
                     start = opened.stream.beginning(_MEASURED_SECONDS)
-                    analysis = analyses_of(Scene(self._cast, start, IN_MEMORY, line.name))[0]
+                    analysis = Scene(self._cast, start, IN_MEMORY, line.name).parts[0].analysis
                     length = min(analysis.source.length, _EMBEDDED_SAMPLES)
                     # Copies, since a small tensor that is kept pins far more of the heap than it holds.
-                    f0, power = analysis.without_margins(analysis.pitch()).copy(), analysis.own_power
+                    f0, power = analysis.pitch()[analysis.own].numpy().copy(), analysis.power[analysis.own]
                     embedding = encoder(analysis.source.read(0, length)).numpy().copy() if encoder else None
             if line.status != "failed":
                 found.append(_Measured(line, f0, power, embedding))
