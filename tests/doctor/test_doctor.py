@@ -141,8 +141,8 @@ def test_a_device_that_converts_wrongly_is_caught(smoke_test, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
-    command = [sys.executable, ROOT / "benchmarks/first_gpu.py", tmp_path / "report.json", "--toy", "--device", "cpu"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command = [sys.executable, "-m", "benchmarks", "gpu", tmp_path / "report.json", "--toy", "--device", "cpu"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     parts = {row["part"]: row for row in json.loads((tmp_path / "report.json").read_text())["parts"]}
     totals = {"bf16": 0.0, "fp16": 0.0}
@@ -167,7 +167,7 @@ def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
     [("os.abort()", "ended with status"), pytest.param("time.sleep(600)", "was stopped", marks=pytest.mark.slow)],
 )
 def test_a_part_that_crashes_or_hangs_keeps_what_it_had_found(ending, words):
-    run_part = runpy.run_path(str(Path(ROOT, "benchmarks/first_gpu.py")))["run_part"]
+    run_part = runpy.run_path(str(Path(ROOT, "benchmarks/gpu.py")))["run_part"]
     found, failed = run_part("a", ["-c", f"import os, time; print('{{\"b\": 1}}', flush=True); {ending}"], 3)
     assert found == {"part": "a", "b": 1}
     assert words in failed["failure"]

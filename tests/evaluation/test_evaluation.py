@@ -1,4 +1,4 @@
-"""Scores and rankings. Whether they tell good voices from bad is measured by benchmarks/ranking.py."""
+"""Scores and rankings."""
 
 import json
 import shutil
