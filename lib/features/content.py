@@ -26,7 +26,7 @@ _TILE_BYTES = 400 * 2**20
 
 
 def usual_precision(device: torch.device, inputs: Inputs) -> str:
-    """Reduced only where a trained voice's scores were seen not to move (docs/benchmarks.md)."""
+    """Reduced only where a trained voice's scores were seen not to move."""
     is_proven = inputs.standardised and all(stream.encoder == "wav2vec2" for stream in inputs.content)
     return fastest_precision(device) if is_proven and device.type == "cpu" else "fp32"
 
