@@ -59,7 +59,7 @@ def test_a_layer_imports_only_those_below_it(layer):
 def test_comfyui_is_reached_through_one_door_and_the_plugin_only_relatively():
     for path in [*ROOT.glob("lib/**/*.py"), *ROOT.glob("nodes/*.py")]:
         forbidden = {"menura", "lib", "nodes"}
-        forbidden |= set() if path == ROOT / "nodes/host.py" else COMFYUI
+        forbidden |= set() if path.parent == ROOT / "nodes/host" else COMFYUI
         forbidden |= set() if path.parent == ROOT / "nodes" else {"comfy_api"}
         assert not forbidden & {name for dots, name in imports(path) if dots == 0}, path
 
