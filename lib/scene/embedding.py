@@ -4,6 +4,7 @@ It never trains a voice or picks a checkpoint, so it can also judge one.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..audio.sound import Samples
-from ..core.devices import full_precision, inferring
+from ..core.devices import full_precision, inferring, to_device
 from ..core.errors import require
 from ..core.host import Host
 from ..core.published import ModelMissing, WebFile, obtain, opening
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import load_network, tensors_in
-from ..nn.campplus import BANDS, PUBLISHED_NAMES, WIDTH, CamPlusPlus
+from ..nn.campplus import BANDS, PUBLISHED_NAMES, CamPlusPlus
 from .frames import RATE
 
 CAMPPLUS_FILE = WebFile(
@@ -74,13 +75,14 @@ class SpeakerEmbedder:
         context = torch.cat(spectra).mean(0)
         inputs = [_as_input(bands, context) for bands in spectra]
         network = self._host.resident("campplus", "the speaker model CAM++", self._build)
-        lengths, embeddings = torch.tensor(list(map(len, inputs))), np.zeros((len(clips), WIDTH), np.float32)
+        # By length, and all to the device at once.
+        order, found = np.argsort(list(map(len, inputs)), kind="stable"), list[Tensor]()
+        rows = to_device(torch.cat([inputs[number] for number in order]), self._host.device)
+        counts = sorted(Counter(map(len, inputs)).items())
         with inferring(), full_precision(self._host.device):
-            for length in lengths.unique():
-                for numbers in (lengths == length).nonzero()[:, 0].split(_BATCH):
-                    batch = torch.stack([inputs[number] for number in numbers])
-                    embeddings[numbers.numpy()] = network(batch.to(self._host.device)).cpu().numpy()
-        return embeddings
+            for (length, count), alike in zip(counts, rows.split([length * n for length, n in counts]), strict=True):
+                found += map(network, alike.view(count, length, BANDS).split(_BATCH))
+        return torch.cat(found).cpu().numpy()[order.argsort()]
 
     def log_bands(self, clip: Samples) -> Tensor:
         """[frames, 80]"""

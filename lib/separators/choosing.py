@@ -44,13 +44,14 @@ def separator_named(host: Host, name: str = AUTO, job: Job = "vocals", optional:
 
 
 def checkpoints_in(folders: Iterable[Path]) -> list[str]:
-    """As `separator` takes them."""
+    """As `separator` takes them, but for the files of those that it takes by name."""
+    known = {name.lower() for one in SEPARATORS.values() for name in (one.file.name, *one.copies)}
     return sorted(
         {
             path.relative_to(folder).as_posix()
             for folder in folders
             for path in files_under(folder, on_error=lambda error: None)
-            if path.suffix.lower() in CHECKPOINT_SUFFIXES
+            if path.suffix.lower() in CHECKPOINT_SUFFIXES and not (path.parent == folder and path.name.lower() in known)
         }
     )
 

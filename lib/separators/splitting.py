@@ -1,19 +1,21 @@
 """Running a separator over a sound of any length, in tiles."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..audio.filters import fit_length, resample
-from ..audio.sound import Samples, Sound
+from ..audio.sound import FRAME_RATE, Samples, Sound
 from ..core.devices import inferring, to_device
 from ..core.errors import MenuraError
 from ..core.host import Host
-from ..core.progress import format_duration, tracked
+from ..core.progress import Progress, format_duration
 from ..core.published import cure_for, mention_if_unpinned, opening
-from ..core.tiling import crossfaded, tiles
+from ..core.tiling import Tile, crossfaded, in_blocks, tiles
 from ..runtime.prepare import computing, default_precision, for_inference, speed_up
-from ..runtime.shapes import tiles_at_once
+from ..runtime.shapes import block_frames, tiles_at_once
 from .cache import keep_stem, read_stem, stem_path
 from .registry import Separator
 
@@ -58,35 +60,38 @@ def stem_of(host: Host, separator: Separator, sound: Sound) -> Samples:
 def _in_tiles(host: Host, separator: Separator, mixture: Samples) -> Samples:
     architecture, runner = separator.architecture, _Runner(host, separator)
     context = architecture.context
-    pieces = tiles(range(mixture.shape[1]), architecture.tile - 2 * context, context)
-    # Placed first, so that the memory which is then free is what the tiles can have.
-    runner.network()
-    count = tiles_at_once(host.device, architecture.tile_bytes)
-    stem = np.zeros_like(mixture)
-    batches = [pieces[first : first + count] for first in range(0, len(pieces), count)]
-    for batch in tracked(host, "Separating", batches):
-        found = runner(torch.from_numpy(np.stack([mixture[:, tile.start : tile.stop] for tile in batch])))
-        for tile, part in zip(batch, found, strict=True):
+    laid = tiles(range(mixture.shape[1]), architecture.tile - 2 * context, context)
+    stem, progress = np.zeros_like(mixture), Progress(host, "Separating")
+    for block in in_blocks(laid, block_frames(host.device) * architecture.rate // FRAME_RATE):
+        found = runner(mixture, block, lambda tile: progress.part(laid.index(tile), len(laid)))
+        for tile, part in zip(block, found, strict=True):
             used = tile.kept_with(context)
             stem[:, used.start : used.stop] += crossfaded(part, tile, context)
+    progress.update(1.0, "done")
     return stem
 
 
 class _Runner:
-    """Computes batches of tiles, in half precision for as long as that gives finite samples."""
+    """Computes blocks of tiles, in half precision for as long as that gives finite samples."""
 
     def __init__(self, host: Host, separator: Separator) -> None:
         self._host, self._separator = host, separator
-        self._key = f"separator-{separator.key}"
         self._precision = default_precision(host) if separator.architecture.takes_fp16 else "fp32"
 
-    def network(self) -> nn.Module:
-        return for_inference(self._host.resident(self._key, f"the separator {self._separator.title}", self._build))
-
-    def __call__(self, batch: Tensor) -> Samples:
-        host, separator, network = self._host, self._separator, self.network()
-        with inferring(), computing(self._precision, host.device):
-            stems = network(to_device(batch, host.device)).float().cpu().numpy()
+    def __call__(self, mixture: Samples, block: Sequence[Tile], begin: Callable[[Tile], object]) -> Samples:
+        """[tiles, 2, samples]. The block goes to the device once and comes back once. `begin` hears of each batch."""
+        host, separator, start, found = self._host, self._separator, block[0].start, []
+        key, label = f"separator-{separator.key}", f"the separator {separator.title}"
+        network = for_inference(host.resident(key, label, self._build))
+        audio = to_device(torch.from_numpy(mixture[:, start : block[-1].stop]), host.device)
+        # Only now, so that the memory which is free is what the tiles can have.
+        count = tiles_at_once(host.device, separator.architecture.tile_bytes)
+        for first in range(0, len(block), count):
+            begin(block[first])
+            batch = [audio[:, tile.start - start : tile.stop - start] for tile in block[first : first + count]]
+            with inferring(), computing(self._precision, host.device):
+                found.append(network(torch.stack(batch)).float())
+        stems = torch.cat(found).cpu().numpy()
         if np.isfinite(stems).all():
             return stems
         if self._precision == "fp32":
@@ -96,7 +101,7 @@ class _Runner:
             )
         host.notify(f"{separator.title} overflowed in half precision, so it goes on in full precision, more slowly.")
         self._precision = "fp32"
-        return self(batch)
+        return self(mixture, block, begin)
 
     def _build(self) -> nn.Module:
         separator, published = self._separator, self._separator.published

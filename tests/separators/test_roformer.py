@@ -136,7 +136,9 @@ def test_a_model_is_the_same_however_it_was_saved(tmp_path):
     (folder / "own/any name.yml").write_text(config.replace("\n", "\r\n"), "utf-8-sig")
     safetensors.torch.save_file({name: one.half() for name, one in tensors.items()}, folder / "half.safetensors")
     (folder / "config_half.yaml").write_text(config)
+    (known := folder / SEPARATORS["karaoke"].file.name).touch()
     assert checkpoints_in([folder, folder / "absent"]) == ["half.safetensors", "mine.ckpt", "own/wrapped.ckpt"]
+    known.unlink()
     expected = stem_of(tmp_path)
     assert np.array_equal(stem_of(tmp_path, '"own/wrapped.ckpt"'), expected)
     assert decibels_apart(stem_of(tmp_path, "half.safetensors"), expected) > 40

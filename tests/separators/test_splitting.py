@@ -9,6 +9,7 @@ import torch
 from menura import MenuraError
 from menura.audio.sound import Sound
 from menura.separators import cache, separator_named, split, splitting
+from support.gpu import GPU, stand_in_gpu
 from support.separators import use_function
 from support.sounds import decibels_apart, vowel
 from support.standins import RecordingHost
@@ -34,6 +35,7 @@ def song_of(seconds, hz=200, rate=44_100):
 @pytest.mark.parametrize("at_once", [1, 3])
 def test_a_long_song_passes_in_bounded_tiles_that_join(at_once, calls, tmp_path, monkeypatch):
     monkeypatch.setattr(splitting, "tiles_at_once", lambda device, size: at_once)
+    monkeypatch.setattr(splitting, "block_frames", lambda device: 1000 * at_once)
     vocals, _ = stems(tmp_path, song := song_of(30))
     assert sum(shape[0] for shape in calls) == 4 and max(shape[0] for shape in calls) == at_once
     assert max(shape[2] for shape in calls) <= 10 * 44_100
@@ -83,6 +85,17 @@ def test_a_long_wait_on_a_cpu_is_announced_before_it_begins(calls, tmp_path, mon
     for seconds in (1, 6, 6):
         stems(tmp_path, song_of(seconds), host)
     assert host.notices == [("On this CPU, demucs will take roughly 5 min.", 1)]
+
+
+def test_a_song_crosses_to_a_gpu_once_however_many_tiles_it_has(tmp_path, monkeypatch):
+    use_function(monkeypatch, tmp_path, lambda song: song / 2, tile_bytes=2**30)
+    host, song = RecordingHost(tmp_path), song_of(30)
+    separator, host.device = separator_named(host), GPU
+    with stand_in_gpu() as gpu:
+        splitting.stem_of(host, separator, song_of(1))
+        gpu.reset()
+        assert decibels_apart(splitting.stem_of(host, separator, song), song.samples / 2) > 80
+        assert (gpu.uploads.total(), gpu.read_backs.total()) == (1, 1)
 
 
 def test_what_overflows_in_half_precision_is_computed_again(tmp_path, monkeypatch):
