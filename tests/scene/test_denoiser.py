@@ -1,5 +1,7 @@
 """The published denoiser. Its weights cannot be part of the tests, so these halve the sound whatever it is."""
 
+import shutil
+
 import numpy as np
 import pytest
 import soxr
@@ -14,6 +16,7 @@ from menura.core.files import read_json
 from menura.core.weights import forked_rng, stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
+from menura.jobs.batch import batch_request, convert_batch
 from menura.jobs.clean import CleanSettings, clean
 from menura.jobs.convert import convert_request
 from menura.nn.ul_unas import UlUnas
@@ -153,6 +156,14 @@ def test_convert_turns_noise_down_with_it_and_otherwise_says_once_that_the_noise
     assert sum("noise stays in the source" in text for text in own_host.notices) == 1
     place(own_host)
     assert decibels_apart(heard(noisy), untouched / 2) > 20
+
+
+def test_a_batch_says_once_that_it_is_missing(host, quick_voice_path, tmp_path):
+    write(tmp_path / "in/noisy.wav", with_noise(host_says(1)[: 2 * RATE]))
+    shutil.copy(tmp_path / "in/noisy.wav", tmp_path / "in/other.wav")
+    (table := tmp_path / "in/lines.csv").write_text("file,shift\nnoisy.wav,1\nother.wav,2\n")
+    convert_batch(host, batch_request(menura.load_voice(quick_voice_path), table, {}), tmp_path / "out")
+    assert sum("Without the denoiser" in notice for notice in host.notices) == 1
 
 
 def test_another_file_is_refused(own_host):

@@ -1,5 +1,6 @@
 """The steps of a batch: list its lines, find what is done, choose the shifts, convert, and report."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import groupby
@@ -44,8 +45,18 @@ class _Group(NamedTuple):
     lines: list[Line]
 
 
+class _SayingOnce:
+    """As `host`, but what many lines meet, such as a missing model, is told only once."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self.notify = host, functools.cache(host.notify)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
+
+
 def convert_batch(host: Host, request: BatchRequest, output: Path, overwrite: bool = False) -> Batch:
-    remarks: list[str] = []
+    host, remarks = _SayingOnce(host), list[str]()
     dry_run = request.batch.dry_run
     suffix = "" if request.batch.format == SAME_FORMAT else f".{request.batch.format}"
     lines, report = list_lines(request.location, output, suffix, request.find_file, remarks.append), None
