@@ -18,20 +18,13 @@ from ..core.published import ModelMissing
 from ..core.tiling import Tile, crossfaded, excerpts, tiles
 from ..scene.channels import scaled
 from ..scene.cleaning import ramps
-from ..scene.frames import SCORE_RATE, Flags, Scores, runs, widened
-from ..scene.timeline import bridged, lasting
+from ..scene.frames import SCORE_RATE, Flags, runs, widened
 from ..separators import Separator, separator_named
 from ..separators.splitting import announce_wait, stem_of
 from .scratch import Blockwise, Scratch
 
 _PIECE_SECONDS, _CONTEXT_SECONDS = 30, 1
 _FADE_FRAMES = 10
-# To separate needlessly costs only time, and to miss music loses it, so these are lower than a dataset's chances.
-_LIKELY_MUSIC, _MAYBE_MUSIC = 0.3, 0.1
-_LEAST_SECONDS = 1.5
-# Music that is found before and after so long a stretch goes on through it, however the voice hides it.
-_HIDDEN_SECONDS = 10
-_EDGE_SECONDS = 1
 
 
 def usual_separator(host: Host) -> Separator | None:
@@ -40,14 +33,6 @@ def usual_separator(host: Host) -> Separator | None:
         return separator_named(host, optional=True)
     except ModelMissing:
         return None
-
-
-def frames_with_music(scores: Scores, converted: Flags) -> Flags:
-    """The converted frames to separate: also the pauses and the edges, or the music would drop out there."""
-    found = lasting(bridged((scores.music > _LIKELY_MUSIC) & scores.voice, 1), _LEAST_SECONDS)
-    for run in runs(scores.music > _MAYBE_MUSIC):
-        found[run] = found[run].any()
-    return widened(bridged(found, _HIDDEN_SECONDS), _EDGE_SECONDS * SCORE_RATE) & converted
 
 
 class Music:

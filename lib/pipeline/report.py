@@ -13,13 +13,15 @@ from ..core.progress import format_duration, ignore_progress
 from ..scene import timeline
 from ..scene.cleaning import SPARED, is_echoing, is_noisy
 from ..scene.frames import SCORE_RATE, Flags, runs
+from ..scene.music import frames_with_music, maybe_music, maybe_voice
 from ..scene.speakers import Speakers
 from ..scene.timeline import MUSIC, NOISE, bridged, lasting, quote_times, times_of
-from .music import frames_with_music
 from .scene import Part, Scene
 
 Times = list[tuple[float, float]]
 NO_SEPARATOR = "Music under the voice is lost, since the separator could not be downloaded"
+_MAYBE_MUSIC = "Faint or short music may lie under the voice, and is then lost (to keep it, use Separate and Mix)"
+_MAYBE_VOICE = "A voice may lie under the music, and then stays as it is (to convert it, use Separate and Mix)"
 
 _OVERLAP_CHANCE, _OVERLAP_SECONDS = 0.5, 0.2
 # A short line gives the network too little to be sure of any moment, so its mean counts too.
@@ -80,8 +82,13 @@ def report_of(scene: Scene, pitches: Sequence[np.ndarray]) -> SceneReport:
     for part, f0 in zip(scene.parts, pitches, strict=True):
         for text, flags in _doubts(scene, part, f0).items():
             doubts[text] = doubts.get(text, False) | (flags & part.spoken)
-    doubtful = {text: times_of(lasting(bridged(flags, 1), 0.2), start) for text, flags in doubts.items()}
     changed = np.any([part.converted for part in scene.parts], 0) | scene.silenced
+    doubts |= _doubts_of_music(scene, changed)
+    doubtful = {text: times_of(lasting(bridged(flags, 1), 0.2), start) for text, flags in doubts.items()}
+    if not speakers:
+        # A separator may have found a voice in the music, or that one was an instrument.
+        labels[(labels == 0) & ~changed] = MUSIC
+        labels[np.any([part.spoken for part in scene.parts], 0)] = 0
     unchanged = {"Music": (labels == MUSIC) & ~changed, "Sound that is no voice": (labels == NOISE) & ~changed}
     if speakers:
         others = np.stack([own.voice for own in scene.scan.tracks.values()]) & ~speakers.converted
@@ -129,6 +136,16 @@ def _doubts(scene: Scene, part: Part, f0: np.ndarray) -> dict[str, Flags]:
         SPARED: spared,
         "The voice has no pitch, as in a whisper, so words may be lost": _whispered(part, f0),
     }
+
+
+def _doubts_of_music(scene: Scene, changed: Flags) -> dict[str, Flags]:
+    music, voice = np.zeros_like(changed), scene.channels.doubtful | np.zeros_like(changed)
+    for channel, track in scene.tracks.items():
+        mixed = scene.scan.tracks[channel]
+        music |= maybe_music(mixed) & track.converted & ~frames_with_music(mixed, track.converted)
+        is_asked = track.music and not scene.speakers
+        voice |= (mixed.sure_voice if is_asked else maybe_voice(mixed)) & ~changed
+    return {_MAYBE_MUSIC: music, _MAYBE_VOICE: voice} if scene.cast.keeps_music else {}
 
 
 def _fate_of_music(scene: Scene, part: Part) -> str:

@@ -17,12 +17,13 @@ from ..scene.channels import VoiceChannels, scaled
 from ..scene.cleaning import GENTLE, Cleaner, is_echoing, is_noisy, ramps
 from ..scene.embedding import SpeakerEmbedder
 from ..scene.frames import RATE, SCORE_RATE, WEIGHTS, Flags, Scores
+from ..scene.music import after_separating, frames_with_music, maybe_voice
 from ..scene.segments import MIX
 from ..scene.speakers import Speakers, centre_of_clip, people_like, person_named
 from ..scene.timeline import MONO, MUSIC, NOISE, NoVoice, Scan, background
 from ..scene.turns import Timeline
 from .analysis import Analysis
-from .music import Music, frames_with_music, usual_separator
+from .music import Music, usual_separator
 from .scratch import Scratch
 from .selection import chosen_frames, roles_of, same_people, surely_music, surely_others
 from .settings import SceneSettings
@@ -138,6 +139,7 @@ class Track:
     channels: VoiceChannels
     source: Source
     scores: Scores
+    converted: Flags
     music: Music | None
 
 
@@ -200,7 +202,14 @@ class Scene:
         elif cast.picks:
             self.speakers = cast.speakers_in(self.scan, label)
         self.people = self._people_of_roles(self.speakers) if self.speakers else []
+        self._is_long = stream.length >= _LEAST_SECONDS * stream.rate
         converted, self.silenced = self._converted_and_silenced()
+        self.tracks = {channel: self._track(row, channel, converted[row]) for row, channel in enumerate(self._sources)}
+        converted = np.stack([track.converted for track in self.tracks.values()])
+        if not converted.any() and cast.preview_start is not None:
+            raise NoVoice(f"this range of {label}", "Give 'preview' another range.")
+        if not converted.any():
+            raise NoVoice(label, "To convert it all the same, turn 'keep_background' off.")
         self.parts = list(self._parts(converted))
         if self.speakers:
             self.speakers = replace(self.speakers, converted=self.speakers.converted | converted)
@@ -226,7 +235,6 @@ class Scene:
         """[tracks, frames] and [frames]."""
         cast, speakers, scores = self.cast, self.speakers, list(self.scan.tracks.values())
         labels = np.stack([background(own) for own in scores])
-        is_long = self.stream.length >= _LEAST_SECONDS * self.stream.rate
         people = [person for group in self.people for person in group]
         if speakers and not np.isin(speakers.labels, people).any():
             names = " and ".join(speakers.names[group[0]] for group in self.people)
@@ -234,20 +242,16 @@ class Scene:
         silenced = np.zeros(labels.shape[1], bool)
         if cast.anonymous:
             kept = self._surely_others(speakers, people) if speakers else np.zeros(labels.shape, bool)
-            is_music = (labels == MUSIC).all(0) & cast.keeps_background & is_long
+            is_music = (labels == MUSIC).all(0) & cast.keeps_background & self._is_long
             silenced = is_music & ~surely_music(self.scan.scores)
             converted = ~kept & ~is_music
         elif speakers:
             converted = chosen_frames(speakers, people)
         else:
-            converted = ~(np.isin(labels, (MUSIC, NOISE)) & cast.keeps_background & is_long)
+            converted = ~(np.isin(labels, (MUSIC, NOISE)) & cast.keeps_background & self._is_long)
         if speakers:
             # What an earlier conversion took in doubt is no longer the old voice.
             converted &= ~speakers.converted | np.isin(speakers.labels, people)
-        if not converted.any() and cast.preview_start is not None:
-            raise NoVoice(f"this range of {self._label}", "Give 'preview' another range.")
-        if not converted.any():
-            raise NoVoice(self._label, "To convert it all the same, turn 'keep_background' off.")
         return converted, silenced
 
     def _surely_others(self, speakers: Speakers, hidden: list[int]) -> Flags:
@@ -262,20 +266,23 @@ class Scene:
     def _track(self, number: int, channel: int, converted: Flags) -> Track:
         """If no separator can be had, the report says where the music is lost."""
         host, scores, source = self.cast.host, self.scan.tracks[channel], self._sources[channel]
-        wanted, music = frames_with_music(scores, converted), None
+        # Where people are chosen, they have been heard.
+        may_revise, music = self._is_long and not self.speakers, None
+        wanted = frames_with_music(scores, converted) | (maybe_voice(scores) & may_revise)
         if self.cast.keeps_music and wanted.any() and (separator := usual_separator(host)):
             # An interrupted job may have had another separator, or none.
             scratch = source.scratch.part(separator.key[:8])
             music = Music(host, separator, source.stream, wanted, scratch)
             source = Source(host, SoundStream.scan(music.rest, ignore_progress), scratch, self._label)
             scores = Scores.of(host, source, Progress(host, "Finding the voice").part(0, 1))
-        return Track(number, self.channels.parted.get(channel, self.channels), source, scores, music)
+            if may_revise:
+                converted = after_separating(self.scan.tracks[channel], scores, converted, wanted)
+        return Track(number, self.channels.parted.get(channel, self.channels), source, scores, converted, music)
 
     def _parts(self, converted: Flags) -> Iterator[Part]:
         roles = roles_of(self.speakers, self.people, converted) if self.speakers else np.where(converted, 0, -1)
-        tracks = {channel: self._track(row, channel, converted[row]) for row, channel in enumerate(self._sources)}
         for number in range(len(self.cast.roles)):
-            own = {channel: track for channel, track in tracks.items() if (roles[track.number] == number).any()}
+            own = {channel: track for channel, track in self.tracks.items() if (roles[track.number] == number).any()}
             for channel, track in own.items():
                 names = []
                 if self.speakers and len(self.cast.roles) > 1:

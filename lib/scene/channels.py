@@ -58,13 +58,15 @@ _SAME_MIX_FRACTION = 0.7
 class VoiceChannels:
     """`left` is [channels, frames of the scores]: where a channel is left alone. `voiced` is the `stream` with silence
     there. `audible` says which channels have more than a faint noise there. If the channels part people,
-    `owners` [channels, frames] has the channel whose people each one holds: its own, or the one that spills into it."""
+    `owners` [channels, frames] has the channel whose people each one holds: its own, or the one that spills into it.
+    The frames are `doubtful` in which a channel that is left alone may have a voice under its music."""
 
     stream: SoundStream
     voiced: SoundStream
     left: Flags
     audible: Flags
     owners: np.ndarray | None = None
+    doubtful: Flags | bool = False
 
     @classmethod
     def all_of(cls, stream: SoundStream) -> "VoiceChannels":
@@ -83,7 +85,9 @@ class VoiceChannels:
                     channel.append(samples)
             scores, holds = _find_voice(host, channels, lambda done: advance((1 + 3 * done) / 4))
         left, audible = _left_alone(scores, holds)
-        return replace(cls._leaving(stream, left, audible, host.check_cancelled), owners=_owners(scores, left))
+        doubtful = np.logical_or.reduce((np.stack([own.sure_voice for own in scores]) & left)[audible])
+        found = cls._leaving(stream, left, audible, host.check_cancelled)
+        return replace(found, owners=_owners(scores, left), doubtful=doubtful)
 
     @classmethod
     def _leaving(
