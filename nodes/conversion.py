@@ -44,7 +44,8 @@ from .sounds import ANONYMOUS, IN_GRAPH, SPEAKERS, folded_to_stereo, in_place_of
 CONVERTED_AUDIO = "With the input's batch size and duration. Surround is mixed to stereo, except for Menura's nodes."
 
 
-def _shown(source: Sound, source_pitch: PitchTrack, result: Conversion) -> dict[str, Any]:
+def _shown(source: Sound, source_pitch: PitchTrack, result: Conversion, voices: list[str]) -> dict[str, Any]:
+    """`voices` are the names of the cast's."""
     assert result.scene
     people = [
         one | {"sample": preview(excerpt(source.blocks(ignore_progress), *one["sample"]))}
@@ -52,6 +53,7 @@ def _shown(source: Sound, source_pitch: PitchTrack, result: Conversion) -> dict[
     ]
     return {
         "scene": asdict(result.scene) | {"people": people, "seconds": source.length / source.rate},
+        "voices": dict(zip(result.scene.converted, voices, strict=False)),
         "shift": result.shift,
         "remark": result.remark,
         "voice_range": result.voice_range and asdict(result.voice_range),
@@ -94,7 +96,7 @@ def convert_audio(
     source_pitch, pipeline = results[0].pitch, cast.roles[0].pipeline
     if pitch:
         source_pitch = extract_pitch(host, source, pipeline.settings.pitch or pipeline.inputs.tracker or "fcpe")
-    return converted, _shown(source, source_pitch, results[0])
+    return converted, _shown(source, source_pitch, results[0], [role.pipeline.voice.name for role in cast.roles])
 
 
 class MenuraConvert(io.ComfyNode):
@@ -109,7 +111,7 @@ class MenuraConvert(io.ComfyNode):
             inputs=[
                 VoiceSocket.Input("voice", tooltip="From Train Voice or Load Voice."),
                 io.Audio.Input("audio", tooltip="Speech or singing. Music between and under it stays."),
-                *widgets(ConvertSettings),
+                *widgets(ConvertSettings, without="formant"),
                 PitchSocket.Input(
                     "pitch_track", optional=True, tooltip="This audio's pitch, in place of the tracker's."
                 ),
@@ -172,7 +174,7 @@ class MenuraConvertFolder(io.ComfyNode):
                 ),
                 io.String.Input("name", default="lines", tooltip="The results' folder in output/menura/converted."),
                 *widgets(BatchSettings),
-                *widgets(ConvertSettings),
+                *widgets(ConvertSettings, without="formant"),
                 VocoderSocket.Input("vocoder", optional=True, tooltip="For a diffusion voice: in place of its own."),
                 *widgets(LoudnessSettings),
                 *widgets(SceneSettings),

@@ -39,9 +39,9 @@ class TrainedRun:
     dataset: Dataset
 
 
-def widgets(kind: type[Settings], **choices: Sequence[str]) -> list[Any]:
-    """An input for every setting but `formant`. `choices` turns a text setting into a list to pick from."""
-    specs = {name: spec for name, spec in kind.specs().items() if name != "formant"}
+def widgets(kind: type[Settings], without: str = "", **choices: Sequence[str]) -> list[Any]:
+    """An input for each setting. `choices` turns a text setting into a list to pick from."""
+    specs = {name: spec for name, spec in kind.specs().items() if name != without}
     return [widget(name, spec, choices.get(name, ()), spec.advanced) for name, spec in specs.items()]
 
 

@@ -9,9 +9,9 @@ from comfy_api.latest import io
 from ..lib.audio.level import limit_peak
 from ..lib.audio.sound import Sound
 from ..lib.audio.write import at_nearest_rate, format_of, write_sound
-from ..lib.core.progress import format_clock, tracked
+from ..lib.core.progress import tracked
 from ..lib.jobs.cover import Cover, CoverSettings, cover, stem_title
-from ..lib.jobs.mix import MixSettings, lined_up, mix
+from ..lib.jobs.mix import MixSettings, mix
 from ..lib.jobs.separate import SeparateSettings, separate
 from ..lib.separators import AUTO, Job, checkpoints_in, names_for
 from ..lib.voices.voice import Voice
@@ -19,7 +19,7 @@ from .downloads import offer_zip
 from .host import ComfyHost, hosted, model_roots, temporary_root
 from .places import viewable
 from .schema import CATEGORY, VoiceSocket, audio_from, formant_input, widgets, with_notices
-from .sounds import ANONYMOUS, SPEAKERS, START, in_place_of, paired, sounds_from
+from .sounds import ANONYMOUS, SPEAKERS, in_place_of, paired, sounds_from, start_of
 
 _LONGEST_TITLE = 40
 # Cover's further outputs, in their order.
@@ -93,19 +93,15 @@ class MenuraMix(io.ComfyNode):
             vocals, chosen, songs = sounds_from(host, vocal, "vocal"), MixSettings.of(settings), []
             backings = paired(host, backing, "backing", len(vocals))
             parts = list(zip(vocals, backings, paired(host, original, "original", len(vocals)), strict=True))
+            given = {"vocal": vocal, "backing": backing, "original": original or {}}
+            starts = [start_of(host, audio, socket) for socket, audio in given.items()]
             for new, music, old in tracked(host, "Mixing", parts):
                 assert music is not None
-                if START in vocal or START in backing:
-                    new, old = lined_up(
-                        new, old, music, *(one.get(START, 0.0) for one in (vocal, original or {}, backing))
-                    )
-                songs.append(mix(host, new, music, old, chosen))
-            if START in vocal:
-                host.notify(f"The vocal is a preview, so it is put at {format_clock(vocal[START])}.")
+                songs.append(mix(host, new, music, old, chosen, starts))
         mixed = in_place_of(backing, audio_from(songs))
         if vocal.get(ANONYMOUS):
             mixed[ANONYMOUS] = True
-        if SPEAKERS in vocal and vocal.get(START, 0.0) == backing.get(START, 0.0):
+        if SPEAKERS in vocal and (starts[0] or 0) == (starts[1] or 0):
             mixed[SPEAKERS] = vocal[SPEAKERS]
         return with_notices(host.notices, mixed)
 
@@ -124,6 +120,7 @@ class MenuraCover(io.ComfyNode):
                 io.Audio.Input("audio", tooltip="A song, in mono or stereo."),
                 *widgets(
                     CoverSettings,
+                    without="formant",
                     separator=_separators("vocals"),
                     lead_separator=_separators("lead"),
                     reverb_separator=_separators("dry"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..lib.audio.layouts import stereo_mix
-from ..lib.audio.like import name_track
+from ..lib.audio.like import name_track, preview_start
 from ..lib.audio.read import is_big_endian_wav, open_media, read_sound, read_stream, sound_track
 from ..lib.audio.sound import MAX_CHANNELS, Sound
 from ..lib.audio.write import MP3
@@ -41,6 +41,14 @@ def in_place_of(source: dict[str, Any], audio: dict[str, Any], span: tuple[float
     if span:
         carried[START] = source.get(START, 0.0) + span[0]
     return audio | carried
+
+
+def start_of(host: ComfyHost, audio: dict[str, Any], socket: str = "audio") -> float | None:
+    """Of a preview, which may also be a file that Load Audio gives."""
+    try:
+        return preview_start(path) if (path := host.loaded_file(socket)) else audio.get(START)
+    except MenuraError:  # `sounds_from` tells of it.
+        return None
 
 
 def known_speakers(audio: dict[str, Any], sounds: Sequence[Sound]) -> list[Speakers | None]:

@@ -20,7 +20,7 @@ from ..lib.core.progress import format_clock
 from ..lib.jobs.video import WHOLE, note_length, picture_of, replace_sound, video_sound
 from .host import ComfyHost, hosted, temporary_root
 from .schema import CATEGORY, audio_from, widgets, with_notices
-from .sounds import ANONYMOUS, LAYOUT, START, TRACK, sounds_from
+from .sounds import ANONYMOUS, LAYOUT, TRACK, sounds_from, start_of
 
 # When Save Video encodes a video, it mixes any other number of channels down, or fails.
 _ENCODED_CHANNELS = (1, 2, 6)
@@ -139,7 +139,7 @@ class MenuraReplaceSound(io.ComfyNode):
             sound, *others = sounds_from(host, audio)
             if others:
                 raise MenuraError("A video takes one sound, but the audio is a batch. Give one item.")
-            if start := audio.get(START):
+            if start := start_of(host, audio):
                 host.notify(f"The sound is a preview, so it is put at {format_clock(start)}, after silence.")
                 sound = replace(sound, samples=np.pad(sound.samples, ((0, 0), (round(start * sound.rate), 0))))
             anonymous = _is_anonymous(host, audio)

@@ -146,9 +146,13 @@ class Like:
             return like._saying(f"Its sound is {new}, where the source's is {old}.")
         return like
 
-    def bare(self) -> "Like":
-        """For a part of the sound, to which the source's chapters and picture do not fit."""
-        return Like(self.source, self.target, self.form, source_channels=self.source_channels)
+    def preview(self, start: float) -> "Like":
+        """For the sound from `start` on, to which the source's chapters and picture do not fit. Its one tag tells
+        `preview_start` where it belongs."""
+        comment = tags.PREVIEW_COMMENT.format(start + (preview_start(self.source) or 0))
+        contents = self.contents and Contents({"comment": comment}, [], dict.fromkeys(self.contents.counts, 0), "")
+        channels = self.source_channels
+        return Like(self.source, self.target, self.form, None, contents, source_channels=channels, is_anonymous=True)
 
     def anonymous(self) -> "Like":
         """With nothing but the picture and the sound: tags, covers, chapters and subtitles may all name someone."""
@@ -196,7 +200,7 @@ class Like:
     ) -> list[str]:
         """With all that the source holds beside its sound. Returns what of that is lost."""
         muxer, draft = self.form.muxer, Path(stream.name)
-        chunks = riff.further_chunks(self.source)
+        chunks = [] if self.is_anonymous else riff.further_chunks(self.source)
         tag = id3.Tag.of(self.source) if contents.demuxer in ("mp3", "aac") else None
         has_contents = bool(contents.tags or self.has_picture or any(contents.counts.values()))
         if tag:
@@ -334,6 +338,12 @@ def _left_out(source: Path, container: Any, sound: Any) -> Iterator[str]:
         names = ", ".join(repr(track.metadata.get("filename", "")[:40]) for track in others[:_NAMED_ATTACHMENTS])
         more = " and more" if others[_NAMED_ATTACHMENTS:] else ""
         yield f"What is attached to the source is left out, since it may hold the original voice: {names}{more}."
+
+
+def preview_start(path: Path) -> float | None:
+    """The seconds into the whole at which a saved preview starts. None for any other file."""
+    with open_media(path) as container:
+        return tags.preview_start_in(Contents.of(container, False).tags)
 
 
 def name_track(container: Any, sound: Any) -> str:

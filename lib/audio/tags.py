@@ -25,6 +25,13 @@ _NAMED_TAGS = 8
 _FONTS = (b"\0\1\0\0", b"true", b"OTTO", b"ttcf", b"wOFF", b"wOF2")
 # Places in samples: a broadcast WAV's on the timeline, and the loop that game engines play.
 _IN_SAMPLES = re.compile(r"time_reference|loop[_-]?(start|end|length)", re.IGNORECASE)
+# A comment is the one tag that every kind of file holds.
+PREVIEW_COMMENT = "Menura preview from {:.3f} s"
+_PREVIEW = re.compile(r"Menura preview from (\d{1,7}\.\d{3}) s")
+
+
+def preview_start_in(tags: dict[str, str]) -> float | None:
+    return next((float(found[1]) for text in tags.values() if (found := _PREVIEW.fullmatch(text))), None)
 
 
 def is_stale(name: str) -> bool:

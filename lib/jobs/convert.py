@@ -191,7 +191,7 @@ def convert_file(
         nullcontext(IN_MEMORY) if span else scratch_for(host, stream, target, job) as scratch,
     ):
         result = _converted(work, scratch, source.name, like.form, request.finish)
-        for remark in write_conversion(like.bare() if span else like, result, record):
+        for remark in write_conversion(like.preview(span[0]) if span else like, result, record):
             host.notify(f"{target.name}: {remark}")
     host.notify(f"{source.name}: {result.remark}")
     return target

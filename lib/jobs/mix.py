@@ -11,6 +11,7 @@ import numpy as np
 from ..audio.filters import fit_length, resample
 from ..audio.highs import missing_above
 from ..audio.level import HIGHEST_PEAK, limited, peak
+from ..audio.like import preview_start
 from ..audio.loudness import integrated_loudness
 from ..audio.room import PLAIN_ROOM, Room
 from ..audio.sound import Samples, Sound
@@ -58,8 +59,21 @@ class Vocal(NamedTuple):
     wet: Samples
 
 
-def mix(host: Host, vocal: Sound, backing: Sound, original: Sound | None, settings: MixSettings) -> Sound:
-    """With the backing's rate, channels and length. The vocal gets the loudness, place and width of the `original`."""
+def mix(
+    host: Host,
+    vocal: Sound,
+    backing: Sound,
+    original: Sound | None,
+    settings: MixSettings,
+    starts: Sequence[float | None] = (None, None, None),
+) -> Sound:
+    """With the backing's rate, channels and length. The vocal gets the loudness, place and width of the `original`.
+    `starts` has, for each of the three that is a preview, its second in the whole."""
+    vocal_at, backing_at, original_at = starts
+    if vocal_at is not None or backing_at is not None:
+        vocal, original = _lined_up(vocal, original, backing, vocal_at or 0, original_at or 0, backing_at or 0)
+    if vocal_at is not None:
+        host.notify(f"The vocal is a preview, so it is put at {format_clock(vocal_at)}.")
     for label, sound in (("The vocal", vocal), ("The backing", backing), ("The original vocal", original)):
         if sound:
             check_song(sound, label)
@@ -67,7 +81,8 @@ def mix(host: Host, vocal: Sound, backing: Sound, original: Sound | None, settin
         raise MenuraError(f"The backing has {len(backing.samples)} channels. Mix it down to stereo first.")
     excess = vocal.length / vocal.rate - backing.length / backing.rate
     if abs(excess) > _LENGTH_LEEWAY_SECONDS:
-        host.notify(f"The vocal is {abs(excess):.1f} s {'longer' if excess > 0 else 'shorter'} than the backing.")
+        cure = "" if excess > 0 else " Both start together. If it is a preview, convert the whole."
+        host.notify(f"The vocal is {abs(excess):.1f} s {'longer' if excess > 0 else 'shorter'} than the backing.{cure}")
     new, old = fitted(vocal, backing), fitted(original, backing) if original else None
     if old and (hertz := missing_above(new.mono(), old.mono(), new.rate)):
         host.notify(f"{lacks_highs(hertz)}, so it may sound dull. Cover restores that band.")
@@ -81,7 +96,8 @@ def mix_files(
 ) -> Path:
     write = claim_sound(target, "mix", vocal, [backing], overwrite)
     sounds = read_song(host, vocal), read_song(host, backing), read_song(host, original) if original else None
-    return write(mix(host, *sounds, settings))
+    starts = [preview_start(path) if path else None for path in (vocal, backing, original)]
+    return write(mix(host, *sounds, settings, starts))
 
 
 def loudness(samples: Samples, rate: int) -> float:
@@ -156,7 +172,7 @@ def mastered(samples: Samples, backing: Sound) -> Sound:
     return Sound(limited(samples, int(_LIMITER_SECONDS * backing.rate) | 1, ceiling), backing.rate)
 
 
-def lined_up(
+def _lined_up(
     vocal: Sound, original: Sound | None, backing: Sound, vocal_at: float, original_at: float, backing_at: float
 ) -> tuple[Sound, Sound | None]:
     """For previews, which start at these seconds: the vocal at its own time in the backing, and the same part of the

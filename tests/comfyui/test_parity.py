@@ -6,13 +6,14 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import menura
 from menura.audio.read import read_sound
 from menura.cli import main
 from support.prompts import SAVE, node, saved_sounds, succeed
 from support.scenes import RATE, guest_says, host_says, scene, with_echo
-from support.sounds import decibels_apart, vowel, write
+from support.sounds import ROOT, decibels_apart, vowel, write
 
 VOICE, AUDIO, JOB = "123"
 # On some processors 'auto' analyses in bf16, whose result depends on the number of threads.
@@ -41,7 +42,8 @@ class Doors:
     def command(self, *arguments, **settings):
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
         assert main([*map(str, arguments), *flags, "--device", "cpu"]) == 0
-        return self._plain(self._capsys.readouterr().err.splitlines())
+        self.printed, said = self._capsys.readouterr()
+        return self._plain(said.splitlines())
 
     def function(self, function, *arguments, **settings):
         self._caplog.clear()
@@ -71,7 +73,7 @@ def graph(job, source=None, loader=None):
     return prompt | ({VOICE: loader} if loader else {})
 
 
-def assert_same_sound(doors, prompt, arguments, function, **settings):
+def assert_same_sound(doors, prompt, arguments, function, decibels=50, **settings):
     """`function` has all but the settings. Gives the notices."""
     prompt[JOB]["inputs"].update(settings)
     outputs, shown = doors.node(prompt | {SAVE: node("SaveAudio", audio=[JOB, 0], filename_prefix="parity")})
@@ -80,7 +82,7 @@ def assert_same_sound(doors, prompt, arguments, function, **settings):
     for sound in (*saved_sounds(doors.comfy, outputs), read_sound(doors.folder / "out.wav")):
         assert (sound.rate, sound.samples.shape) == (rate, np.atleast_2d(samples).shape)
         # Save Audio writes 16 bits.
-        assert decibels_apart(sound.samples, samples) > 50
+        assert decibels_apart(sound.samples, samples) > decibels
     assert shown == printed == logged
     return "\n".join(shown)
 
@@ -225,3 +227,57 @@ def test_prepare(doors):
     for folder in (doors.outputs / "datasets/parity", doors.folder / "command/parity"):
         assert json.loads((folder / "dataset.json").read_bytes())["version"] == dataset.version
     assert shown == printed == logged != []
+
+
+def test_clone(doors, monkeypatch):
+    # The real encoder is in the user's cache.
+    monkeypatch.delenv("MENURA_MODELS")
+    source, settings = doors.recording("clip.wav", host_says(1)), {"steps": 2, "sample_rate": "24000", "person": "all"}
+    outputs, shown = doors.node(graph(node("MenuraCloneVoice", name="parity-clone", **settings), source))
+    printed = doors.command("clone", source, "clone.safetensors", **settings)
+    voice, logged = doors.function(menura.clone, source, **settings)
+    for path in (doors.outputs / "exports" / outputs[JOB]["files"][0]["filename"], doors.folder / "clone.safetensors"):
+        other = menura.load_voice(path)
+        assert (other.sample_rate, other.info.inputs) == (voice.sample_rate, voice.info.inputs)
+        torch.testing.assert_close(other.state_dict(), voice.state_dict(), atol=2e-3, rtol=2e-3)
+    # Each names the voice in its own way, and the node also says where it keeps it.
+    assert len({re.sub("'.*?'", "", "".join(said)) for said in (shown[:-1], printed, logged)}) == 1
+
+
+def test_score(doors, quick_voice_path):
+    source = doors.recording("scored/line.wav", guest_says(1)[: 2 * RATE])
+    loader = node("MenuraLoadVoice", voice=doors.model(quick_voice_path))
+    job = node("MenuraScoreVoice", voice=[VOICE, 0], sources="parity/scored")
+    outputs, shown = doors.node(graph(job, loader=loader))
+    printed = doors.command("score", quick_voice_path, sources=source.parent)
+    scores, logged = doors.function(menura.score, menura.load_voice(quick_voice_path), sources=source.parent)
+    assert outputs[JOB]["scores"][0] == json.loads(doors.printed) == scores
+    # Transformers prints a bar while it loads Whisper.
+    assert shown == printed[-len(shown) :] == logged
+
+
+def test_speak(doors):
+    path = ROOT / "tests/released/50a956e/runs/tts/model.safetensors"
+    loader = node("MenuraLoadSpeechModel", model=doors.model(path))
+    assert_same_sound(
+        doors,
+        graph(node("MenuraSpeak", model=[VOICE, 0], text="Good morning."), loader=loader),
+        ("speak", path, "Good morning."),
+        lambda **settings: menura.speak(menura.load_model(path), "Good morning.", **settings),
+        # After three steps of training it is so faint that 16 bits hold little more.
+        decibels=35,
+        speed=1.5,
+    )
+
+
+def test_mix_puts_a_saved_preview_at_its_own_time(doors, quick_voice_path):
+    source, backing = doors.recording("song.wav", vowel(2)), doors.recording("backing.wav", 0.1 * vowel(2))
+    vocal = menura.convert_file(menura.load_voice(quick_voice_path), source, doors.inputs / "part.wav", preview="1-2")
+    prompt = {name: node("LoadAudio", audio=f"parity/{name}.wav") for name in ("part", "backing")}
+    prompt[JOB] = node("MenuraMix", vocal=["part", 0], backing=["backing", 0])
+    outputs, shown = doors.node(prompt | {SAVE: node("SaveAudio", audio=[JOB, 0], filename_prefix="parity")})
+    assert main(["mix", str(vocal), str(backing), "out.wav"]) == 0
+    assert (
+        decibels_apart(saved_sounds(doors.comfy, outputs)[0].samples, read_sound(doors.folder / "out.wav").samples) > 50
+    )
+    assert "it is put at 0:01" in shown[0]

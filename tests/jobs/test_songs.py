@@ -77,7 +77,7 @@ def test_another_shift_transposes_the_backing_the_short_way(backing):
     assert strongest == pytest.approx(np.array([110, 165]) * 2 ** (-2 / 12), rel=0.002)
     assert song.samples.shape == backing.samples.shape
     assert host.notices == [
-        "The vocal is 2.0 s shorter than the backing.",
+        "The vocal is 2.0 s shorter than the backing. Both start together. If it is a preview, convert the whole.",
         "The backing was transposed by -2 semitones.",
     ]
 

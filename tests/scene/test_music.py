@@ -9,8 +9,11 @@ import menura
 from menura.audio.filters import resample
 from menura.audio.read import read_sound
 from menura.audio.sound import Sound
+from menura.cli import main
 from menura.jobs.convert import convert_request, convert_sound
-from support.scenes import RATE, guest_says, host_says, music, scene
+from menura.scene.frames import Scores
+from menura.scene.music import after_separating, maybe_voice
+from support.scenes import RATE, guest_says, host_says, music, scene, untouched, with_echo, with_noise
 from support.separators import use_function, use_spleeter
 from support.sounds import decibels_apart, rms, write
 
@@ -80,6 +83,50 @@ def test_nothing_is_put_back_on_request(chosen, reason, convert, calls, host):
     result = convert(speech + bed(speech), **chosen)
     assert not calls and host.said(reason)
     assert decibels_in(result.sound.samples[0], bed(speech)) < -20
+
+
+def test_a_jingle_in_a_short_pause_is_kept(convert, calls):
+    audio, places = scene(first=host_says(2), second=host_says(3))
+    start = places["second"].start - 7 * RATE // 10
+    audio[start : start + 7 * RATE // 10] += music(1)[: 7 * RATE // 10]
+    ((first, last),) = next(times for text, times in convert(audio).scene.doubtful.items() if "put back" in text)
+    assert first < start / RATE < last < first + 4
+
+
+@pytest.mark.parametrize("spoil", [np.copy, with_noise, with_echo])
+def test_speech_without_music_asks_no_separator(spoil, convert, calls):
+    result = convert(spoil(guest_says(1)), clean=False)
+    assert not calls and not any("music" in text.lower() for text in result.scene.doubtful)
+
+
+def test_what_the_separator_takes_for_an_instrument_is_untouched_and_named(convert, models, host, monkeypatch):
+    use_function(monkeypatch, models, lambda song: 0 * song)
+    solo = guest_says(1) + bed(guest_says(1))
+    audio, places = scene(speech=host_says(2), pause=np.zeros(2 * RATE, "f"), solo=solo)
+    del places["pause"]
+    assert untouched(convert(audio).sound.samples[0], audio, places) == {"solo"}
+    assert host.said("Music passes through unchanged") and host.said("A voice may lie under the music")
+
+
+def test_a_voice_that_only_the_separator_brings_out_is_converted():
+    def scores(voice, music, power):
+        return Scores(np.stack(np.broadcast_arrays(voice, 0, music, -30, -30, power), 1).astype("f"))
+
+    is_spoken = np.repeat([False, True, False], 200)
+    mixed, rest = scores(0.5 * is_spoken, 1, 1), scores(is_spoken, 0, 0.1 * is_spoken + 1e-6)
+    asked = maybe_voice(mixed)
+    converted = after_separating(mixed, rest, np.zeros(600, bool), asked)
+    assert not mixed.voice.any() and converted[is_spoken].all() and converted.sum() < 240 and not asked.all()
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg", "m4a"])
+def test_a_saved_preview_is_mixed_at_its_own_time(suffix, voice, tmp_path):
+    source, preview = write(tmp_path / "in.wav", host_says(1)[: 3 * RATE]), tmp_path / f"preview.{suffix}"
+    menura.convert_file(voice, source, preview, preview="2-3")
+    backing = write(tmp_path / "backing.wav", np.zeros(4 * RATE, "f"))
+    assert main(["mix", str(preview), str(backing), str(tmp_path / "mix.wav"), "--reverb=0"]) == 0
+    heard = np.flatnonzero(np.abs(read_sound(tmp_path / "mix.wav").samples[0]) > 1e-3) / RATE
+    assert 2 <= heard[0] < heard[-1] <= 3
 
 
 def test_without_a_separator_the_loss_is_named_with_its_cure(convert, host):

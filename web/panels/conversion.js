@@ -38,24 +38,24 @@ export function conversionPanel(node) {
   let [person, automaticShift] = [null, undefined];
   const redraw = () => hasOneVoice && markPerson(body, valueOf(node, "person") || person);
 
-  function peopleOf({ people, converted, identical }) {
+  function peopleOf({ people, converted, identical }, voices) {
     const heard = people.map((one) => ({ ...one, address: fileAddress(one.sample) }));
     if (hasOneVoice) return peopleChooser(heard, (name) => setValue(node, "person", name), "Convert");
     // Only `anonymous` compares with the source, and it leaves nobody whole.
     const others = identical ? "converted where in doubt" : "stays";
-    return peopleList(heard.map((one) => ({ ...one, note: converted.includes(one.name) ? "recast" : others })));
+    return peopleList(heard.map((one) => ({ ...one, note: converted.includes(one.name) ? `becomes ${voices?.[one.name] ?? "another voice"}` : others })));
   }
 
-  function sceneOf(scene) {
+  function sceneOf(scene, voices) {
     const parts = [{ seconds: scene.seconds, spans: scene.timeline }];
-    if (scene.people.length) return [timeline(parts, scene.people), peopleOf(scene)];
+    if (scene.people.length) return [timeline(parts, scene.people), peopleOf(scene, voices)];
     return isOneVoice(parts) ? [] : [timeline(parts, [])];
   }
 
   function show(result, isCurrent) {
     const conversion = result?.output?.conversion;
     if (!conversion) return body.replaceChildren(hint("Run the workflow to see the pitch and compare the sounds."));
-    const [{ scene, shift, remark, voice_range, source_pitch, output_pitch, source, output }] = conversion;
+    const [{ scene, voices, shift, remark, voice_range, source_pitch, output_pitch, source, output }] = conversion;
     const tracks = [["source", "faint", source_pitch], ["output", "first", output_pitch]];
     const chart = pitchChart(tracks, hasOneVoice && voice_range ? { name: "the voice's range", ...voice_range } : null);
     const options = { rivals: [fileAddress(source), fileAddress(output)], onTime: chart.pointAt };
@@ -63,7 +63,7 @@ export function conversionPanel(node) {
     const players = [playButton("Source", fileAddress(source), options), playButton("Output", fileAddress(output), options)];
     const [graph, passages] = [source_pitch.hz.some(Boolean) ? chart : hint(remark), passagesOf(scene)];
     const bar = box("menura-bar", players, passages && passagesButton(passages, graph), box("menura-grow"), amount);
-    body.replaceChildren(bar, ...sceneOf(scene), graph, passages ?? "");
+    body.replaceChildren(bar, ...sceneOf(scene, voices), graph, passages ?? "");
     person = scene.person;
     if (hasOneVoice && widgetOf(node, "shift").value === 0 && isCurrent) automaticShift = shift;
     redraw();

@@ -47,7 +47,7 @@ def test_two_people_of_a_video_are_recast_and_their_timeline_is_corrected(page, 
         return [name for name, place in places.items() if decibels_apart(found[place], audio[place]) > 10]
 
     assert untouched() == ["third"]
-    expect(recast).to_contain_text(re.compile(r"B: \d+ s, recast.*C: \d+ s, stays"))
+    expect(recast).to_contain_text(re.compile(r"B: \d+ s, becomes \S.*C: \d+ s, stays"))
     plays(recast.get_by_title("Hear person C"))
 
     # A third voice goes to the socket that has grown, and a table in which the guest is D keeps him as he is.
