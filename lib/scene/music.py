@@ -19,11 +19,13 @@ _FAINT_ODDS = -2.5
 _FAINT_FRAMES, _LEAST_FAINT_FRAMES = 8 * SCORE_RATE, 3 * SCORE_RATE
 # An echo holds the voice's pitch as a note would, which raises those odds by so much.
 _ECHO_ODDS = 1.3
+# In a pause it is plain.
+_PLAIN_MUSIC, _PAUSE_SECONDS, _BETWEEN_PAUSES_SECONDS = 0.8, 0.4, 15
 
 # A jingle is too short for either, so it must be loud, against the voice's power, and likely at once.
 _LIKELY_JINGLE, _MAYBE_JINGLE = 0.5, 0.3
 _JINGLE_FRAMES = 15
-_AUDIBLE, _LOUD = 10 ** (-22 / 10), 10 ** (-12 / 10)
+_FAINTEST, _AUDIBLE, _LOUD = 10 ** (-35 / 10), 10 ** (-22 / 10), 10 ** (-12 / 10)
 
 _MAYBE_VOICE = 0.4
 _WORD_FRAMES = SCORE_RATE // 2
@@ -37,9 +39,11 @@ def frames_with_music(scores: Scores, converted: Flags) -> Flags:
     for run in runs(scores.music > _MAYBE_MUSIC):
         found[run] = found[run].any()
     found |= _jingles(scores, _LIKELY_JINGLE)
-    # A room's hum is as likely as faint music throughout, but never more so for a moment.
-    for run in runs(_faint_music(scores)):
-        found[run] = found[run].any()
+    # A room's hum may be as likely as faint music under the voice, but is not plainly music anywhere.
+    faint, in_pauses = _faint_music(scores), _music_in_pauses(scores)
+    for run in runs(widened(faint, _EDGE_FRAMES)):
+        found[run] |= faint[run] & (found[run] | in_pauses[run]).any()
+    found |= bridged(in_pauses, _BETWEEN_PAUSES_SECONDS) & scores.voice
     return widened(bridged(found, _HIDDEN_SECONDS), _EDGE_FRAMES) & converted
 
 
@@ -61,6 +65,13 @@ def _faint_music(scores: Scores) -> Flags:
     return found
 
 
+def _music_in_pauses(scores: Scores) -> Flags:
+    """Music that is faint enough for the voice to hide it, and so may go on under that. A loud intro would not."""
+    is_faint = _louder_than(scores, _FAINTEST, _WORD_FRAMES) & ~_louder_than(scores, _LOUD, _WORD_FRAMES)
+    is_music = (scores.values[:, 2] > _PLAIN_MUSIC) & ~scores.voice & ~is_echoing(scores)
+    return lasting(is_music & is_faint, _PAUSE_SECONDS)
+
+
 def _jingles(scores: Scores, least_chance: float) -> Flags:
     """Not beside music that plays alone, which the network hears in the frames around it."""
     chance = moving_mean(scores.values[:, 2] * _louder_than(scores, _AUDIBLE), _JINGLE_FRAMES)
@@ -68,8 +79,10 @@ def _jingles(scores: Scores, least_chance: float) -> Flags:
     return (chance > least_chance) & is_plain
 
 
-def _louder_than(scores: Scores, fraction: float) -> Flags:
-    return scores.power > fraction * scores.power[scores.voice].mean() if scores.voice.any() else scores.voice
+def _louder_than(scores: Scores, fraction: float, frames: int = 1) -> Flags:
+    """Than a `fraction` of the voice's power, in the mean over so many `frames`."""
+    level = scores.power[scores.voice].mean() if scores.voice.any() else np.inf
+    return moving_mean(scores.power, frames) > fraction * level
 
 
 def maybe_voice(scores: Scores) -> Flags:

@@ -12,7 +12,7 @@ from menura.audio.sound import Sound
 from menura.cli import main
 from menura.jobs.convert import convert_request, convert_sound
 from menura.scene.frames import Scores
-from menura.scene.music import after_separating, maybe_voice
+from menura.scene.music import after_separating, frames_with_music, maybe_voice
 from support.scenes import RATE, guest_says, host_says, music, scene, untouched, with_echo, with_noise
 from support.separators import use_function, use_spleeter
 from support.sounds import decibels_apart, rms, write
@@ -54,6 +54,10 @@ def without_the_new_voice(monkeypatch):
         yield
 
 
+def scores_of(voice, music, power):
+    return Scores(np.stack(np.broadcast_arrays(voice, 0, music, -30, -30, power), 1).astype("f"))
+
+
 def decibels_in(result, part):
     """How much of `part` the result holds, by their inner product."""
     return 20 * np.log10(abs(np.sum(result * part)) / np.sum(part * part))
@@ -85,6 +89,13 @@ def test_nothing_is_put_back_on_request(chosen, reason, convert, calls, host):
     assert decibels_in(result.sound.samples[0], bed(speech)) < -20
 
 
+def test_faint_music_that_is_plain_in_the_pauses_is_followed_under_the_voice():
+    is_spoken = np.repeat([False, True, False], [100, 400, 100])
+    for power, is_followed in ((0.003, True), (1, False)):
+        scores = scores_of(is_spoken, np.where(is_spoken, 0.02, 0.95), np.where(is_spoken, 1, power))
+        assert frames_with_music(scores, is_spoken)[300] == is_followed
+
+
 def test_a_jingle_in_a_short_pause_is_kept(convert, calls):
     audio, places = scene(first=host_says(2), second=host_says(3))
     start = places["second"].start - 7 * RATE // 10
@@ -109,11 +120,8 @@ def test_what_the_separator_takes_for_an_instrument_is_untouched_and_named(conve
 
 
 def test_a_voice_that_only_the_separator_brings_out_is_converted():
-    def scores(voice, music, power):
-        return Scores(np.stack(np.broadcast_arrays(voice, 0, music, -30, -30, power), 1).astype("f"))
-
     is_spoken = np.repeat([False, True, False], 200)
-    mixed, rest = scores(0.5 * is_spoken, 1, 1), scores(is_spoken, 0, 0.1 * is_spoken + 1e-6)
+    mixed, rest = scores_of(0.5 * is_spoken, 1, 1), scores_of(is_spoken, 0, 0.1 * is_spoken + 1e-6)
     asked = maybe_voice(mixed)
     converted = after_separating(mixed, rest, np.zeros(600, bool), asked)
     assert not mixed.voice.any() and converted[is_spoken].all() and converted.sum() < 240 and not asked.all()
