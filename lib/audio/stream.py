@@ -22,6 +22,8 @@ Replay = Callable[[Advance], Iterator[Sound]]
 _MAX_CACHED_VALUES, _MAX_DECODED_VALUES = 2**21, 2**24
 _IN_MEMORY_BYTES = 2**24
 _SAMPLE_BYTES = 4
+# So few stay in the CPU's cache.
+_SUMMED_SAMPLES = 2**13
 # A squared correlation.
 _ALIKE = 0.999
 
@@ -52,9 +54,10 @@ class SoundStream:
         cached: list[Sound] | None = []
         sums, products = np.zeros(1), np.zeros(1)
         for block in replay(advance):
-            values = block.samples.astype(np.float64)
             rate, length = block.rate, length + block.length
-            sums, products = sums + values.sum(1), products + values @ values.T
+            for start in range(0, block.length or 1, _SUMMED_SAMPLES):
+                values = block.samples[:, start : start + _SUMMED_SAMPLES].astype(np.float64)
+                sums, products = sums + values.sum(1), products + values @ values.T
             cached = [*cached, block] if cached is not None and length * len(values) <= _MAX_CACHED_VALUES else None
         replay = replay if cached is None else functools.partial(_replay_cached, cached)
         means = sums / length

@@ -131,7 +131,7 @@ def _features(extractor: Extractor, stride: int, blocks: Sequence[tuple[Analysis
     pipeline, is_on_disk = blocks[0][0].pipeline, blocks[0][0].source.scratch.folder
     # What is on disk is too long to cache.
     cache = {} if is_on_disk else pipeline.host.cache
-    keys = [analysis._cache_key(extractor, block) for analysis, block in blocks]
+    keys = [block[0] if is_on_disk else analysis._cache_key(extractor, block) for analysis, block in blocks]
     found = {key: cache[key] for key in keys if key in cache}
     missing = {key: pair for key, pair in zip(keys, blocks, strict=True) if key not in found}
     clips = [clip for analysis, block in missing.values() for clip in analysis._clips(block)]

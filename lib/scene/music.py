@@ -29,8 +29,8 @@ _FAINTEST, _AUDIBLE, _LOUD = 10 ** (-35 / 10), 10 ** (-22 / 10), 10 ** (-12 / 10
 
 _MAYBE_VOICE = 0.4
 _WORD_FRAMES = SCORE_RATE // 2
-# A separated voice under this fraction of the mixture's power is only what leaks from the music.
-_LEAK = 10 ** (-25 / 10)
+# A separated voice under this fraction of the mixture's power is only what leaks from the music; more may for a moment.
+_LEAK, _BRIEF_LEAK = 10 ** (-25 / 10), 10 ** (-18 / 10)
 
 
 def frames_with_music(scores: Scores, converted: Flags) -> Flags:
@@ -97,6 +97,7 @@ def maybe_voice(scores: Scores) -> Flags:
 def after_separating(mixed: Scores, rest: Scores, converted: Flags, separated: Flags) -> Flags:
     """What to convert, now that the `rest` has lost its music in the `separated` frames. A voice that was buried is
     clear there, and of an instrument that passed for one next to nothing is left."""
-    is_leak = moving_mean(rest.power, _WORD_FRAMES) < _LEAK * moving_mean(mixed.power, _WORD_FRAMES)
-    voice = widened(rest.voice & ~is_leak, _WORD_FRAMES // 2)
-    return (converted | (voice & separated)) & ~lasting(bridged(is_leak, 0.6) & ~voice, 1)
+    left = moving_mean(rest.power, _WORD_FRAMES) / moving_mean(mixed.power, _WORD_FRAMES).clip(1e-20)
+    voice = widened(rest.voice & (left > _LEAK), _WORD_FRAMES // 2)
+    is_music = bridged((left < _LEAK) & separated, 0.6) & (left < _BRIEF_LEAK) & ~voice
+    return (converted | (voice & separated)) & ~lasting(is_music, 1)
