@@ -15,8 +15,8 @@ from ..features.pitch_track import PitchTrack
 from ..scene.speakers import Speakers
 from ..voices.voice import PitchRange, Voice
 from .analysis import Analysis
-from .levels import Blocks, peak_limited
-from .placing import in_scene
+from .levels import Blocks
+from .placing import in_scene, placed
 from .report import SceneReport, identical_times, report_of
 from .scene import Scene
 from .settings import ConvertSettings
@@ -67,7 +67,7 @@ def convert(
     analysis = Analysis(pipeline, Source(host, SoundStream.of(sound)))
     result = _one_voice(analysis, pipeline.output_rate(sound.rate, form), pitch)
     channels = form.nearest_channels(len(sound.samples))
-    return replace(result, blocks=peak_limited(result.blocks, result.rate), channels=channels)
+    return replace(result, blocks=placed(result.blocks, None, result.rate), channels=channels)
 
 
 def convert_scene(scene: Scene, form: FileFormat, pitch: PitchTrack | None = None) -> Conversion:

@@ -75,7 +75,7 @@ def test_whole_pipeline(stand_in_models, tmp_path, monkeypatch):
     monkeypatch.setattr("menura.features.pitch.PitchTracker.extract", lambda *_: [case["f0_padded"].float()])
     monkeypatch.setattr("menura.pipeline.stages.gaussian_noise", lambda _: torch.zeros_like)
     chosen = ConvertSettings(shift=case["semitones"], retrieval=case["index_rate"], protect=1 - case["protect"])
-    monkeypatch.setattr("menura.pipeline.convert.peak_limited", lambda blocks, rate: blocks)
+    monkeypatch.setattr("menura.pipeline.placing.peak_limited", lambda blocks, rate: blocks)
     sound = Sound(case["audio_16k"].numpy()[None], 16_000)
     source = Source(None, SoundStream.of(sound), IN_MEMORY, "")
     audio = convert(RecordingHost(stand_in_models), voice, sound, replace(chosen, follow_loudness=0)).sound.samples[0]
