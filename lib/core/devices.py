@@ -3,7 +3,7 @@
 import ctypes
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+CPU = torch.device("cpu")
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # What `runtime.prepare` has made of each network that is on a GPU. Hosts free it, and know nothing else of it.
 PREPARED = WeakKeyDictionary[nn.Module, Any]()
@@ -54,6 +55,14 @@ def to_device(values: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and values.device.type == "cpu":
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)
+
+
+def moved_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """In one copy, since each waits for the device. They have one type and one device, and any shapes."""
+    if not tensors or tensors[0].device == device:
+        return list(tensors)
+    parts = to_device(torch.cat([one.flatten() for one in tensors]), device).split([one.numel() for one in tensors])
+    return [part.view(one.shape) for part, one in zip(parts, tensors, strict=True)]
 
 
 def known_to_be_zero(values: Tensor) -> bool:

@@ -105,7 +105,7 @@ def _transcriber(host: Host, speech: Samples) -> str:
 
 
 def _denoiser(host: Host, speech: Samples) -> str:
-    _finite(Denoiser(host).mask(speech), obtain(host, DENOISER_FILE))
+    _finite(Denoiser(host).masks([speech])[0].cpu(), obtain(host, DENOISER_FILE))
     return "runs"
 
 

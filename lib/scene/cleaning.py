@@ -1,7 +1,7 @@
 """Taking noise and echo out of a voice, only where there is enough of them for that to help."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,14 +9,30 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..audio.downmix import Downmix
-from ..audio.filters import fit_length, high_pass, resample
+from ..audio.filters import fit_length, resample
 from ..audio.sound import Samples
 from ..audio.stream import Signal
+from ..core.devices import CPU, moved_together
 from ..core.errors import require
 from ..core.host import Host
-from ..core.progress import Advance, ignore_progress
+from ..core.progress import Advance
+from ..features import filters
+from ..features.filters import without_rumble
 from .denoiser import Denoiser, denoised
-from .frames import RATE, SCORE_RATE, Flags, Scores, frame_powers, moving_mean, run_network, runs, second_tiles, widened
+from .frames import (
+    RATE,
+    SCORE_HOP,
+    SCORE_RATE,
+    Flags,
+    Scores,
+    frame_powers,
+    moving_mean,
+    run_network,
+    runs,
+    score_values,
+    second_blocks,
+    widened,
+)
 from .network import FFT, HOP, audio_of, spectrum_of
 
 # Cleaning starts where the first level is passed, and goes on for as long as the second is.
@@ -77,20 +93,25 @@ class Cleaner:
     def __init__(self, host: Host, where: Flags, denoiser: Denoiser | None = None, floor: float = DEEP) -> None:
         self._host, self.where, self.denoiser, self._floor = host, where, denoiser, floor
         self.spared = np.zeros(len(where), bool)
+        # Apple's GPUs solve no complex equations, so only the networks run there.
+        self._device = host.device if host.device.type == "cuda" else CPU
 
     def blocks(self, channels: Sequence[Signal], weights: Samples, rate: int, advance: Advance) -> Iterator[Samples]:
         """[channels, samples], which are the input's own where it is not cleaned. `weights` are for its Downmix."""
-        wanted = ramps(self.where, _FADE_FRAMES)
-        for span, kept in second_tiles(len(channels[0]), rate):
-            advance(span.start / len(channels[0]))
-            tile = np.stack([channel[span] for channel in channels])
-            amount = at_samples(wanted, span.start, span.stop, rate)
-            if amount[kept].any():
-                dry, lost = self._masked(tile, weights, rate)
-                amount *= 1 - at_samples(ramps(lost, _FADE_FRAMES), 0, len(amount), rate)
-                tile = tile + amount * (dry - tile)
-                self._note_spared(lost, span.start * SCORE_RATE // rate, kept, rate)
-            yield tile[:, kept]
+        wanted, length = ramps(self.where, _FADE_FRAMES), len(channels[0])
+        for block in second_blocks(length, self._device, len(channels), rate):
+            advance(block[0][0].start / length)
+            tiles = [np.stack([channel[span] for channel in channels]) for span, _ in block]
+            amounts = [at_samples(wanted, span.start, span.stop, rate) for span, _ in block]
+            chosen = [number for number, (_, kept) in enumerate(block) if amounts[number][kept].any()]
+            cleaned = self._cleaned([tiles[number] for number in chosen], weights, rate)
+            for number, ((span, kept), tile, amount) in enumerate(zip(block, tiles, amounts, strict=True)):
+                if number in chosen:
+                    dry, lost = next(cleaned)
+                    amount *= 1 - at_samples(ramps(lost, _FADE_FRAMES), 0, len(amount), rate)
+                    tile = tile + amount * (dry - tile)
+                    self._note_spared(lost, span.start * SCORE_RATE // rate, kept, rate)
+                yield tile[:, kept]
 
     def _note_spared(self, lost: Flags, first_frame: int, kept: slice, rate: int) -> None:
         frames = np.flatnonzero(lost)
@@ -98,59 +119,86 @@ class Cleaner:
         frames = (first_frame + frames).clip(max=len(self.where) - 1)
         self.spared[frames] = self.where[frames]
 
-    def _masked(self, tile: Samples, weights: Samples, rate: int) -> tuple[Samples, Flags]:
-        """The cleaned tile, and the frames in which it has lost the voice."""
+    def _cleaned(self, tiles: Sequence[Samples], weights: Samples, rate: int) -> Iterator[tuple[Samples, Flags]]:
+        """Each tile cleaned, and the frames in which that has lost the voice. They go to the device together."""
+        lows = [np.stack([resample(channel, rate, RATE) for channel in tile]) for tile in tiles]
+        monos = [Downmix(weights, RATE)(low) for low in lows]
+        there = moved_together([torch.from_numpy(one) for one in (*lows, *monos)], self._device)
+        masked = [_Masked(self._host, *pair) for pair in zip(there, there[len(lows) :], strict=False)]
+        self._take_out_echo(masked, weights)
+        noise_masks = self.denoiser.masks(monos) if self.denoiser else [None] * len(monos)
+        # The loss is judged at the deepest floor, since a higher one would hide a mask that takes everything.
+        floors = sorted({DEEP, self._floor})
+        results = moved_together([one.dry(mask, floors) for one, mask in zip(masked, noise_masks, strict=True)], CPU)
+        values = moved_together([score_values(self._host, without_rumble(one.mono, RATE)) for one in masked], CPU)
+        for tile, low, result, scores in zip(tiles, lows, results, values, strict=True):
+            deepest, dry = result[0].numpy(), result[-1].numpy()
+            lost = _lost_voice(Scores(scores.numpy()), Downmix(weights, RATE)(deepest))
+            yield _at_own_rate(tile, low, dry, weights, rate), lost
 
-        def restored(channels: Samples) -> Samples:
-            return np.stack([fit_length(resample(channel, RATE, rate), tile.shape[1]) for channel in channels])
-
-        low = np.stack([resample(channel, rate, RATE) for channel in tile])
-        with_floor = self._masks(low, weights)
-        dry = with_floor(self._floor)
-        before, after = (Downmix(weights, RATE)(channels) for channels in (low, dry))
-        result = restored(dry)
-        if rate > RATE:
-            left, given = (spectrum_of(torch.from_numpy(mono).float())[:, _TOP].norm(dim=1) for mono in (after, before))
-            gains = (left / (given + 1e-10)).clamp_max(1).numpy()
-            gain = np.interp(np.arange(tile.shape[1]) * RATE / (HOP * rate), np.arange(len(gains)), gains)
-            result += (tile - restored(low)) * gain.astype(np.float32)
-        # A higher floor would hide a mask that takes everything.
-        deepest = after if self._floor == DEEP else Downmix(weights, RATE)(with_floor(DEEP))
-        return result, _lost_voice(self._host, before, deepest)
-
-    def _masks(self, channels: Samples, weights: Samples) -> Callable[[float], Samples]:
-        """For [channels, samples] at 16 kHz. What it returns gives them cleaned, with a floor under the masks."""
-        length, mono = channels.shape[1], Downmix(weights, RATE)(channels)
-        spectra, mixed = spectrum_of(torch.from_numpy(channels)), spectrum_of(torch.from_numpy(mono))
-        scores, mask = run_network(self._host, mixed)
-        echoing = _echoing_frames(scores, len(mixed))
-        if echoing.sum() >= _LEAST_ECHO_FRAMES:
-            power = (mixed.abs() * mask.clamp_min(0.1)).square()
-            spectra = torch.stack([spectrum - _predicted_echo(spectrum, power, echoing) for spectrum in spectra])
-            direct = Downmix(weights, RATE)(audio_of(spectra, length).numpy())
-            mask = run_network(self._host, spectrum_of(torch.from_numpy(direct)))[1]
-        else:
-            echoing.zero_()
-        noise_mask = self.denoiser.mask(mono) if self.denoiser else None
-        amount = at_samples(ramps(echoing[::2].numpy() > 0, _FADE_FRAMES), 0, length, RATE)
-
-        def with_floor(floor: float) -> Samples:
-            dry = audio_of(spectra * mask.clamp_min(floor), length).numpy()
-            if noise_mask is None:
-                return dry
-            return amount * dry + (1 - amount) * denoised(channels, noise_mask.clamp_min(floor))
-
-        return with_floor
+    def _take_out_echo(self, tiles: Sequence["_Masked"], weights: Samples) -> None:
+        """From the tiles that have enough of it, whose masks are then found anew."""
+        scores = moved_together([tile.scores for tile in tiles], CPU)
+        found = {tile: _echoing_frames(own, len(tile.mask)) for tile, own in zip(tiles, scores, strict=True)}
+        found = {tile: echoing for tile, echoing in found.items() if echoing.sum() >= _LEAST_ECHO_FRAMES}
+        for tile, echoing in zip(found, moved_together(list(found.values()), self._device), strict=True):
+            tile.take_out_echo(echoing)
+        direct = moved_together([audio_of(tile.spectra, len(tile.mono)) for tile in found], CPU)
+        monos = [torch.from_numpy(Downmix(weights, RATE)(channels.numpy())) for channels in direct]
+        for tile, mono in zip(found, moved_together(monos, self._device), strict=True):
+            tile.mask = run_network(self._host, spectrum_of(mono))[1]
 
 
-def _lost_voice(host: Host, before: Samples, after: Samples) -> Flags:
-    """Compares the levels of mono audio at 16 kHz, so it trusts no mask. The voice's own level is that of the sound
-    less its noise and echo. A bang that was rightly taken out is too short to count."""
-    scores = Scores.of(host, high_pass(before, RATE), ignore_progress)
+class _Masked:
+    """One tile at 16 kHz, on the device: its `channels`, their `spectra`, and the scene network's `scores` and `mask`
+    for their `mono` mix."""
+
+    def __init__(self, host: Host, channels: Tensor, mono: Tensor) -> None:
+        self.channels, self.mono = channels, mono
+        self.spectra, self._mixed = spectrum_of(channels), spectrum_of(mono)
+        self.scores, self.mask = run_network(host, self._mixed)
+        self._echoing = mono.new_zeros(len(self.mask))
+
+    def take_out_echo(self, echoing: Tensor) -> None:
+        power, self._echoing = (self._mixed.abs() * self.mask.clamp_min(0.1)).square(), echoing
+        self.spectra = torch.stack([spectrum - _predicted_echo(spectrum, power, echoing) for spectrum in self.spectra])
+
+    def dry(self, noise_mask: Tensor | None, floors: Sequence[float]) -> Tensor:
+        """[floors, channels, samples], with each floor under the masks. A denoiser's serves where there is no echo."""
+        length = len(self.mono)
+        dry = torch.stack([audio_of(self.spectra * self.mask.clamp_min(floor), length) for floor in floors])
+        if noise_mask is None:
+            return dry
+        quiet = torch.stack([denoised(self.channels, noise_mask.to(dry.device).clamp_min(floor)) for floor in floors])
+        amounts = filters.moving_mean(filters.moving_max(self._echoing[::2], _FADE_FRAMES + 1), _FADE_FRAMES + 1)
+        return torch.lerp(quiet, dry, filters.upsampled(amounts, SCORE_HOP).flatten()[:length])
+
+
+def _at_own_rate(tile: Samples, low: Samples, dry: Samples, weights: Samples, rate: int) -> Samples:
+    """The `tile` cleaned, from its channels at 16 kHz before and after cleaning."""
+
+    def restored(channels: Samples) -> Samples:
+        return np.stack([fit_length(resample(channel, RATE, rate), tile.shape[1]) for channel in channels])
+
+    def top_of(channels: Samples) -> Tensor:
+        return spectrum_of(torch.from_numpy(Downmix(weights, RATE)(channels)).float())[:, _TOP].norm(dim=1)
+
+    if rate <= RATE:
+        return restored(dry)
+    gains = (top_of(dry) / (top_of(low) + 1e-10)).clamp_max(1).numpy()
+    gain = np.interp(np.arange(tile.shape[1]) * RATE / (HOP * rate), np.arange(len(gains)), gains)
+    return restored(dry) + (tile - restored(low)) * gain.astype(np.float32)
+
+
+def _lost_voice(scores: Scores, after: Samples) -> Flags:
+    """Compares the level of mono audio at 16 kHz with that in the `scores` from before, so it trusts no mask. The
+    voice's own level is that of the sound less its noise and echo. A bang that was rightly taken out is too short to
+    count."""
     spoken = np.flatnonzero(scores.sure_voice)
     if not len(spoken):
         return np.zeros(len(scores), bool)
-    kept_db = 10 * np.log10((frame_powers(high_pass(after, RATE)) + 1e-20) / (scores.power + 1e-20))
+    power = frame_powers(without_rumble(torch.from_numpy(after), RATE).numpy())
+    kept_db = 10 * np.log10((power + 1e-20) / (scores.power + 1e-20))
     voice_db = -10 * np.log10(1 + 10 ** (scores.noise_db / 10) + 10 ** (scores.echo_db / 10))
     margins = (kept_db - voice_db + _MOST_LOSS_DB)[spoken]
     best = require("scipy.ndimage").percentile_filter(margins, _JUDGED_PERCENTILE, min(_JUDGED_FRAMES, len(spoken)))
@@ -178,6 +226,8 @@ def _predicted_echo(spectrum: Tensor, power: Tensor, echoing: Tensor) -> Tensor:
         weighted = (past * (echoing / (own + 1e-3 * own.mean(1, keepdim=True) + 1e-20))[..., None]).mH
         covariance = weighted @ past
         ridge = 1e-3 * covariance.diagonal(dim1=1, dim2=2).real.mean(1) + 1e-12
-        taps = torch.linalg.solve(covariance + ridge[:, None, None] * torch.eye(_TAPS), weighted @ present[..., None])
+        covariance = covariance + torch.diag_embed(ridge[:, None].expand(-1, _TAPS))
+        # The ridge makes it solvable, and `solve` would wait for the device to check that.
+        taps = torch.linalg.solve_ex(covariance, weighted @ present[..., None]).result
         parts.append((past @ taps)[..., 0] * echoing)
     return torch.cat(parts).T

@@ -1,5 +1,7 @@
 """Taking out noise with UL-UNAS, which clears it from between the harmonics too."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,13 +9,13 @@ from torch.nn import functional
 
 from ..audio.level import SILENT_PEAK, speech_rms
 from ..audio.sound import Samples
-from ..core.devices import full_precision, inferring
-from ..core.errors import require
+from ..core.devices import full_precision, inferring, moved_together
 from ..core.files import file_sha256
 from ..core.host import Host
 from ..core.published import ModelMissing, WebFile, mention_if_unpinned, obtain, opening
 from ..core.tensor_files import read_checkpoint
 from ..core.weights import Renaming, load_network, tensors_in
+from ..features.filters import moving_mean
 from ..nn.ul_unas import FFT, HOP, UlUnas
 from .frames import RATE
 
@@ -66,31 +68,30 @@ _TOP_FILL_DB = -8
 _SMOOTHED_FRAMES = 15
 
 
-def _spectrum_of(samples: Samples) -> Tensor:
+def _spectrum_of(audio: Tensor) -> Tensor:
     # Padded, or the last samples would lie under the very end of a window.
-    audio = functional.pad(torch.tensor(samples, dtype=torch.float32), (0, HOP))
-    return torch.stft(audio, FFT, HOP, window=torch.hann_window(FFT), pad_mode="constant", return_complex=True)
+    padded, window = functional.pad(audio, (0, HOP)), torch.hann_window(FFT, device=audio.device)
+    return torch.stft(padded, FFT, HOP, window=window, pad_mode="constant", return_complex=True)
 
 
-def denoised(channels: Samples, mask: Tensor) -> Samples:
+def denoised(channels: Tensor, mask: Tensor) -> Tensor:
     """[channels, samples], all under one mask."""
-    masked = _spectrum_of(channels) * mask
-    return torch.istft(masked, FFT, HOP, window=torch.hann_window(FFT), length=channels.shape[1]).numpy()
+    window = torch.hann_window(FFT, device=channels.device)
+    return torch.istft(_spectrum_of(channels) * mask, FFT, HOP, window=window, length=channels.shape[1])
 
 
-def _with_empty_bands_filled(magnitudes: Tensor) -> Tensor:
+def _with_empty_bands_filled(magnitudes: Tensor, noise: Tensor) -> Tensor:
     """[bins, frames]. UL-UNAS masks everything, the voice too, once a band is empty, as in a telephone call. So it is
-    shown noise there, which rises and falls with a band that is not empty. A constant floor is not enough."""
-    levels = 20 * np.log10(magnitudes.numpy() + 1e-9)
-    smoothed = require("scipy.ndimage").uniform_filter1d(levels, _SMOOTHED_FRAMES, axis=1)
-    is_bottom = np.arange(len(levels))[:, None] < _LOW_BAND.start
-    limits = np.where(
+    shown `noise` there, which rises and falls with a band that is not empty. A constant floor is not enough."""
+    levels = 20 * (magnitudes + 1e-9).log10()
+    smoothed = moving_mean(levels, _SMOOTHED_FRAMES)
+    is_bottom = torch.arange(len(levels), device=levels.device)[:, None] < _LOW_BAND.start
+    limits = torch.where(
         is_bottom, smoothed[_LOW_BAND].mean(0) + _EMPTY_BOTTOM_DB, smoothed[_MIDDLE_BAND].mean(0) + _EMPTY_TOP_DB
     )
-    fill_db = np.where(is_bottom, levels[_LOW_BAND].mean(0), levels[_MIDDLE_BAND].mean(0) + _TOP_FILL_DB)
-    # The power in a bin of noise has an exponential distribution.
-    fill = 10 ** (fill_db / 10) * np.random.default_rng(0).exponential(size=levels.shape)
-    return (magnitudes.square() + torch.from_numpy(fill * (smoothed < limits)).float()).sqrt()
+    fill_db = torch.where(is_bottom, levels[_LOW_BAND].mean(0), levels[_MIDDLE_BAND].mean(0) + _TOP_FILL_DB)
+    fill = 10 ** (fill_db / 10) * noise[: levels.numel()].view(levels.shape)
+    return (magnitudes.square() + fill * (smoothed < limits)).sqrt()
 
 
 class Denoiser:
@@ -98,13 +99,16 @@ class Denoiser:
         self._host, self._weights = host, obtain(host, DENOISER_FILE)
         self.cache_name = f"ul-unas-{file_sha256(self._weights)[:12]}"
 
-    def mask(self, mono: Samples) -> Tensor:
-        """[bins, frames], for audio at 16 kHz. `denoised` applies it."""
+    def masks(self, tiles: Sequence[Samples]) -> list[Tensor]:
+        """For each tile of mono audio at 16 kHz, [bins, frames] on the device. `denoised` applies it."""
         host = self._host
         network = host.resident(self.cache_name, "the denoiser", self._build)
-        magnitudes = _spectrum_of(mono).abs() * (_RMS / max(speech_rms(mono, RATE), SILENT_PEAK))
+        levelled = [mono * (_RMS / max(speech_rms(mono, RATE), SILENT_PEAK)) for mono in tiles]
+        # The power in a bin of noise has an exponential distribution.
+        powers = np.random.default_rng(0).exponential(size=(FFT // 2 + 1) * (max(map(len, tiles)) // HOP + 2))
+        noise, *audio = moved_together([torch.from_numpy(one).float() for one in (powers, *levelled)], host.device)
         with inferring(), full_precision(host.device):
-            return network(_with_empty_bands_filled(magnitudes).T.to(host.device)).T.cpu()
+            return [network(_with_empty_bands_filled(_spectrum_of(mono).abs(), noise).T).T for mono in audio]
 
     def _build(self) -> UlUnas:
         fault = f"{self._weights} is not UL-UNAS: {{}}. Delete it, and Menura will download the right file."

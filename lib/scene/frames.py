@@ -55,32 +55,29 @@ def _outputs(host: Host, spectrum: Tensor, masks: bool) -> tuple[Tensor, ...]:
     real, imaginary = torch.view_as_real(spectrum).unbind(-1)
     power = functional.pad(real * real + imaginary * imaginary, (0, 0, 0, -len(spectrum) % CELL))
     with inferring(), full_precision(host.device):
-        return network(power[None].to(host.device), masks)
+        return tuple(output.to(spectrum.device) for output in network(power[None].to(host.device), masks))
 
 
 def run_network(host: Host, spectrum: Tensor) -> tuple[Tensor, Tensor]:
-    """Complex [frames, bins] to its scores [frames / 2, 5] and its mask, on the CPU."""
+    """Complex [frames, bins] to its scores [frames / 2, 5] and its mask."""
     scores, mask = _outputs(host, spectrum, masks=True)
-    return scores[0].cpu(), mask[0, : len(spectrum)].cpu()
+    return scores[0], mask[0, : len(spectrum)]
 
 
-def second_tiles(length: int, rate: int) -> list[tuple[slice, slice]]:
-    """The samples to compute, and which of those to keep."""
+def second_blocks(
+    length: int, device: torch.device, channels: int = 1, rate: int = RATE
+) -> list[list[tuple[slice, slice]]]:
+    """Runs of tiles that go to the device together. A tile is the samples to compute, and which of those to keep."""
     size, context = TILE_SECONDS * rate, CONTEXT_SECONDS * rate
-    return [
+    laid = [
         (
             slice(max(start - context, 0), min(start + size + context, length)),
             slice(min(start, context), min(start, context) + size),
         )
         for start in range(0, length, size)
     ]
-
-
-def second_blocks(length: int, device: torch.device, channels: int = 1) -> list[list[tuple[slice, slice]]]:
-    """The `second_tiles` at 16 kHz, in runs that go to the device together."""
-    laid = second_tiles(length, RATE)
-    size = max(math.ceil(block_frames(device) / FRAME_RATE / TILE_SECONDS / channels), 1)
-    return [laid[start : start + size] for start in range(0, len(laid), size)]
+    count = max(math.ceil(block_frames(device) / FRAME_RATE / TILE_SECONDS / channels), 1)
+    return [laid[start : start + count] for start in range(0, len(laid), count)]
 
 
 def runs(flags: Flags) -> list[slice]:
@@ -117,6 +114,13 @@ def listen(host: Host, tile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _values(scores[0], power), spectrum, mask[0, : len(spectrum)]
 
 
+def score_values(host: Host, tile: Tensor) -> Tensor:
+    """As `listen`, without the spectrum and the mask."""
+    power, spectrum = _power_and_spectrum(tile)
+    (scores,) = _outputs(host, spectrum, masks=False)
+    return _values(scores[0], power)
+
+
 def _power_and_spectrum(audio: Tensor) -> tuple[Tensor, Tensor]:
     samples = functional.pad(audio, (0, -len(audio) % SCORE_HOP))
     return samples.view(-1, SCORE_HOP).square().mean(1), spectrum_of(samples)[: len(samples) // HOP]
@@ -133,9 +137,8 @@ def _values_of_block(host: Host, audio: Signal, block: Sequence[tuple[slice, sli
     else:
         samples = to_device(torch.tensor(audio[start:stop]), host.device)
     for span, kept in block:
-        power, spectrum = _power_and_spectrum(samples[span.start - start : span.stop - start])
-        (scores,) = _outputs(host, spectrum, masks=False)
-        parts.append(_values(scores[0], power)[kept.start // SCORE_HOP : kept.stop // SCORE_HOP])
+        values = score_values(host, samples[span.start - start : span.stop - start])
+        parts.append(values[kept.start // SCORE_HOP : kept.stop // SCORE_HOP])
     return torch.cat(parts).cpu().numpy()
 
 

@@ -13,6 +13,7 @@ from menura import MenuraError
 from menura.audio.sound import Sound
 from menura.audio.stream import SoundStream
 from menura.core.files import read_json
+from menura.core.progress import ignore_progress
 from menura.core.weights import forked_rng, stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
@@ -23,7 +24,11 @@ from menura.nn.ul_unas import UlUnas
 from menura.pipeline.report import report_of
 from menura.pipeline.scene import Scene
 from menura.pipeline.scratch import IN_MEMORY
-from menura.scene.denoiser import DENOISER_FILE, NAMES
+from menura.scene import frames
+from menura.scene.cleaning import GENTLE, Cleaner
+from menura.scene.denoiser import DENOISER_FILE, NAMES, Denoiser
+from menura.scene.timeline import MONO
+from support.gpu import GPU, stand_in_gpu
 from support.scenes import RATE, host_says, with_echo, with_noise
 from support.sounds import decibels_apart, rms, write
 from support.standins import RecordingHost, save
@@ -126,6 +131,24 @@ def test_echo_is_left_to_the_scene_network(own_host):
     without = cleaned(own_host, with_echo(host_says(1)))
     place(own_host)
     assert decibels_apart(cleaned(own_host, with_echo(host_says(1))), without) > 20
+
+
+def test_on_a_gpu_more_tiles_make_no_more_crossings_and_sound_as_on_the_cpu(own_host, monkeypatch):
+    def through_the_cleaner(host, seconds):
+        cleaner = Cleaner(host, np.ones(seconds * frames.SCORE_RATE, bool), Denoiser(host), GENTLE)
+        return np.concatenate(list(cleaner.blocks([audio[: seconds * RATE]], MONO, RATE, ignore_progress)), 1)
+
+    place(own_host)
+    monkeypatch.setattr(frames, "TILE_SECONDS", 2)
+    monkeypatch.setattr(frames, "CONTEXT_SECONDS", 1)
+    audio = np.concatenate([with_echo(host_says(1))[: 3 * RATE], with_noise(host_says(2))[: 3 * RATE]])
+    wanted, host = through_the_cleaner(own_host, 6), RecordingHost(own_host.model_folder("separators").parent)
+    host.device = GPU
+    with stand_in_gpu() as gpu:
+        through_the_cleaner(host, 1)
+        gpu.reset()
+        assert decibels_apart(through_the_cleaner(host, 6), wanted) > 80
+        assert (gpu.uploads.total(), gpu.read_backs.total()) == (4, 4)
 
 
 def test_a_missing_one_is_told_once_and_prepare_cleans_again_when_it_has_come(own_host, tmp_path):
