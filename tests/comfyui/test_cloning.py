@@ -7,13 +7,14 @@ from playwright.sync_api import expect
 
 from devkit.browser import opened_page, wait_until_ready
 from devkit.microphone import fake_microphone
+from devkit.templates import template_path
 from menura.voices.load import decode_voice
 from support.pages import downloaded, drop, needs_a_browser, open_template, panel, run, set_widgets
 from support.prompts import saved_sounds
 from support.scenes import host_says
-from support.sounds import ROOT, rms, write
+from support.sounds import rms, write
 
-TEMPLATE = ROOT / "example_workflows/a-voice-from-a-short-clip.json"
+TEMPLATE = template_path("a-voice-from-a-short-clip")
 _RECORD_INSTEAD = """() => {
   const recorder = app.graph.add(Object.assign(LiteGraph.createNode("RecordAudio"), {pos: [130, 900]}));
   recorder.connect(0, app.graph.getNodeById(2), "audio");

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 import menura
 from devkit.browser import opened_page
+from devkit.templates import template_path
 from menura.audio.filters import resample
 from menura.audio.read import decode_sound, read_sound
 from menura.cli import main
@@ -19,7 +20,7 @@ from support.pages import downloaded, drop, needs_a_browser, open_template, pane
 from support.prompts import node, succeed
 from support.scenes import host_says, music
 from support.separators import use_spleeter
-from support.sounds import ROOT, decibels_apart, rms, write
+from support.sounds import decibels_apart, rms, write
 from support.standins import RecordingHost
 
 RATE, SECONDS = 44_100, 4
@@ -99,7 +100,7 @@ def test_a_datasets_recording_is_served_in_ranges_so_that_its_player_can_seek(co
 @needs_a_browser
 def test_a_dropped_song_becomes_a_mix_and_stems_that_play_in_step_and_download(comfy, tmp_path):
     with opened_page(comfy.client) as page:
-        open_template(page, ROOT / "example_workflows/cover-a-song.json")
+        open_template(page, template_path("cover-a-song"))
         cover = panel(page, "Cover")
         drop(cover, {"My song.wav": write(tmp_path / "song.wav", song_of(1), RATE).read_bytes()})
         page.wait_for_function("app.graph.getNodeById(1).widgets[0].value === 'My song.wav'")

@@ -20,6 +20,7 @@ from playwright.sync_api import expect
 import menura
 from devkit.browser import opened_page
 from devkit.microphone import TAP, fake_microphone, heard_and_played, lag_seconds
+from devkit.templates import template_path
 from menura.audio.read import decode_sound
 from menura.core.files import write_bytes
 from menura.live.pace import JitterBuffer
@@ -220,7 +221,7 @@ def test_the_fake_microphone_comes_back_shifted_and_in_time(comfy, voices, tmp_p
         errors, live = [], panel(page, "Live")
         page.on("pageerror", errors.append)
         page.evaluate(TAP)
-        open_template(page, ROOT / "example_workflows/speak-live.json")
+        open_template(page, template_path("speak-live"))
         start = live.get_by_role("button", name="Start")
         expect(start).to_be_disabled()
         set_widgets(page, "1", voice="live-one.safetensors")
@@ -257,7 +258,7 @@ def test_the_fake_microphone_comes_back_shifted_and_in_time(comfy, voices, tmp_p
         # As on a remote page without HTTPS.
         page.evaluate("Object.defineProperty(window, 'isSecureContext', {value: false})")
         page.evaluate("Object.defineProperty(navigator, 'mediaDevices', {value: undefined})")
-        open_template(page, ROOT / "example_workflows/speak-live.json")
+        open_template(page, template_path("speak-live"))
         expect(live).to_contain_text("without HTTPS")
         assert errors == []
 
@@ -318,7 +319,7 @@ def test_the_panel_tells_the_truth_whatever_happens_during_a_take(comfy, voices,
 
         page.context.grant_permissions(["microphone"])
         page.evaluate(TAP)
-        open_template(page, ROOT / "example_workflows/speak-live.json")
+        open_template(page, template_path("speak-live"))
         set_widgets(page, "1", voice="live-one.safetensors")
         run(page, comfy)
         live.get_by_label("Input", exact=True).select_option(label="Fake Audio Input 2")

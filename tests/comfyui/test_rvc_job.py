@@ -10,6 +10,7 @@ import torch
 from playwright.sync_api import expect
 
 from devkit.browser import opened_page
+from devkit.templates import FOLDER, NOTES, template_path
 from menura.audio.read import decode_sound
 from menura.voices.faiss_index import encode_index
 from support.media import video
@@ -27,11 +28,10 @@ from support.pages import (
 )
 from support.prompts import THRIFTY, node, shortened
 from support.reference import rvc_voice
-from support.sounds import ROOT, SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms
+from support.sounds import SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms
 from support.standins import save, save_zip
 
 pytestmark = needs_a_browser
-TEMPLATES = ROOT / "example_workflows"
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comf
         "added_IVF5_Flat_nprobe_1_Aria_v2.index": encode_index(torch.randn(200, 768)),
         "preview.ogg": shortened(SAMPLE_RECORDINGS / "01.ogg", tmp_path / "preview.ogg", 3).read_bytes(),
     }
-    open_workflow(page, TEMPLATES / "convert-with-a-downloaded-voice.json")
+    open_workflow(page, template_path("convert-with-a-downloaded-voice"))
     picker = panel(page, "LoadVoice").locator("input[type=file]")
     (tmp_path / "Aria.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
     picker.set_input_files(tmp_path / "Aria.onnx")
@@ -74,7 +74,7 @@ def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comf
 
 
 def test_rvc_is_trained_with_the_balancer_to_a_pth_that_load_voice_opens(page, comfy):
-    open_workflow(page, TEMPLATES / "fine-tune-rvc-with-the-balancer.json")
+    open_workflow(page, template_path("fine-tune-rvc-with-the-balancer"))
     set_widgets(page, "1", recordings="my-recordings")
     set_widgets(page, "3", steps=1)
     add_training_options(page, "3", **THRIFTY)
@@ -105,11 +105,11 @@ def test_check_setup_runs_each_model_and_shows_a_report_without_private_paths(pa
     assert comfy.base.name not in output["text"][0]
 
 
-@pytest.mark.parametrize("path", sorted(TEMPLATES.glob("*.json")), ids=lambda path: path.stem)
-def test_a_template_can_be_queued_once_its_files_are_chosen(path, page, comfy, quick_voice_path):
+@pytest.mark.parametrize("name", NOTES)
+def test_a_template_can_be_queued_once_its_files_are_chosen(name, page, comfy, quick_voice_path):
     (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
     shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/chosen.safetensors")
-    open_workflow(page, path)
+    open_workflow(page, template_path(name))
     for key, item in prompt_of(page).items():
         chosen = {"LoadAudio": {"audio": "short.wav"}, "MenuraLoadVoice": {"voice": "chosen.safetensors"}}
         set_widgets(page, key, **chosen.get(item["class_type"], {}))
@@ -118,4 +118,4 @@ def test_a_template_can_be_queued_once_its_files_are_chosen(path, page, comfy, q
         comfy.client.post("/interrupt")
         page.wait_for_timeout(100)
     queued = comfy.client.get(f"/history/{prompt_id}")[prompt_id]["prompt"][2]
-    assert queued.keys() == json.loads((path.parent / "api" / path.name).read_bytes()).keys()
+    assert queued.keys() == json.loads((FOLDER / f"api/{name}.json").read_bytes()).keys()

@@ -102,7 +102,7 @@ def _make(release):
     for kind, folder in (("workflows", "example_workflows"), ("prompts", "example_workflows/api")):
         (release / kind).mkdir()
         for template in (ROOT / folder).glob("*.json"):
-            shutil.copy(template, release / kind)
+            shutil.copy(template, release / kind / template.name.lstrip("0123456789-"))
     spare = ("runs/*/samples", "runs/*/tensorboard", "dataset/cuts", "*/features", "dataset/alignments")
     for folder in (aligner, recordings, *(found for pattern in spare for found in release.glob(pattern))):
         shutil.rmtree(folder)

@@ -11,6 +11,7 @@ from .comfy_server import ComfyServer
 from .environment import PLUGIN
 
 FOLDER = PLUGIN / "example_workflows"
+NOTES = tomllib.loads((FOLDER / "notes.toml").read_text(encoding="utf-8"))
 # Left unset: ComfyUI marks a file that the user does not have as an error, and a drop is added to what is chosen.
 USERS_FILES = {
     "LoadAudio": {"audio": ""},
@@ -71,12 +72,19 @@ _PICTURE = """words => {
 }"""
 
 
+def template_path(name: str) -> Path:
+    """Of the prompt `name` in api/. The file's name is all that can give a template its place in ComfyUI's list."""
+    return FOLDER / f"{list(NOTES).index(name) + 1:02d}-{name}.json"
+
+
 def main() -> None:
-    templates = tomllib.loads((FOLDER / "notes.toml").read_text(encoding="utf-8"))
+    for path in FOLDER.glob("[0-9]*"):
+        if path.with_suffix(".json") not in map(template_path, NOTES):
+            path.unlink()
     with tempfile.TemporaryDirectory() as base:
         server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), Path(base), {}, ["--cpu"])
         with server, opened_page(server.client, *_THUMBNAIL) as page:
-            for name, template in templates.items():
+            for name, template in NOTES.items():
                 # Else a widget keeps the value of the last template's widget of its name and node id.
                 page.evaluate("app.graph.clear()")
                 page.reload()
@@ -85,11 +93,11 @@ def main() -> None:
                 for item in prompt.values():
                     item["inputs"] |= USERS_FILES.get(item["class_type"], {})
                 workflow = page.evaluate(_LAY_OUT, [prompt, name, template["note"]])
-                (FOLDER / f"{name}.json").write_text(json.dumps(workflow) + "\n", encoding="utf-8")
+                template_path(name).write_text(json.dumps(workflow) + "\n", encoding="utf-8")
             page.goto("about:blank")
-            for name, template in templates.items():
+            for name, template in NOTES.items():
                 page.evaluate(_PICTURE, template["picture"])
-                page.screenshot(path=FOLDER / f"{name}.jpg", quality=85)
+                page.screenshot(path=template_path(name).with_suffix(".jpg"), quality=85)
 
 
 if __name__ == "__main__":

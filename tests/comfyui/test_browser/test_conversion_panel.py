@@ -6,6 +6,7 @@ import pytest
 import soxr
 from playwright.sync_api import expect
 
+from devkit.templates import template_path
 from menura.audio.read import read_sound
 from support.media import packets_of, video
 from support.pages import (
@@ -22,7 +23,7 @@ from support.pages import (
     value_of,
 )
 from support.scenes import guest_says, host_says, scene
-from support.sounds import ROOT, decibels_apart, write
+from support.sounds import decibels_apart, write
 
 pytestmark = needs_a_browser
 
@@ -34,7 +35,7 @@ def test_two_people_of_a_video_are_recast_and_their_timeline_is_corrected(page, 
     )
     source = video(comfy.base / "input/scene.mp4", soxr.resample(audio, 16_000, 48_000))
     page.evaluate("app.refreshComboInNodes()")
-    open_template(page, ROOT / "example_workflows/recast-a-video.json")
+    open_template(page, template_path("recast-a-video"))
     set_widgets(page, "1", file="scene.mp4")
     for loader in "34":
         set_widgets(page, loader, voice=voice)
@@ -96,7 +97,7 @@ def test_a_guest_is_hidden_and_the_panel_lists_all_that_is_unchanged(page, comfy
     audio, places = scene(host=host_says(2), guest=guest_says(1), more=host_says(3))
     write(comfy.base / "input/interview.wav", audio)
     page.evaluate("app.refreshComboInNodes()")
-    open_template(page, ROOT / "example_workflows/hide-a-guest.json")
+    open_template(page, template_path("hide-a-guest"))
     set_widgets(page, "1", audio="interview.wav")
     set_widgets(page, "2", voice=voice)
     shown = panel(page, "Convert")

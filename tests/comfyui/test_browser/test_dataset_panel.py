@@ -10,6 +10,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
+from devkit.templates import template_path
 from menura.core.files import write_json
 from support.pages import (
     MARKUP,
@@ -37,7 +38,7 @@ from support.pages import (
 )
 from support.prompts import PREPARE, THRIFTY, TRAIN, node, shortened_sample, succeed
 from support.scenes import podcast
-from support.sounds import ROOT, write
+from support.sounds import write
 from support.standins import TINY_ENCODER
 
 pytestmark = needs_a_browser
@@ -185,7 +186,7 @@ def test_drops_add_replace_and_remove_and_two_people_stay_apart(page, comfy, ren
 
 @pytest.mark.renderers("pinned-canvas", "newest-vue")
 def test_a_voice_from_a_podcast_of_the_person_who_is_chosen(page, comfy, renderer, tmp_path, no_console_error):
-    open_workflow(page, ROOT / "example_workflows/a-voice-from-a-podcast.json")
+    open_workflow(page, template_path("a-voice-from-a-podcast"))
     dataset, name = panel(page, "PrepareDataset"), f"guest-{renderer}"
     set_widgets(page, "1", name=name)
     set_widgets(page, "2", name=name, steps=2, encoder=TINY_ENCODER)

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import menura
 from devkit.browser import wait_until_ready
+from devkit.templates import template_path
 from support.pages import (
     add_training_options,
     choose,
@@ -27,7 +28,6 @@ from support.pages import (
     value_of,
 )
 from support.prompts import CONVERT, LOAD_AUDIO, PREPARE, THRIFTY, TRAIN, node, saved_sounds, shortened_sample
-from support.sounds import ROOT
 from support.standins import TINY_ENCODER, snapshot
 
 pytestmark = needs_a_browser
@@ -36,7 +36,7 @@ pytestmark = needs_a_browser
 @pytest.mark.renderers("pinned-canvas", "newest-vue")
 def test_from_recordings_to_a_voice_without_leaving_the_page(page, comfy, renderer, tmp_path, no_console_error):
     recordings, name = shortened_sample(tmp_path / f"takes-{renderer}", [4, 5, 6]), f"voice-{renderer}"
-    open_workflow(page, ROOT / "example_workflows/train-a-quick-voice.json")
+    open_workflow(page, template_path("train-a-quick-voice"))
     panel(page, "PrepareDataset").locator("input[webkitdirectory]").set_input_files(recordings)
     expect(panel(page, "PrepareDataset")).to_contain_text("3 of 3 files arrived")
     assert prompt_of(page)[PREPARE]["inputs"]["recordings"] == recordings.name

@@ -6,26 +6,25 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from devkit.templates import USERS_FILES
+from devkit.templates import FOLDER, NOTES, USERS_FILES, template_path
 from support.pages import boxes_on_screen, needs_a_browser, open_prompt, open_template, open_workflow, prompt_of
 from support.prompts import node
-from support.sounds import ROOT
 from support.surface import RELEASES
 
 pytestmark = needs_a_browser
 
-TEMPLATES = sorted((ROOT / "example_workflows").glob("*.json"))
-
 
 def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page, comfy, request):
     (listed,) = comfy.client.get("/workflow_templates").values()
-    assert sorted(listed) == sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
+    assert sorted(listed) == [template_path(name).stem for name in NOTES]
+    assert {path.stem for path in (FOLDER / "api").iterdir()} == NOTES.keys()
     size = page.viewport_size
     request.addfinalizer(lambda: page.set_viewport_size(size))
     page.set_viewport_size({"width": 1366, "height": 768})
-    for path in TEMPLATES:
+    for name in NOTES:
+        path = template_path(name)
         open_template(page, path)
-        graph, shipped = prompt_of(page), json.loads((path.parent / "api" / path.name).read_text(encoding="utf-8"))
+        graph, shipped = prompt_of(page), json.loads((FOLDER / f"api/{name}.json").read_bytes())
         assert path.with_suffix(".jpg").is_file()
         boxes = boxes_on_screen(page)
         assert page.evaluate("app.canvas.ds.scale") >= 0.6, path.stem
