@@ -1,10 +1,12 @@
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
+import menura
 from devkit.environment import ready_speaker_model
 from menura import MenuraError
 from menura.core import published as published_models
@@ -20,13 +22,23 @@ from menura.training.train import train
 from support import published, sounds
 from support.gpu import GPU
 from support.runs import TINY
+from support.sharing import sharing_networks
 from support.shrinking import shrinking, speech_clip
 from support.standins import TINY_ENCODER, RecordingHost, save_tiny_encoder
+from support.surface import RELEASED
 
+STORED = RELEASED / "50a956e"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shortcuts():
+    # No test cuts the power, and waiting for the disk after each file adds up.
+    with sharing_networks(), mock.patch("os.fsync", lambda file: None):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +85,7 @@ def shrunk():
 @pytest.fixture
 def run(host, dataset, tmp_path):
     def start(name="run", host=host, dataset=dataset, sources=(), **chosen):
-        return train(host, dataset, tmp_path / name, Request.of(TINY | chosen), sources)
+        return train(host, dataset, tmp_path / name, Request.of(TINY | chosen), sources or [speech_clip()])
 
     return start
 
@@ -134,6 +146,20 @@ def flow_voice_path(tmp_path_factory, models, dataset, vocoder_path):
         {"recipe": "flow", "encoder": TINY_ENCODER, "vocoder": str(vocoder_path), "steps": 30, "batch_size": 4}
     )
     return train(RecordingHost(models), dataset, tmp_path_factory.mktemp("runs") / "flow", chosen, [speech_clip()])
+
+
+@pytest.fixture(scope="session")
+def stored_vocoder_path():
+    """Far smaller than `vocoder_path`, for tests that need no learning."""
+    return STORED / "runs/vocoder/model.safetensors"
+
+
+@pytest.fixture(scope="session")
+def stored_flow_path(tmp_path_factory, models):
+    """Likewise. Its encoder is not today's of that name, so the copy knows it by another."""
+    shutil.copytree(STORED / "models/encoders/tiny", models / "encoders/stored-tiny")
+    voice = menura.load_voice(STORED / "runs/flow", encoder="stored-tiny")
+    return menura.export(voice, tmp_path_factory.mktemp("stored-flow") / "voice.safetensors")[0]
 
 
 @pytest.fixture(scope="session")

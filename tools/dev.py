@@ -54,7 +54,9 @@ def main() -> int:
     demo.add_argument("--recordings", type=Path, help="a folder, zip or file of one person's speech; 30 s are used")
     demo.add_argument("--source", type=Path, help="the audio to convert")
     test = commands.add_parser("test", help="run the tests; further arguments go to pytest", allow_abbrev=False)
-    test.add_argument("--quick", action="store_true", help="leave out the tests marked slow")
+    tier = test.add_mutually_exclusive_group()
+    tier.add_argument("--quick", action="store_true", help="leave out the tests marked slow")
+    tier.add_argument("--release", action="store_true", help="add each frontend and renderer, and the toy GPU run")
     pyav = commands.add_parser("test-pyav", help="run the tests of audio and video files on the newest PyAV")
     pyav.add_argument("--python", type=Path, default=sys.executable, help="Python 3.12 or newer")
     commands.add_parser("lint", help="run ruff and mypy")
@@ -77,7 +79,13 @@ def main() -> int:
     if given.command == "lint":
         return lint(python)
     if given.command == "test":
-        chosen = ["-n", "logical", "--maxprocesses=4", *(["-m", "not slow"] if given.quick else [])]
+        chosen = ["-n", "logical", "--maxprocesses=4"]
+        if given.quick:
+            chosen += ["-m", "not slow"]
+        if given.release:
+            chosen.append("--release")
+        # Containers often set this, and then each process that a test starts compiles ComfyUI and Menura again.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         # Without -P this folder would be on the path, and our nodes/ would hide ComfyUI's nodes.py.
         return subprocess.call([python, "-P", "-m", "pytest", *chosen, *further], cwd=PLUGIN)
     if given.command == "python":

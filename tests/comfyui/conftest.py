@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+import menura
 from devkit.comfy_server import ComfyServer
 from devkit.environment import ready_newest_frontend
 from menura.core.files import write_json
 from menura.core.local_host import LocalHost, default_models_folder
 from menura.features.encoder_files import locate_encoder
+from support import sizes
 from support.prompts import shortened, shortened_sample
 from support.separators import give_spleeter
 from support.sounds import SAMPLE_SOURCE
@@ -24,8 +26,7 @@ def server_at(base, models, *flags):
         "menura_recordings": [shortened_sample(base / "registered/takes", [7]).parent],
     }
     server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), base, paths, ["--cpu", *flags], {"HF_HUB_OFFLINE": "1"})
-    for name in ("probe_nodes.py", "probe_disk.py", "newer_videos.py"):
-        shutil.copy(Path(__file__).with_name(name), base / "custom_nodes")
+    shutil.copy(sizes.__file__, shutil.copytree(Path(__file__).with_name("probes"), base / "custom_nodes/probes"))
     shortened_sample(base / "input/my-recordings", [1, 2, 3])
     shortened(SAMPLE_SOURCE, base / "input/speech.ogg", 2)
     shortened(SAMPLE_SOURCE, base / "input/brief/speech.ogg", 1)
@@ -76,3 +77,11 @@ def newest_comfy(tmp_path_factory, models, stand_in_models, wav2vec2):
     frontend = ("--front-end-root", str(ready_newest_frontend()))
     with server_at(tmp_path_factory.mktemp("newest"), [models, stand_in_models], *frontend) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def live_voices(comfy, quick_voice_path):
+    for name in ("live-one", "live-two"):
+        menura.export(menura.load_voice(quick_voice_path), comfy.base / f"models/menura/voices/{name}.safetensors")
+    yield
+    shutil.rmtree(comfy.base / "output/menura/live", ignore_errors=True)

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from menura.audio.read import read_sound
 from support.prompts import TRAIN, conversion, loads, main_job, run_folder, saved_sounds, succeed
+from support.sounds import rms
 from support.standins import TINY_ENCODER, break_packages, snapshot
 
 
@@ -33,8 +35,10 @@ def first_life(pinned_server, quick_voice_path, tmp_path_factory):
     return life
 
 
-def test_the_nodes_load_and_convert_with_broken_packages(first_life):
-    assert first_life.converted.samples.any()
+def test_the_nodes_load_and_convert_with_broken_packages(first_life, pinned_server):
+    result, source = first_life.converted, read_sound(pinned_server.base / "input/speech.ogg")
+    assert result.length / result.rate == pytest.approx(2, abs=0.01)
+    assert 0.5 < rms(result.samples) / rms(source.samples) < 2
     assert "pip install --upgrade numba" in first_life.pyin.error
 
 

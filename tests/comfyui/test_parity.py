@@ -128,37 +128,40 @@ def test_clean(doors):
     assert "Echo is turned down" in said
 
 
-def test_repair(doors, flow_voice_path):
-    source, voice = doors.recording("vowel.wav", vowel(1)), menura.load_voice(flow_voice_path)
-    loader = node("MenuraLoadVoice", voice=doors.model(flow_voice_path))
+def test_repair(doors, stored_flow_path):
+    source, voice = doors.recording("vowel.wav", vowel(1)), menura.load_voice(stored_flow_path)
+    loader = node("MenuraLoadVoice", voice=doors.model(stored_flow_path))
     assert_same_sound(
         doors,
         graph(node("MenuraRepairAudio", voice=[VOICE, 0], spans="0.4-0.5"), source, loader),
-        ("repair", flow_voice_path, "0.4-0.5", source),
+        ("repair", stored_flow_path, "0.4-0.5", source),
         lambda **settings: menura.repair(voice, read_sound(source).samples, RATE, "0.4-0.5", **settings),
         flow_steps=2,
     )
 
 
-def test_sample(doors, flow_voice_path):
-    loader = node("MenuraLoadVoice", voice=doors.model(flow_voice_path))
+def test_sample(doors, stored_flow_path):
+    loader = node("MenuraLoadVoice", voice=doors.model(stored_flow_path))
     assert_same_sound(
         doors,
         graph(node("MenuraSampleAudio", voice=[VOICE, 0]), loader=loader),
-        ("sample", flow_voice_path),
-        lambda **settings: menura.sample(menura.load_voice(flow_voice_path), **settings),
+        ("sample", stored_flow_path),
+        lambda **settings: menura.sample(menura.load_voice(stored_flow_path), **settings),
         seconds=0.5,
         flow_steps=2,
     )
 
 
-def test_resynthesize(doors, vocoder_path):
-    source, loader = doors.recording("vowel.wav", vowel(1)), node("MenuraLoadVocoder", model=doors.model(vocoder_path))
+def test_resynthesize(doors, stored_vocoder_path):
+    source, loader = (
+        doors.recording("vowel.wav", vowel(1)),
+        node("MenuraLoadVocoder", model=doors.model(stored_vocoder_path)),
+    )
     assert_same_sound(
         doors,
         graph(node("MenuraResynthesize", vocoder=[VOICE, 0]), source, loader),
-        ("resynthesize", vocoder_path, source),
-        lambda device: menura.resynthesize(menura.load_model(vocoder_path), read_sound(source).samples, RATE),
+        ("resynthesize", stored_vocoder_path, source),
+        lambda device: menura.resynthesize(menura.load_model(stored_vocoder_path), read_sound(source).samples, RATE),
     )
 
 

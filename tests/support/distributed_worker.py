@@ -1,12 +1,16 @@
-"""One rank of a process group. It saves what it holds after a few steps of each case, and trains each whole run."""
+"""One rank of a process group. It saves what it holds after a few steps of each case, trains each whole run, and
+ends with the command that its further arguments give."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from menura import Dataset
+from menura.cli import main
 from menura.core.local_host import LocalHost
 from menura.training.budget import Position
 from menura.training.distributed import launched_group
@@ -25,7 +29,7 @@ CASES = {
     "vits-svc": {"recipe": "vits-svc", "critics_from": 0, "balancer": "share"},
 }
 RUNS = {
-    "quick": EVERY_STATE | {"batch_size": 1, "steps": 40, "save_every": 4},
+    "quick": EVERY_STATE | {"batch_size": 1, "steps": 24, "save_every": 4},
     "flow": {"recipe": "flow", "accumulation": 2, "precision": "fp32", "sample_rate": "16000"},
 }
 
@@ -53,3 +57,5 @@ if __name__ == "__main__":
         torch.save(results, folder / f"{group.rank}.pt")
         for name, chosen in RUNS.items():
             train(host, dataset, folder / name, Request.of(TINY | chosen), group=group)
+        with mock.patch("menura.commands.launched_group", lambda device: nullcontext(group)):
+            assert main(sys.argv[3:]) == 0

@@ -5,23 +5,23 @@ mix with the CPU's, NumPy cannot read them, and graphs follow the rules of repla
 each wait for a value, is counted. It knows nothing of streams, memory or cuDNN, and autocast follows the CPU's lists.
 """
 
-import traceback
+import sys
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_map_only
 
-from .replay import graphs_on_the_cpu
+from .replay import graphs_on_the_cpu, tensors_in
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 # These wait for the device, if only to know the shape of their result.
 _WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "masked_select", "unique"}
 _FROM_DATA = {"tensor", "as_tensor", "new_tensor"}
+_PRODUCTS = {"linear", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"}
 _INDEXING = {"__getitem__", "__setitem__"}
 # A module compares its old and new weights when it moves.
 _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "__deepcopy__", *_INDEXING}
@@ -41,14 +41,21 @@ def _is_gpu(device):
     return isinstance(device, str | torch.device) and str(device).startswith("cuda")
 
 
-def _tensors(values):
-    return [one for one in tree_leaves(values) if isinstance(one, Tensor)]
-
-
 def _caller():
-    frames = [one for one in traceback.extract_stack() if {"lib", "menura"} & set(Path(one.filename).parts[-4:-1])]
-    frames = [one for one in frames if "site-packages" not in one.filename and one.name != "to_device"]
-    return f"{Path(frames[-1].filename).stem}.{frames[-1].name}" if frames else "the test"
+    frame = sys._getframe()
+    while frame := frame.f_back:
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if module.startswith("menura.") and name != "to_device":
+            return f"{module.rpartition('.')[2]}.{name}"
+    return "the test"
+
+
+def _product_in_half(func, args, kwargs):
+    """As a card's tensor cores do, it rounds the factors and the result, and sums in float32. Most CPUs' own way
+    takes ten times as long."""
+    args, kwargs = tree_map_only(Tensor, lambda one: one.half().float(), (args, kwargs))
+    with torch.autocast("cpu", enabled=False):
+        return func(*args, **kwargs).half()
 
 
 class StandInGpu(TorchFunctionMode):
@@ -70,22 +77,23 @@ class StandInGpu(TorchFunctionMode):
             return args[0].clone()
         if name in ("to", "cpu", "cuda"):
             return self._moved(name, *args, **kwargs)
-        given = _tensors((args, kwargs))
+        given = tensors_in((args, kwargs))
         is_there = any(map(is_on_gpu, given))
         if is_there:
             self._check(name, args, given)
         if "device" in kwargs and kwargs["device"] is not None:
             is_there = _is_gpu(kwargs["device"])
             kwargs["device"] = CPU if is_there else kwargs["device"]
-        if name in _FROM_DATA and is_there and not any(map(is_on_gpu, _tensors(args[name == "new_tensor" :]))):
+        if name in _FROM_DATA and is_there and not any(map(is_on_gpu, tensors_in(args[name == "new_tensor" :]))):
             self.uploads[_caller()] += 1
         if kwargs.get("generator") is not None and _is_gpu(kwargs["generator"].device) != is_there:
             raise RuntimeError(f"{name} has a generator of another device")
         if name == "__deepcopy__":
             args[1].pop(id(args[0].untyped_storage()), None)
-        result = func(*args, **kwargs)
+        is_half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.half
+        result = _product_in_half(func, args, kwargs) if is_half and name in _PRODUCTS else func(*args, **kwargs)
         if is_there and name not in ("copy_", "__set__"):
-            for tensor in _tensors(result):
+            for tensor in tensors_in(result):
                 _placed(tensor)
         return result
 
@@ -113,7 +121,7 @@ class StandInGpu(TorchFunctionMode):
     def _check(self, name, args, given):
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
-        indices = _tensors(args[1]) if name in _INDEXING else []
+        indices = tensors_in(args[1]) if name in _INDEXING else []
         # A mask, or a single place, must be known to the CPU.
         if name in _WAITS or any(is_on_gpu(one) and (one.dtype == torch.bool or not one.ndim) for one in indices):
             self.read_backs[_caller()] += 1

@@ -12,13 +12,18 @@ from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 _REFUSED = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "lift_fresh"}
 
 
-def _tensors(value):
-    return [one for one in tree_leaves(value) if isinstance(one, torch.Tensor)]
+def tensors_in(value):
+    """It runs for each operation, where PyTorch's tree_leaves would take longer than most of those."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [tensor for part in value for tensor in tensors_in(part)] if isinstance(value, tuple | list) else []
 
 
 def _address(tensor):
@@ -56,14 +61,14 @@ class Graph(TorchDispatchMode):
         if is_random and getattr(given.get("generator"), "_cdata", None) not in self._generators:
             raise RuntimeError(f"{func} draws from a generator that the graph does not know")
         written = [given.get(one.name) for one in schema.arguments if one.alias_info and one.alias_info.is_write]
-        for tensor in _tensors(written):
+        for tensor in tensors_in(written):
             if _address(tensor) not in self._made and _address(tensor) not in self._before:
                 self._before[_address(tensor)] = tensor.untyped_storage(), tensor.untyped_storage().clone()
         # The same memory, whatever the names are bound to later.
         inputs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
         result = func(*args, **kwargs)
-        old = set(map(_address, _tensors(inputs)))
-        outputs = [None if _address(one) in old else one.detach() for one in _tensors(result)]
+        old = set(map(_address, tensors_in(inputs)))
+        outputs = [None if _address(one) in old else one.detach() for one in tensors_in(result)]
         self._made |= {_address(one): one.untyped_storage() for one in outputs if one is not None}
         if torch.Tag.inplace_view not in func.tags and (written or any(one is not None for one in outputs)):
             self._operations.append((func, *inputs, outputs))
@@ -87,7 +92,7 @@ class Graph(TorchDispatchMode):
         # The operations were recorded below both of these.
         with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
             for func, args, kwargs, outputs in self._operations:
-                for kept, new in zip(outputs, _tensors(func(*args, **kwargs)), strict=True):
+                for kept, new in zip(outputs, tensors_in(func(*args, **kwargs)), strict=True):
                     if kept is not None:
                         kept.untyped_storage().copy_(new.untyped_storage())
         self._overwrite()

@@ -2,8 +2,10 @@
 
 import json
 import os
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import torch
 
@@ -88,9 +90,20 @@ def child_environment(models):
     return os.environ | {"MENURA_MODELS": str(models), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
 
 
-def wait_for(condition, process, seconds=300):
+@contextmanager
+def locked_by_another_process(folder):
+    code = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
+    folder.mkdir()
+    command = [sys.executable, "-c", code, folder / ".lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        yield
+        other.communicate(b"\n")
+
+
+def wait_for(condition, process, seconds=300, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline
-        time.sleep(0.001)
+        time.sleep(pause)

@@ -28,14 +28,17 @@ def guest_says(number, rate=RATE):
     return _read(ROOT / f"lib/evaluation/speech/{number}.ogg", rate)
 
 
+@functools.cache
+def _beat(number):
+    time, root = np.arange(RATE // 2) / RATE, 196 * 2 ** ((0, 5, 7, -3)[number // 2 % 4] / 12)
+    notes = root * 2 ** (np.array([-12, 0, 4, 7, 12 + 4 * (number % 2)]) / 12)
+    chord = sum(np.sin(2 * np.pi * k * f * time) * np.exp(-(2 + k) * time) / k for f in notes for k in range(1, 7))
+    return chord + 2 * np.random.default_rng(number).normal(size=len(time)) * np.exp(-45 * time)
+
+
 def music(seconds):
     """Plucked chords, a bass and a drum."""
-    time, beats = np.arange(RATE // 2) / RATE, []
-    for beat in range(round(2 * seconds)):
-        root = 196 * 2 ** ((0, 5, 7, -3)[beat // 2 % 4] / 12)
-        notes = root * 2 ** (np.array([-12, 0, 4, 7, 12 + 4 * (beat % 2)]) / 12)
-        chord = sum(np.sin(2 * np.pi * k * f * time) * np.exp(-(2 + k) * time) / k for f in notes for k in range(1, 7))
-        beats.append(chord + 2 * np.random.default_rng(beat).normal(size=len(time)) * np.exp(-45 * time))
+    beats = list(map(_beat, range(round(2 * seconds))))
     return (0.05 * np.concatenate(beats) / rms(np.concatenate(beats))).astype(np.float32)
 
 

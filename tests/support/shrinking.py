@@ -13,24 +13,11 @@ from menura.audio.sound import Sound
 from menura.training import planning, train
 from menura.training.recipe import build_recipe
 
+from .sizes import shrunk_model
 from .sounds import SAMPLE_SOURCE
 
-_SIZES = {"width": 16, "feed_forward": 16, "latent": 4, "speaker_width": 4, "blocks": 1, "layers": 1}
-_SIZES |= {"posterior_layers": 2, "periods": (2, 3), "period_channels": (4, 8), "scale_channels": (4, 8, 8)}
 # The multi-scale loss needs 13 frames at 16 kHz.
 _WINDOW_FRAMES, _SEGMENT_FRAMES = 20, 14
-
-
-def shrunk_model(config, sizes=_SIZES):
-    """A plan's `model` with these sizes wherever they occur."""
-    if not isinstance(config, dict):
-        return config
-    config = {
-        key: value if key == "inputs" else sizes.get(key, shrunk_model(value, sizes)) for key, value in config.items()
-    }
-    if "decoder" in config:
-        config["decoder"] |= {"channels": 16} if "channels" in config["decoder"] else {"content_width": 8}
-    return config
 
 
 def speech_clip(seconds=1):
@@ -67,6 +54,7 @@ def shrinking():
         mock.patch("menura.training.recipe.build_recipe", _with_short_windows),
         mock.patch.object(train, "build_recipe", _with_short_windows),
         mock.patch("menura.training.dry_run._RETIME_UNDER_SECONDS", 0),
+        mock.patch("menura.training.voice_recipe._SAMPLE_SECONDS", 1),
         mock.patch("menura.families.flow.recipe._DEMO_SECONDS", 2),
     ):
         yield

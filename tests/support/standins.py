@@ -1,5 +1,6 @@
 """Real architectures at toy sizes, and a host that keeps a record."""
 
+import functools
 import os
 import zipfile
 
@@ -44,15 +45,20 @@ def save_tiny_encoder(folder, width=32, layers=2):
     return model
 
 
-def tiny_rvc_voice(width=768, with_posterior=False, speakers=3):
-    """An RVC v2 40k voice in upstream's file layout, a few hundred kilobytes in size."""
+@functools.cache
+def _tiny_rvc_tensors(width, with_posterior, speakers):
     decoder = DecoderConfig(32, (10, 10, 2, 2), (16, 16, 4, 4), (3,), ((1, 3, 5),))
     sizes = {"latent": 8, "width": 8, "feed_forward": 8, "layers": 1, "speakers": speakers, "speaker_width": 4}
     config = RvcConfig(40_000, width, decoder, **sizes)
     with forked_rng():
         generator = VitsGenerator(RvcSynthesizer(config), bins=1025, posterior_layers=2)
     network = generator if with_posterior else generator.synthesizer
-    tensors = {name: tensor.half() for name, tensor in stored_form(network, generator_names(config)).items()}
+    return stored_form(network, generator_names(config))
+
+
+def tiny_rvc_voice(width=768, with_posterior=False, speakers=3):
+    """An RVC v2 40k voice in upstream's file layout, a few hundred kilobytes in size."""
+    tensors = {name: tensor.half() for name, tensor in _tiny_rvc_tensors(width, with_posterior, speakers).items()}
     return {"model": tensors, "iteration": 1} if with_posterior else {"weight": tensors, "version": "v2", "f0": 1}
 
 

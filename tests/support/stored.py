@@ -30,7 +30,7 @@ from menura.training.train import train
 
 from .runs import EVERY_STATE
 from .scenes import guest_says, host_says, scene
-from .shrinking import shrunk_model
+from .sizes import shrunk_model
 from .sounds import ROOT, SAMPLE_SOURCE, copy_sample, write, write_sidecars
 from .standins import TINY_ENCODER, save_tiny_encoder
 

@@ -1,4 +1,7 @@
-"""One loaded page for all of these tests: on the pinned and the newest frontend, under both node renderers."""
+"""One loaded page for all of these tests.
+
+Each runs once, on the newest frontend. With --release, they run on the pinned one too, and under both node renderers.
+"""
 
 import functools
 import re
@@ -9,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from devkit.browser import opened_page
+from devkit.pytest_plugin import RENDERERS
 from support.media import video
 from support.sounds import vowel, write
 
@@ -21,7 +25,7 @@ THE_PAGES_OWN = re.compile(
 )
 
 
-@pytest.fixture(scope="package", params=["pinned-canvas", "pinned-vue", "newest-canvas", "newest-vue"])
+@pytest.fixture(scope="package", params=RENDERERS)
 def renderer(request):
     return request.param
 

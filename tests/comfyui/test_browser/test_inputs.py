@@ -29,9 +29,9 @@ def test_rare_inputs_are_folded_and_automatic_says_so(page, renderer):
     assert prompt_of(page) == before
 
 
-def test_a_node_shows_only_what_its_voice_can_use_or_what_was_changed(page, comfy, renderer, voice, flow_voice_path):
+def test_a_node_shows_only_what_its_voice_can_use_or_what_was_changed(page, comfy, renderer, voice, stored_flow_path):
     watched = {"retrieval", "speaker", "flow_steps", "guidance_rescale"}
-    flow = shutil.copy(flow_voice_path, comfy.base / "models/menura/voices/shown-flow.safetensors").name
+    flow = shutil.copy(stored_flow_path, comfy.base / "models/menura/voices/shown-flow.safetensors").name
     prompt = {
         "1": node("MenuraLoadVoice", voice=voice, index="none"),
         "2": node("MenuraConvert", voice=["1", 0], guidance_rescale=0.5),

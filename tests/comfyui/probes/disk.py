@@ -36,6 +36,3 @@ async def ignore_case(request):
     for module, name in _CALLS:
         setattr(module, name, _ignoring_case(_REAL[name]) if is_on else _REAL[name])
     return web.Response()
-
-
-NODE_CLASS_MAPPINGS = {}

@@ -9,11 +9,9 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from devkit.browser import opened_page
 from devkit.templates import FOLDER, NOTES, template_path
 from menura.audio.read import decode_sound
 from menura.voices.faiss_index import encode_index
-from support.media import video
 from support.pages import (
     add_training_options,
     needs_a_browser,
@@ -31,21 +29,15 @@ from support.reference import rvc_voice
 from support.sounds import SAMPLE_RECORDINGS, SAMPLE_SOURCE, rms
 from support.standins import save, save_zip
 
-pytestmark = needs_a_browser
+pytestmark = [needs_a_browser, pytest.mark.renderers("newest-canvas")]
 
 
-@pytest.fixture(scope="module")
-def comfy(newest_comfy):
-    shortened(SAMPLE_SOURCE, newest_comfy.base / "input/short.wav", 1)
-    video(newest_comfy.base / "input/any.mp4")
-    return newest_comfy
-
-
-@pytest.fixture(scope="module")
-def page(comfy):
-    comfy.client.post("/api/settings", {"Comfy.VueNodes.Enabled": False})
-    with opened_page(comfy.client) as page:
-        yield page
+@pytest.fixture(scope="module", autouse=True)
+def files(page, comfy, quick_voice_path):
+    shortened(SAMPLE_SOURCE, comfy.base / "input/short.wav", 1)
+    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
+    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/chosen.safetensors")
+    page.evaluate("app.refreshComboInNodes()")
 
 
 def test_a_downloaded_voice_is_dropped_and_its_result_is_saved_as_mp3(page, comfy, tmp_path):
@@ -106,9 +98,7 @@ def test_check_setup_runs_each_model_and_shows_a_report_without_private_paths(pa
 
 
 @pytest.mark.parametrize("name", NOTES)
-def test_a_template_can_be_queued_once_its_files_are_chosen(name, page, comfy, quick_voice_path):
-    (comfy.base / "models/menura/voices").mkdir(parents=True, exist_ok=True)
-    shutil.copy(quick_voice_path, comfy.base / "models/menura/voices/chosen.safetensors")
+def test_a_template_can_be_queued_once_its_files_are_chosen(name, page, comfy):
     open_workflow(page, template_path(name))
     for key, item in prompt_of(page).items():
         chosen = {"LoadAudio": {"audio": "short.wav"}, "MenuraLoadVoice": {"voice": "chosen.safetensors"}}
