@@ -1,5 +1,6 @@
 """What a release promised: its names still work, and what it stored still opens."""
 
+import os
 import re
 import shutil
 from dataclasses import make_dataclass
@@ -21,6 +22,7 @@ from menura.training.run import Run
 from menura.training.train import train
 from menura.voices.pooling import LEAST_FRAMES
 from support import surface
+from support.marks import slow
 from support.scenes import guest_says
 from support.sounds import decibels_apart, write
 from support.standins import RecordingHost
@@ -63,12 +65,13 @@ def release(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("shrunk")
-@pytest.mark.parametrize("recipe", RUNS)
+@pytest.mark.parametrize("recipe", [*(recipe for recipe in RUNS if recipe != "tts"), *slow("tts")])
 def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, models, request, monkeypatch):
     host = RecordingHost(release / "models")
     if recipe == "tts":
         request.getfixturevalue("aligner")
-        shutil.copytree(*(folder / "encoders/facebook--wav2vec2-base-960h" for folder in (models, release / "models")))
+        aligner = "encoders/facebook--wav2vec2-base-960h"
+        shutil.copytree(models / aligner, release / "models" / aligner, copy_function=os.link)
     if release.name == "1.0":
         # These toy models make spikes. 1.0 turned the whole sound down for them, where a limiter now bends it.
         monkeypatch.setattr("menura.pipeline.placing.peak_limited", lambda blocks, rate: blocks)

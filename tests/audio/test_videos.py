@@ -105,6 +105,7 @@ def test_a_clock_that_only_wavers_changes_no_sample(tmp_path):
 
 
 @pytest.mark.parametrize("pace", [0.9993, 1.0007])
+@pytest.mark.slow
 def test_a_sound_follows_a_picture_whose_clock_drifts(pace, tmp_path):
     def drift(number, packet):
         packet.pts = packet.dts = round(packet.pts * pace) if packet.stream.type == "audio" else packet.pts

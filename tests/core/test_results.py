@@ -11,14 +11,15 @@ import pytest
 import menura
 from menura import MenuraError
 from menura.cli import main
-from menura.core.files import folder_lock
 from menura.jobs import convert as converting
 from menura.voices.voice import PitchRange
-from support.sounds import copy_sample, vowel, write
+from support.runs import locked_by_another_process
+from support.sounds import ROOT, copy_sample, vowel, write
 from support.standins import snapshot
 
 HALF_WRITTEN = """
 import os, sys, pathlib
+import devkit.audio_only  # It spares the import of PyTorch.
 from menura.core.files import replacing
 with replacing(pathlib.Path(sys.argv[1])) as stream:
     os._exit(1)
@@ -296,12 +297,10 @@ def test_datasets_and_results_within_the_recordings_are_passed_over(command, tmp
     assert "2 converted" in command("convert V long/out again"), "Results that the user names are meant."
 
 
-@pytest.mark.slow
-def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
-    line = [sys.executable, "-m", "menura", "prepare", copy_sample(tmp_path / "in", [1]), tmp_path / "ds"]
-    with folder_lock(tmp_path / "ds"):
-        second = subprocess.run(line, capture_output=True, text=True)
-        assert second.returncode == 1 and "nother" in second.stderr
+def test_two_preparations_of_one_dataset_do_not_interleave(command, tmp_path):
+    copy_sample(tmp_path / "in", [1])
+    with locked_by_another_process(tmp_path / "ds"):
+        assert "nother" in command("prepare in ds", 1)
         assert not visible(tmp_path / "ds")
 
 
@@ -312,7 +311,7 @@ def test_two_preparations_of_one_dataset_do_not_interleave(tmp_path):
 )
 def test_what_a_killed_job_left_half_written_is_cleared(command, tmp_path, line, killed_at):
     copy_sample(tmp_path / "in", [1])
-    subprocess.run([sys.executable, "-c", HALF_WRITTEN, killed_at])
+    subprocess.run([sys.executable, "-c", HALF_WRITTEN, tmp_path / killed_at], cwd=ROOT / "tools")
     assert list(tmp_path.rglob("*.partial"))
     command(line)
     assert not list(tmp_path.rglob("*.partial"))

@@ -65,6 +65,7 @@ def test_clips_keep_their_rate_and_are_levelled_without_rumble(make, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_speaker_model")
 def test_many_recordings_are_held_out_whole(make):
     dataset = make(SAMPLE_RECORDINGS)
     assert all(len({clip.held_out for clip in recording.clips}) == 1 for recording in dataset.recordings)
@@ -74,6 +75,7 @@ def test_many_recordings_are_held_out_whole(make):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seconds", [1.5, 20, 150])
+@pytest.mark.usefixtures("without_speaker_model")
 def test_one_file_is_split_by_time_with_no_overlap(seconds, make, tmp_path):
     speech = np.concatenate([read_sound(path).mono() for path in sorted(SAMPLE_RECORDINGS.glob("*.ogg"))])
     take = np.concatenate([speech[: int(seconds * 22_050)], silence(seconds / 2, 22_050)])
@@ -254,6 +256,7 @@ def test_a_dataset_among_its_recordings_does_not_feed_on_itself(make, tmp_path):
 
 
 @pytest.mark.skipif(not REAL_SPEECH.is_dir(), reason="needs the real recordings in ../shared/audio")
+@pytest.mark.slow
 def test_real_speech_is_nearly_all_kept(make):
     dataset = make(REAL_SPEECH, person="all")
     recorded = sum(sound.length / sound.rate for sound in map(read_sound, REAL_SPEECH.iterdir()))

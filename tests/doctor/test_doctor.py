@@ -1,5 +1,6 @@
 """The self-test, and the command for a first GPU."""
 
+import functools
 import getpass
 import json
 import re
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 from menura import MenuraError
+from menura.audio.sound import Sound
 from menura.cli import main
 from menura.core import published
 from menura.core.files import write_bytes
@@ -22,7 +24,7 @@ from menura.doctor.findings import anonymous, examine
 from menura.doctor.smoke_test import ENCODER, Fixtures, SmokeTest
 from menura.features.pitch import FCPE_FILE
 from support.runs import throw
-from support.sounds import ROOT
+from support.sounds import ROOT, vowel
 from support.standins import TINY_ENCODER, RecordingHost, save, snapshot
 
 
@@ -130,6 +132,16 @@ def test_a_device_that_computes_a_step_wrongly_is_caught(gain, words, smoke_test
 
 
 @pytest.mark.slow
+def test_reduced_precision_passes_with_an_error_that_follows_its_bits(smoke_test, host):
+    errors = {}
+    for precision in ("bf16", "fp16"):
+        with smoke_test.stepping(host, precision) as runner:
+            errors[precision] = smoke_test.check_step(runner, precision)
+    assert 0 < 2 * errors["fp16"] < errors["bf16"] < 0.03
+    assert 0 < smoke_test.check_sound(host, "bf16", functools.partial(self_test.converted, smoke_test)) < 1
+
+
+@pytest.mark.slow
 def test_a_device_that_converts_wrongly_is_caught(smoke_test, tmp_path):
     def render(host, precision):
         sound = self_test.converted(smoke_test, host, precision)
@@ -140,6 +152,19 @@ def test_a_device_that_converts_wrongly_is_caught(smoke_test, tmp_path):
 
 
 @pytest.mark.slow
+def test_speech_may_be_a_few_frames_shorter_on_another_device_but_no_more(smoke_test, host):
+    def error_at(seconds):
+        def render(host, precision):
+            return Sound(vowel(2 if precision == "fp32" else seconds)[None], 16_000)
+
+        return smoke_test.check_sound(host, "bf16", render)
+
+    assert error_at(1.98) < 0.1
+    with pytest.raises(MenuraError, match="another length"):
+        error_at(1.7)
+
+
+@pytest.mark.release
 def test_the_command_for_a_first_gpu_runs_at_toy_size(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "gpu", tmp_path / "report.json", "--toy", "--device", "cpu"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

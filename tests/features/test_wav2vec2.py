@@ -63,6 +63,18 @@ def test_a_stream_of_one_step_equals_the_file(design, tmp_path):
     assert_matches(ours.step(AUDIO[0], EncoderState(ours.config, 50, 0)), ours(AUDIO)[0])
 
 
+@pytest.mark.parametrize("design", ["wav2vec2", "large"])
+def test_a_stream_of_many_steps_remembers_exactly_what_the_file_holds(design, tmp_path):
+    """With one layer, and a look-ahead that covers the positions' kernel, no stored key depends on later rows."""
+    ours, hop, ahead = ours_and_theirs(design, tmp_path)[0], 5, 8
+    transformer, state = ours.transformer, EncoderState(ours.config, hop, ahead)
+    transformer.layers, state.memory = transformer.layers[:1], state.memory[:1]
+    rows = torch.randn(60, 32, generator=torch.Generator().manual_seed(0))
+    for end in range(hop, len(rows) + 1, hop):
+        so_far = torch.cat([torch.zeros(ahead, 32), rows[:end]])
+        assert_matches(transformer.step(rows[end - hop : end], state), transformer(so_far[None])[0, -hop - ahead :])
+
+
 @pytest.mark.parametrize("missing", [(), ("quantized",), ("quantized", "mkldnn")])
 def test_a_stream_needs_no_private_operator(missing, tmp_path, monkeypatch):
     def steps(network):

@@ -58,7 +58,8 @@ def test_the_tree_is_mirrored_with_one_shift_and_no_line_hears_its_neighbours(jo
     found = job(lines)
     assert {line.output for line in found.values()} == {"a.wav", "a.flac.wav", "deep/er/b.wav", "grunt.wav"}
     (shift,) = {line.shift for line in found.values()}
-    assert shift != 0
+    assert shift == pytest.approx(convert(host, voice, read_sound(SAMPLE_SOURCE), ConvertSettings()).shift, abs=1.5)
+    assert shift > 5
     for line in found.values():
         host.cache.clear()
         settings = ConvertSettings(shift=shift, precision="fp32", output_rate="input")

@@ -147,6 +147,7 @@ def test_bad_input_is_refused_and_the_stream_goes_on(voice):
             menura.LiveConverter(voice, rate, **settings)
 
 
+@pytest.mark.slow
 def test_streaming_features_follow_those_of_the_whole_clip(host, voice, aligner):
     speech = np.concatenate([guest_says(1), guest_says(3)])[: 6 * RATE]
     stream, tracker = default_stream(host, "wav2vec2"), PitchTracker(host, "fcpe-fine")

@@ -93,6 +93,7 @@ def test_state_passes_through_json_and_a_step_reads_nothing_back():
 
 
 @pytest.mark.parametrize("recipe", ["quick", "rvc"])
+@pytest.mark.usefixtures("shrunk")
 def test_weights_a_hundred_times_off_train_the_very_same_voice(recipe, run):
     shared = ADVERSARIAL | {"recipe": recipe, "balancer": "auto", "measure_every": 1, "tsi": 1}
     wrong = {"mel": 0.45, "adversarial": 100, "features": 0.02, "tsi": 100} | ({"kl": 100} if recipe == "rvc" else {})
@@ -102,6 +103,7 @@ def test_weights_a_hundred_times_off_train_the_very_same_voice(recipe, run):
     assert 0 < last["weight/tsi"] != 1
 
 
+@pytest.mark.slow
 def test_the_pace_reaches_the_discriminators_optimizer(run, monkeypatch):
     def trained(name, factor):
         monkeypatch.setattr(DiscriminatorPacer, "learning_rate_factor", lambda _: torch.tensor(factor))

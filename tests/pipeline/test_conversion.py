@@ -175,7 +175,7 @@ def test_reduced_precision_stays_close(precision, kind, into, monkeypatch):
     monkeypatch.setattr(PitchTracker, "track", lambda _, network, audio: torch.full([1, audio.shape[1] // 160], 220.0))
     source = vowel(0.5)
     exact, reduced = (into(source, kind, precision=name, retrieval=0).sound.samples for name in ("fp32", precision))
-    assert 0 < rms(reduced - exact) < 0.2 * rms(exact)
+    assert 0 < rms(reduced - exact) < {"bf16": 0.04, "fp16": 0.006}[precision] * rms(exact)
 
 
 def test_speakers_differ_and_a_missing_one_is_refused(into):

@@ -115,7 +115,7 @@ def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
     if kind == "rvc":
         voice = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()), encoder="tiny-768")
     elif kind == "flow":
-        voice = menura.load_voice(request.getfixturevalue("flow_voice_path"))
+        voice = menura.load_voice(request.getfixturevalue("stored_flow_path"))
     chosen, speech = ConvertSettings(pitch="fcpe", flow_steps=2), read_sound(SAMPLE_SOURCE)
     singly = convert(host, voice, speech, chosen).sound.samples
     for module in ("features.batches", "pipeline.synthesis"):

@@ -34,7 +34,7 @@ def load(quick_voice_path, tmp_path, request):
             rvc = menura.load_voice(save(tmp_path / "v.pth", tiny_rvc_voice()), encoder="tiny-768")
             rvc.index = torch.randn(40, 768, generator=torch.Generator().manual_seed(0))
             return rvc
-        return menura.load_voice(quick_voice_path if kind == "quick" else request.getfixturevalue("flow_voice_path"))
+        return menura.load_voice(quick_voice_path if kind == "quick" else request.getfixturevalue("stored_flow_path"))
 
     return voice
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -49,15 +50,32 @@ def finished(process):
 
 
 @pytest.fixture(scope="module")
-def group_folder(dataset, models, tmp_path_factory):
-    """What two ranks of the worker leave."""
-    folder = tmp_path_factory.mktemp("ranks")
-    finished(torchrun(2, ["-m", "support.distributed_worker", dataset.folder, folder], models))
-    return folder
+def group_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
 
 
 @pytest.fixture(scope="module")
-def ranks(group_folder):
+def killed(group_folder, dataset, models):
+    """A command that lost its second rank, and the state in which it left its run."""
+    folder = group_folder / "killed"
+    arguments = train_arguments(dataset, folder, **RUNS["quick"])[2:]
+    with torchrun(2, ["-m", "support.shrinking", *arguments], models) as launcher:
+        wait_for(lambda: any(folder.glob("checkpoints/step-*")), launcher)
+        next(rank for rank in psutil.Process(launcher.pid).children() if rank.environ().get("RANK") == "1").kill()
+        launcher.communicate(timeout=120)
+    state = {"status": launcher.returncode, "finished": Run.open(folder).finished, "step": saved_steps(folder)[-1]}
+    return SimpleNamespace(folder=folder, arguments=arguments, **state)
+
+
+@pytest.fixture(scope="module")
+def group_output(group_folder, killed, dataset, models):
+    """Two ranks of the worker fill the folder. Starting them takes long, so they also run the killed command again."""
+    arguments = ["-m", "support.distributed_worker", dataset.folder, group_folder, *killed.arguments]
+    return finished(torchrun(2, arguments, models))
+
+
+@pytest.fixture(scope="module")
+def ranks(group_folder, group_output):
     return [torch.load(group_folder / f"{rank}.pt") for rank in (0, 1)]
 
 
@@ -82,23 +100,16 @@ def test_the_averaged_gradient_is_that_of_the_joined_batch(case, ranks, dataset,
 
 @pytest.mark.slow
 def test_a_run_resumes_after_a_rank_is_killed_and_with_another_number_of_ranks(
-    group_folder, dataset, models, run, host, tmp_path
+    killed, group_output, group_folder, run, host
 ):
-    chosen, folder = RUNS["quick"], tmp_path / "run"
-    command = ["-m", "support.shrinking", *train_arguments(dataset, folder, **chosen)[2:]]
-    with torchrun(2, command, models) as launcher:
-        wait_for(lambda: any(folder.glob("checkpoints/step-*")), launcher)
-        next(rank for rank in psutil.Process(launcher.pid).children() if rank.environ().get("RANK") == "1").kill()
-        launcher.communicate(timeout=120)
-    assert launcher.returncode != 0
-    assert Run.open(folder).finished is None
-    step = saved_steps(folder)[-1]
-    output = finished(torchrun(2, command, models))
-    assert output.count(f"in 2 processes, resuming from step {step}") == 1
+    folder = killed.folder
+    assert killed.status != 0
+    assert killed.finished is None
+    assert group_output.count(f"in 2 processes, resuming from step {killed.step}") == 1
     assert torch.equal(weights(folder / "voice.safetensors"), weights(group_folder / "quick/voice.safetensors"))
 
-    path = run(**chosen | {"steps": 44})
-    assert host.said("resuming from step 40")
+    path = run(folder, **RUNS["quick"] | {"steps": 28})
+    assert host.said("resuming from step 24")
     assert path.parent == folder
     assert Run.open(folder).plan.settings.accumulation == 2
     steps = [row["step"] for row in metrics(path)]
@@ -111,7 +122,7 @@ def test_more_ranks_than_examples_are_refused(host, dataset):
 
 
 @pytest.mark.slow
-def test_a_flow_voice_and_its_vocoder_train_together_as_they_do_alone(group_folder, run):
+def test_a_flow_voice_and_its_vocoder_train_together_as_they_do_alone(group_folder, group_output, run):
     together, alone = (
         menura.load_voice(path).network.field for path in (group_folder / "flow/voice.safetensors", run(**RUNS["flow"]))
     )

@@ -13,9 +13,11 @@ import torch
 
 from menura import MenuraError
 from menura.families.quick.recipe import QuickRecipe
+from support.prompts import shortened
 from support.runs import (
     EVERY_STATE,
     child_environment,
+    locked_by_another_process,
     metrics,
     newest,
     same_tensors,
@@ -25,6 +27,7 @@ from support.runs import (
     wait_for,
     weights,
 )
+from support.sounds import SAMPLE_SOURCE
 from support.standins import snapshot
 
 KILLS = int(os.environ.get("MENURA_TEST_KILLS", "2"))
@@ -42,10 +45,12 @@ def one_thread():
 @pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, models, run, one_thread, tmp_path):
     """Every other kill comes while a checkpoint is being written."""
-    chosen, folder = EVERY_STATE | {"steps": 12 * KILLS, "save_every": 3}, tmp_path / "killed"
+    chosen, folder = EVERY_STATE | {"steps": 8 * KILLS, "save_every": 2}, tmp_path / "killed"
+
+    source = shortened(SAMPLE_SOURCE, tmp_path / "source.wav", 1)
 
     def start():
-        command = [sys.executable, *train_arguments(dataset, folder, **chosen)]
+        command = [sys.executable, *train_arguments(dataset, folder, sources=source, **chosen)]
         return subprocess.Popen(command, env=child_environment(models), cwd=tmp_path)
 
     def drafts():
@@ -56,7 +61,7 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
 
     def stop_inside_a_save(process):
         while True:
-            wait_for(drafts, process)
+            wait_for(drafts, process, pause=0.001)
             psutil.Process(process.pid).suspend()
             time.sleep(0.05)
             if drafts():
@@ -181,11 +186,5 @@ def test_running_out_of_memory_for_good_saves_and_advises(run, tmp_path, monkeyp
 
 @pytest.mark.usefixtures("shrunk")
 def test_two_processes_cannot_write_one_run(run, tmp_path):
-    code = "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
-    (tmp_path / "run").mkdir()
-    command = [sys.executable, "-c", code, tmp_path / "run/.lock"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
-        with pytest.raises(MenuraError, match="Another process is writing"):
-            run()
-        other.communicate(b"\n")
+    with locked_by_another_process(tmp_path / "run"), pytest.raises(MenuraError, match="Another process is writing"):
+        run()

@@ -165,7 +165,8 @@ def test_the_average_follows_its_formula(make):
 def test_reduced_precision_gives_nearly_the_full_gradient(precision, make):
     chosen = EVERY_LOSS | {"critics_from": 0, "balancer": "norm", "learning_rate": 1e-12}
     full, reduced = (first_gradients(make(precision=name, **chosen))[0] for name in ("fp32", precision))
-    assert all(0 < relative_error(reduced[name], full[name]) < 0.2 for name in full)
+    limit = {"bf16": 0.2, "fp16": 0.04}[precision]
+    assert all(0 < relative_error(reduced[name], full[name]) < limit for name in full)
 
 
 def test_fp16_lowers_its_loss_scale_after_an_overflow(make, monkeypatch):

@@ -49,7 +49,8 @@ def test_the_run_learns_logs_by_noise_level_and_exports_its_average(flow_voice_p
 def test_infill_trains_on_a_dataset_whose_features_are_not_cached(run, dataset, tmp_path):
     fresh = shutil.copytree(dataset.folder, tmp_path / "fresh", ignore=shutil.ignore_patterns("features"))
     chosen = {"recipe": "flow", "task": "infill", "encoder": "auto", "sample_rate": "16000", "steps": 1}
-    assert run(dataset=menura.Dataset.open(fresh), **chosen).is_file()
+    uncached, cached = run("uncached", dataset=menura.Dataset.open(fresh), **chosen), run(**chosen)
+    assert torch.equal(weights(uncached), weights(cached))
 
 
 @pytest.mark.usefixtures("shrunk")

@@ -16,6 +16,7 @@ from menura.pipeline.convert import convert
 from menura.pipeline.settings import ConvertSettings
 from menura.voices.faiss_index import encode_index
 from menura.voices.load import LoadSettings
+from support.marks import slow
 from support.reference import rvc_voice
 from support.sounds import vowel
 from support.standins import RecordingHost, save, save_zip, tiny_rvc_voice
@@ -47,7 +48,7 @@ def stream_of(path):
     return stream.encoder, stream.layer
 
 
-@pytest.mark.parametrize("kind", ["v1_32k_nof0", "v1_48k_nof0", "v2_40k_f0"])
+@pytest.mark.parametrize("kind", ["v1_32k_nof0", *slow("v1_48k_nof0", "v2_40k_f0")])
 def test_deiteris_safetensors_is_the_voice_of_its_pth(kind, tmp_path):
     content = rvc_voice(f"synth_{kind}") | {"author": None}
     original = menura.load_voice(save(tmp_path / "v.pth", content))
@@ -110,6 +111,7 @@ def test_the_encoder_runs_up_to_the_named_layer(host, tmp_path, monkeypatch):
     assert depths == [9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

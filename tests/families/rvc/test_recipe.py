@@ -9,6 +9,7 @@ from menura.core.weights import stored_form
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.families.rvc.layout import generator_names
+from menura.training import checkpoints
 from menura.training.planning import make_plan
 from menura.training.run import Run
 from menura.training.settings import Request
@@ -25,7 +26,7 @@ from support.standins import RecordingHost, save, tiny_rvc_voice
 def test_rvc_trains_on_the_four_losses_and_writes_a_retrieval_index(rate, size, run, dataset, request):
     if size == "toy":
         request.getfixturevalue("shrunk")
-    path = run(recipe="rvc", sample_rate=rate, steps=6, sources=[speech_clip()])
+    path = run(recipe="rvc", sample_rate=rate, steps=6)
     last = metrics(path)[-1]
     assert {"loss/mel", "loss/kl", "loss/adversarial", "loss/features", "loss/critic", "val/kl"} <= last.keys()
     assert [last[f"weight/{name}"] for name in ("mel", "kl", "adversarial", "features")] == [45, 1, 1, 2]
@@ -35,8 +36,15 @@ def test_rvc_trains_on_the_four_losses_and_writes_a_retrieval_index(rate, size, 
 
 
 @pytest.mark.slow
-def test_full_size_rvc_takes_a_real_step_from_a_base(stand_in_models, shrunk, tmp_path):
+def test_full_size_rvc_takes_a_real_step_from_a_base(stand_in_models, shrunk, tmp_path, monkeypatch):
     """The networks are the base's own, and only the windows are short."""
+    write = checkpoints.write_tensors
+
+    def write_the_small_ones(path, tensors, header):
+        """The whole checkpoint is over a gigabyte."""
+        write(path, {name: tensor for name, tensor in tensors.items() if tensor.numel() < 100}, header)
+
+    monkeypatch.setattr(checkpoints, "write_tensors", write_the_small_ones)
     host = RecordingHost(stand_in_models)
     dataset = prepare(host, None, [speech_clip(2)], tmp_path / "set", PrepareSettings())
     path = train(host, dataset, tmp_path / "run", Request.of({"base": "f0G40k.pth", "steps": 1, "batch_size": 1}))

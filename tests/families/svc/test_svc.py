@@ -52,8 +52,9 @@ def test_no_window_holds_two_speakers(duet, host):
     assert torch.equal(windows.energy[0, 10:], sequence.load(own[0]).energy[:20])
 
 
+@pytest.mark.usefixtures("shrunk")
 def test_each_speaker_has_a_name_a_range_and_a_retrieval_index(duet, run, host):
-    voice = menura.load_voice(run(dataset=duet, recipe="auto", sources=[speech_clip()]))
+    voice = menura.load_voice(run(dataset=duet, recipe="auto"))
     assert (voice.architecture, voice.info.speakers) == ("vits-svc", ("John", "Lin"))
     for speaker in (0, 1):
         vectors = sum(clip.frames for clip in duet.clips(False) if clip.speaker == speaker) // 2

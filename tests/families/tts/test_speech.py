@@ -84,6 +84,7 @@ def test_the_best_path_keeps_its_order_and_skips_only_what_it_may():
     assert best_path(scores[:3], np.zeros(4, bool)) is None
 
 
+@pytest.mark.slow
 def test_durations_fill_each_clip_and_put_the_sounds_in_their_place(host, spoken_dataset):
     said, clips = align(host, spoken_dataset), spoken_dataset.clips(False) + spoken_dataset.clips(True)
     assert not host.notices
@@ -112,6 +113,7 @@ def test_a_wrong_transcript_is_reported_and_a_missing_one_is_model_labelled(host
     assert host.said("align badly and are left out, such as 01.ogg") and host.said("model-labelled")
 
 
+@pytest.mark.slow
 def test_each_loss_is_reported_and_falls(model_path):
     first, *_, last = metrics(model_path)
     assert {
@@ -120,6 +122,7 @@ def test_each_loss_is_reported_and_falls(model_path):
     assert last["val/loss"] < 0.7 * first["val/loss"]
 
 
+@pytest.mark.slow
 def test_it_speaks_any_length_at_any_speed(model_path):
     model, text = menura.load_model(model_path), "The river was cold, and 12 boats came home."
     (usual, rate), (fast, _) = menura.speak(model, text), menura.speak(model, text, speed=2)
