@@ -84,8 +84,9 @@ def in_blocks(laid: Iterable[Tile], frames: int) -> list[list[Tile]]:
     return blocks
 
 
-def kept_by(block: Sequence[Tile]) -> range:
-    return range(block[0].keep_start, block[-1].keep_stop)
+def kept_by(block: Sequence[Tile], stride: int) -> range:
+    """In rows of `stride` frames."""
+    return range(block[0].keep_start // stride, block[-1].keep_stop // stride)
 
 
 def batches_by_length(items: Sequence[Item], length: Callable[[Item], int], capacity: int) -> list[list[Item]]:

@@ -25,11 +25,10 @@ class Speaker:
         self._chosen_for: Pipeline | None = None
         self._shift, self._chosen_at = 0.0, 0
 
-    def update(self, pipeline: Pipeline, heard: np.ndarray) -> None:
-        """`heard` has the power of a block and the frames ahead, then their pitch, and last whether they are speech."""
-        power, f0 = heard[: self._block], heard[len(heard) // 2 : -1]
+    def update(self, pipeline: Pipeline, power: np.ndarray, f0: np.ndarray, has_speech: np.ndarray) -> None:
+        """`power` is that of a block's frames, and `f0` also has the frames ahead. `has_speech` is one value."""
         self._recent = np.concatenate([self._recent, power])[-_FLOOR_FRAMES:]
-        if f0[: self._block].any() if pipeline.tracker else heard[-1]:
+        if f0[: self._block].any() if pipeline.tracker else has_speech:
             self._spoken = np.concatenate([self._spoken, power])[-_LEVEL_FRAMES:]
             self._gain = speech_gain(self._spoken)
         if not self.is_settled:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from ..audio.sound import Samples
-from ..core.devices import to_device
+from ..core.devices import CPU, moved_together, to_device
 from ..pipeline.stages import NotFinite, read_back
 from ..runtime.steps import OwnStream, RepeatedStep, Undisturbed
 from .analysis import LiveAnalysis
@@ -52,17 +52,21 @@ class Steps:
         key = (self._analysis, pipeline.precision) if self._analysis.stays_on_device else None
         with pipeline.computing(pipeline.precision):
             found = self._analyse(key, self._analysis, audio, scalar(speaker.gain(pipeline)), gate_power)
-        heard = torch.cat([found.power[PAST:], found.f0[PAST:], found.has_speech[None]])
+        heard = found.power[PAST : PAST + self._block], found.f0[PAST:], found.has_speech.float()
         # Until the speaker is known, each block counts for its own level and shift. That takes a second wait.
         if is_early := pipeline.tracker is not None and not speaker.is_settled:
-            speaker.update(pipeline, read_back(heard).numpy())
+            speaker.update(pipeline, *_read_back(*heard))
 
         shift, voice = speaker.shift(pipeline), pipeline.held[pipeline.voice]
         measures = map(scalar, (speaker.gain(pipeline), speaker.noise_floor(pipeline), shift))
         # The shift and the gate are in tensors, and any other setting may be baked in.
         baked = self._synthesis, voice, replace(pipeline.settings, shift=0.0), pipeline.synthesis_precision
         audio = self._synthesize(baked, partial(self._synthesis, pipeline), found, gate_power, *measures)
-        result = read_back(torch.cat([heard, audio])).numpy()
+        result, *measured = _read_back(audio, *heard)
         if not is_early:
-            speaker.update(pipeline, result[: len(heard)])
-        return result[len(heard) :], shift
+            speaker.update(pipeline, *measured)
+        return result, shift
+
+
+def _read_back(*tensors: torch.Tensor) -> list[Samples]:
+    return [read_back(one).numpy() for one in moved_together(tensors, CPU)]

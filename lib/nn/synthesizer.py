@@ -51,10 +51,6 @@ class Frames:
         """`phase` stays as it is."""
         return replace(self, **{name: getattr(self, name)[:, start:stop] for name in _STREAMS})
 
-    def followed_by(self, later: "Frames") -> "Frames":
-        """With the `later` frames' speaker and phase."""
-        return replace(later, **{name: torch.cat([getattr(self, name), getattr(later, name)], 1) for name in _STREAMS})
-
     @classmethod
     def joined(cls, batches: Sequence["Frames"]) -> "Frames":
         return cls(*(torch.cat([getattr(batch, item.name) for batch in batches]) for item in fields(cls)))

@@ -19,7 +19,7 @@ from ..features.pitch_track import PitchTrack
 from ..features.streams import ANALYSIS_HOP, ANALYSIS_RATE, CONTENT_STRIDE, TILE_FRAMES, Extractor, is_speech, moments
 from ..runtime.shapes import block_frames
 from ..scene.frames import runs, widened
-from .scratch import Blockwise
+from .scratch import Blockwise, overlap_added
 from .source import Source
 from .stages import PRIOR_VECTORS, Pipeline, check_takes_pitch, read_back, speech_gain
 
@@ -72,33 +72,35 @@ class Analysis:
         if (tracker := self.pipeline.tracker) is None:
             return torch.zeros(len(self.power))
         return self.pipeline.checked(
-            lambda: read_back(self._extracted("Tracking pitch", tracker, 1).read(0, len(self.power))).clone()
+            lambda: read_back(self._extracted("Tracking pitch", [tracker], 1).read(0, len(self.power))).clone()
         )
 
-    def content(self) -> list[Blockwise]:
-        """Each encoder's [frames / 2, width]."""
-        streams = zip(self.pipeline.encoders, self.pipeline.inputs.content, strict=True)
-        return [self._extracted("Encoding content", encoder, CONTENT_STRIDE, one.width) for encoder, one in streams]
+    def content(self) -> Blockwise:
+        """[frames / 2, width], of all the encoders side by side."""
+        return self._extracted("Encoding content", self.pipeline.encoders, CONTENT_STRIDE, self.pipeline.inputs.width)
 
-    def content_moments(self, content: Sequence[Blockwise], energy: Tensor) -> Tensor | None:
+    def content_moments(self, content: Blockwise, energy: Tensor) -> Tensor | None:
         """Over the whole source, so that the result does not depend on the tiles."""
         if (prior := self.pipeline.voice.content_moments) is None:
             return None
         spoken, sums = is_speech(energy).to(self.home), PRIOR_VECTORS * prior.to(self.home)
-        for frames in map(kept_by, self._blocks):
-            counted = spoken[frames.start // CONTENT_STRIDE : frames.stop // CONTENT_STRIDE, None]
-            sums = sums + moments(content_between(content, frames) * counted)
+        for rows in (kept_by(block, CONTENT_STRIDE) for block in self._blocks):
+            sums = sums + moments(content.read(rows.start, rows.stop) * spoken[rows.start : rows.stop, None])
         return to_device(sums / (PRIOR_VECTORS + spoken.sum()), energy.device)
 
-    def _extracted(self, title: str, extractor: Extractor, stride: int, *width: int) -> Blockwise:
-        def compute(block: Block) -> Tensor:
-            return _features(extractor, stride, [(self, block)])[0]
+    def _extracted(self, title: str, extractors: Sequence[Extractor], stride: int, *width: int) -> Blockwise:
+        """`stride` frames make a row."""
 
-        blocks = (
-            (range(block[0].keep_start // stride, block[-1].keep_stop // stride), partial(compute, block))
-            for block in tracked(self.pipeline.host, title, self._blocks)
-        )
-        return Blockwise(self.source.scratch, extractor.cache_name, blocks, torch.empty(0, *width, device=self.home))
+        def compute(block: Block) -> Tensor:
+            # What is on disk is too long to cache.
+            features = _computed if self.source.scratch.folder else _cached
+            parts = [features(extractor, stride, [(self, block)])[0] for extractor in extractors]
+            return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+        name = short_digest(*(extractor.cache_name for extractor in extractors))[:12]
+        laid = tracked(self.pipeline.host, title, self._blocks)
+        blocks = ((kept_by(block, stride), partial(compute, block)) for block in laid)
+        return Blockwise(self.source.scratch, name, blocks, torch.empty(0, *width, device=self.home))
 
     def _samples(self, tile: Tile) -> range:
         """The last tile also has the samples that make no whole frame."""
@@ -120,33 +122,29 @@ def extract_together(analyses: Sequence[Analysis]) -> None:
     """Cache the features of several short sources of one pipeline, computed in batches."""
     pipeline, blocks = analyses[0].pipeline, [(one, block) for one in analyses for block in one._blocks]
     for encoder in pipeline.encoders if blocks else ():
-        pipeline.checked(partial(_features, encoder, CONTENT_STRIDE, blocks))
+        pipeline.checked(partial(_cached, encoder, CONTENT_STRIDE, blocks))
     # On a CPU, a tracker gains nothing from a batch.
     if blocks and pipeline.tracker and pipeline.host.device.type != "cpu":
-        pipeline.checked(partial(_features, pipeline.tracker, 1, blocks))
+        pipeline.checked(partial(_cached, pipeline.tracker, 1, blocks))
 
 
-def _features(extractor: Extractor, stride: int, blocks: Sequence[tuple[Analysis, Block]]) -> list[Tensor]:
-    """Of each block, what is kept of its tiles, with zeros in the silence between. `stride` frames make a row."""
-    pipeline, is_on_disk = blocks[0][0].pipeline, blocks[0][0].source.scratch.folder
-    # What is on disk is too long to cache.
-    cache = {} if is_on_disk else pipeline.host.cache
-    keys = [block[0] if is_on_disk else analysis._cache_key(extractor, block) for analysis, block in blocks]
+def _cached(extractor: Extractor, stride: int, blocks: Sequence[tuple[Analysis, Block]]) -> list[Tensor]:
+    """As `_computed`, through the host's cache."""
+    cache, keys = blocks[0][0].pipeline.host.cache, [one._cache_key(extractor, block) for one, block in blocks]
     found = {key: cache[key] for key in keys if key in cache}
-    missing = {key: pair for key, pair in zip(keys, blocks, strict=True) if key not in found}
-    clips = [clip for analysis, block in missing.values() for clip in analysis._clips(block)]
-    with inferring(), pipeline.computing(pipeline.precision):
-        parts = iter(extractor.extract(clips) if clips else ())
-    for key, (analysis, block) in missing.items():
-        kept = [next(parts)[tile.kept(stride)] for tile in block]
-        joined = kept[0].new_zeros(len(kept_by(block)) // stride, *kept[0].shape[1:])
-        for tile, rows in zip(block, kept, strict=True):
-            joined.narrow(0, (tile.keep_start - block[0].keep_start) // stride, len(rows)).copy_(rows)
-        found[key] = cache[key] = analysis.at_home(joined)
+    if missing := {key: pair for key, pair in zip(keys, blocks, strict=True) if key not in found}:
+        for key, features in zip(missing, _computed(extractor, stride, list(missing.values())), strict=True):
+            found[key] = cache[key] = features
     return [found[key] for key in keys]
 
 
-def content_between(content: Sequence[Blockwise], frames: range) -> Tensor:
-    """[frames / 2, width], of all the encoders."""
-    parts = [track.read(frames.start // CONTENT_STRIDE, frames.stop // CONTENT_STRIDE) for track in content]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+def _computed(extractor: Extractor, stride: int, blocks: Sequence[tuple[Analysis, Block]]) -> list[Tensor]:
+    """Of each block, what is kept of its tiles, with zeros in the silence between."""
+    pipeline, results = blocks[0][0].pipeline, []
+    clips = [clip for analysis, block in blocks for clip in analysis._clips(block)]
+    with inferring(), pipeline.computing(pipeline.precision):
+        outputs = iter(extractor.extract(clips))
+    for analysis, block in blocks:
+        kept = [(tile.keep_start // stride, next(outputs)[tile.kept(stride)]) for tile in block]
+        results.append(analysis.at_home(overlap_added(kept, kept_by(block, stride), like=kept[0][1])))
+    return results

@@ -1,4 +1,7 @@
-"""The file driver: a sound is analysed, synthesized in another voice, and put in its place."""
+"""The file driver: a sound is analysed, synthesized in another voice, and put in its place.
+
+The networks have run by the time a Conversion is returned. Its blocks are placed and mixed as they are read.
+"""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -110,7 +113,7 @@ def _through_the_stages(analysis: Analysis, rate: int, pitch: PitchTrack | None)
     shift, remark = pipeline.choose_shift(track, analysis.power[analysis.own])
     if is_silent:
         shift, remark = 0.0, "The source is silent, and so is the result."
-    samples = Synthesis(analysis, f0, shift).samples()
+    samples = Synthesis(analysis, f0, shift).blocks()
     # It is kept, since the limiter and a loudness target pass over it several times.
     voice = source.scratch.spool(resampled(samples, pipeline.voice.sample_rate, rate, length))
 

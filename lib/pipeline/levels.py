@@ -50,6 +50,13 @@ def with_gains(blocks: Iterable[Tensor], gains: Tensor) -> Iterator[Tensor]:
         start += len(block)
 
 
+def as_samples(blocks: Iterable[Tensor], length: int) -> Iterator[Samples]:
+    """Blocks of [frames, hop] on the CPU, without what the last frame has beyond `length` samples in all."""
+    for block in blocks:
+        yield block.flatten()[:length].numpy()
+        length -= block.numel()
+
+
 def peak_limited(replay: Blocks, rate: int) -> Blocks:
     """Mono speech that peaks at 0.99 or less. The loudness that the limiter takes from each second is made up there."""
     if max(map(peak, replay())) <= HIGHEST_PEAK:
@@ -63,14 +70,9 @@ def peak_limited(replay: Blocks, rate: int) -> Blocks:
     def envelope_of(blocks: Iterable[Samples]) -> Tensor:
         return envelope(torch.cat([frames.square().mean(1) for frames in in_frames(blocks)])).clamp_min(1e-6)
 
-    def made_up() -> Iterator[Samples]:
-        left = length
-        for block in with_gains(in_frames(replay()), following_gains(own, wanted, 1.0, -(-length // hop))):
-            yield block.flatten()[:left].numpy()
-            left -= block.numel()
-
     def result() -> Iterator[Samples]:
-        return limited_blocks(made_up(), limiter_width(rate), HIGHEST_PEAK)
+        made_up = with_gains(in_frames(replay()), following_gains(own, wanted, 1.0, -(-length // hop)))
+        return limited_blocks(as_samples(made_up, length), limiter_width(rate), HIGHEST_PEAK)
 
     own = wanted = envelope_of(replay())
     for _ in range(_ROUNDS):

@@ -77,11 +77,17 @@ class Blockwise:
         touched = [rows for rows in self._blocks if rows.start < stop and start < rows.stop]
         if len(touched) == 1 and (rows := touched[0]).start <= start and stop <= rows.stop:
             return _loaded(self._blocks[rows])[start - rows.start : stop - rows.start]
-        result = self._empty.new_zeros(stop - start, *self._empty.shape[1:])
-        for rows in touched:
-            first, last = max(start, rows.start), min(stop, rows.stop)
-            result[first - start : last - start] += _loaded(self._blocks[rows])[first - rows.start : last - rows.start]
-        return result
+        pieces = ((rows.start, _loaded(self._blocks[rows])) for rows in touched)
+        return overlap_added(pieces, range(start, stop), self._empty)
+
+
+def overlap_added(pieces: Iterable[tuple[int, Tensor]], rows: range, like: Tensor) -> Tensor:
+    """These `rows` of the sum of pieces, each given with its first row. The other axes are as in `like`."""
+    result = like.new_zeros(len(rows), *like.shape[1:])
+    for start, piece in pieces:
+        first, last = max(start, rows.start), min(start + len(piece), rows.stop)
+        result[first - rows.start : last - rows.start].add_(piece[first - start : last - start])
+    return result
 
 
 def _save(path: Path, values: Tensor) -> None:

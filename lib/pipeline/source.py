@@ -35,8 +35,8 @@ def check_convertible(stream: SoundStream, label: str) -> None:
 
 
 class Source:
-    """It is filtered once, on the device. If it `is_one_block`, it also stays there. `gain` has brought its peak under
-    full scale. What is computed from it is kept in its `scratch`."""
+    """It is filtered once, on the device, and `gain` has brought its peak under full scale. If it `is_one_block`, it
+    stays there with all that is computed from it. Otherwise that waits on the CPU, in its `scratch`."""
 
     def __init__(
         self, host: Host | None, stream: SoundStream, scratch: Scratch = IN_MEMORY, label: str = "The audio"

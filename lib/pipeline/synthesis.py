@@ -1,8 +1,8 @@
 """The file driver's second half: the new voice, synthesized in tiles that join without a seam, and levelled."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -13,10 +13,10 @@ from ..core.progress import tracked
 from ..core.tiling import Tile
 from ..features.filters import extended
 from ..features.streams import ANALYSIS_HOP, CONTENT_STRIDE, local_noise_floor
-from ..runtime.shapes import block_frames, tiles_at_once, usual_length, usual_span
-from .analysis import Analysis, Block, content_between
-from .levels import loudness_gains, with_gains
-from .scratch import Blockwise
+from ..runtime.shapes import batches_of, block_frames, usual_length, usual_span
+from .analysis import Analysis, Block
+from .levels import as_samples, loudness_gains, with_gains
+from .scratch import Blockwise, overlap_added
 from .stages import read_back
 
 _TILE_FRAMES = 12 * FRAME_RATE
@@ -39,79 +39,75 @@ class Synthesis:
         self._prosody = self._pipeline.prosody(f0, power, analysis.gain, floor, shift)
         self._moments = analysis.content_moments(self._content, self._prosody.energy)
 
-    def samples(self) -> Iterator[Samples]:
-        """At the voice's own rate. Here it comes back from the device, unless it has had to wait on the CPU."""
+    def blocks(self) -> Iterator[Samples]:
+        """The new voice at its own rate. Here it comes back from the device, unless it has had to wait on the CPU."""
         pipeline, source, voice = self._pipeline, self._analysis.source, self._voice()
-        frames, left = -(-source.length // ANALYSIS_HOP), round(source.length * pipeline.voice.hop / ANALYSIS_HOP)
-        step = max(block_frames(self._device), _LEVELLED_FRAMES)
+        first, step = self._analysis.margin, max(block_frames(self._device), _LEVELLED_FRAMES)
+        end = first + math.ceil(source.length / ANALYSIS_HOP)
 
-        def blocks() -> Iterator[Tensor]:
-            for start in range(0, frames, step):
+        def in_frames() -> Iterator[Tensor]:
+            for start in range(first, end, step):
                 pipeline.host.check_cancelled()
-                yield voice.read(start, min(start + step, frames))
+                yield voice.read(start, min(start + step, end))
 
-        levelled = blocks()
+        levelled = in_frames()
         if amount := pipeline.settings.follow_loudness:
-            power = torch.cat([block.square().mean(1) for block in blocks()])
-            wanted = self._prosody.power[self._analysis.margin :][:frames].to(power.device)
+            power = torch.cat([block.square().mean(1) for block in in_frames()])
+            wanted = self._prosody.power[first:end].to(power.device)
             levelled = with_gains(levelled, loudness_gains(power, wanted, amount, source.gain))
-        for block in levelled:
-            yield read_back(block).flatten()[:left].numpy()
-            left -= block.numel()
+        return as_samples(map(read_back, levelled), round(source.length * pipeline.voice.hop / ANALYSIS_HOP))
 
     def _voice(self) -> Blockwise:
-        """[frames, hop] from the source's start."""
+        """[frames, hop], counted as the analysis's are."""
         analysis, voice = self._analysis, self._pipeline.voice
         laid = analysis.tiles(_TILE_FRAMES, voice.network.context_frames)
-        heard = [tile for tile in laid if len(self._used(tile)) >= 2 * _FADE_FRAMES]
+        heard = [tile for tile in laid if len(self._heard([tile])) >= 2 * _FADE_FRAMES]
         blocks = (
-            (self._used(*block, origin=analysis.margin), partial(self._block, block))
+            (self._heard(block), partial(self._block, block))
             for block in tracked(self._pipeline.host, "Synthesizing", analysis.in_blocks(heard))
         )
         return Blockwise(analysis.source.scratch, "voice", blocks, torch.empty(0, voice.hop, device=analysis.home))
 
-    def _used(self, *tiles: Tile, origin: int = 0) -> range:
-        """The frames that are heard of a run of tiles, counted from `origin`. The mirrored margins are context only,
-        but the source's last samples may lie in two frames more."""
+    def _heard(self, tiles: Block) -> range:
+        """The frames of a run of tiles that reach the result. The mirrored margins are context only, but the source's
+        last samples may lie in two frames more."""
         edge = self._analysis.margin - 2 * _FADE_FRAMES
         start = max(tiles[0].kept_with(_FADE_FRAMES).start, edge)
         stop = min(tiles[-1].kept_with(_FADE_FRAMES).stop, len(self._analysis.power) - edge + CONTENT_STRIDE)
-        return range(start - origin, stop - origin)
+        return range(start, stop)
 
     def _block(self, block: Block) -> Tensor:
-        frames, used, hop = range(block[0].start, block[-1].stop), self._used(*block), self._pipeline.voice.hop
-        content = to_device(content_between(self._content, frames), self._device)
-        result, fade = content.new_zeros(len(used), hop), 2 * _FADE_FRAMES
-        fade_in = (torch.arange(fade * hop, device=self._device).view(fade, hop) + 0.5) / (fade * hop)
-        for batch in self._batches(block):
+        first, fade, hop = block[0].start, 2 * _FADE_FRAMES, self._pipeline.voice.hop
+        content = to_device(self._content.read(first // CONTENT_STRIDE, block[-1].stop // CONTENT_STRIDE), self._device)
+        fade_in, pieces = (torch.arange(fade * hop, device=self._device).view(fade, hop) + 0.5) / (fade * hop), []
+        for batch in batches_of(block, self._length, self._device, _TILE_BYTES):
             self._pipeline.host.check_cancelled()
-            for tile, audio in zip(batch, self._render(batch, content, frames.start), strict=True):
-                audio[:fade] *= fade_in
-                audio[-fade:] *= 1 - fade_in
-                place = result.narrow(0, self._used(tile).start - used.start, len(audio))
-                place.add_(audio, alpha=1 / self._analysis.gain)
-        return self._analysis.at_home(result)
+            pieces += self._render(batch, content, first)
+        for _, audio in pieces:
+            audio[:fade] *= fade_in
+            audio[-fade:] *= 1 - fade_in
+        return self._analysis.at_home(overlap_added(pieces, self._heard(block), like=fade_in).div_(self._analysis.gain))
 
     def _length(self, tile: Tile) -> int:
         return usual_length(tile.stop - tile.start, self._device)
 
-    def _batches(self, block: Block) -> list[list[Tile]]:
-        size = tiles_at_once(self._device, _TILE_BYTES)
-        groups = [list(alike) for _, alike in groupby(sorted(block, key=self._length), self._length)]
-        return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
-
-    def _render(self, batch: Sequence[Tile], content: Tensor, first_frame: int) -> list[Tensor]:
-        """The used frames of each tile, [frames, hop]. The `content` starts at `first_frame`."""
+    def _render(self, batch: Sequence[Tile], content: Tensor, first_frame: int) -> list[tuple[int, Tensor]]:
+        """What is heard of each tile: its first frame, and [frames, hop]. The `content` starts at `first_frame`."""
         pipeline, length = self._pipeline, self._length(batch[0])
 
         def stacked(values: Tensor, start: int = 0, stride: int = 1) -> Tensor:
             parts = (values[(tile.start - start) // stride : (tile.stop - start) // stride] for tile in batch)
             return torch.stack([extended(part, length // stride) for part in parts])
 
-        used = [self._used(tile, origin=tile.start) for tile in batch]
-        first, last = min(frames.start for frames in used), max(frames.stop for frames in used)
-        wanted = usual_span(range(max(first - pipeline.reach, 0), min(last + pipeline.reach, length)), self._device)
+        heard = {tile: self._heard([tile]) for tile in batch}
+        # Within a tile, the frames that any of the batch needs.
+        first = min(frames.start - tile.start for tile, frames in heard.items()) - pipeline.reach
+        last = max(frames.stop - tile.start for tile, frames in heard.items()) + pipeline.reach
+        wanted = usual_span(range(max(first, 0), min(last, length)), self._device)
         content, prosody = stacked(content, first_frame, CONTENT_STRIDE), self._prosody.mapped(stacked)
         seeds = [pipeline.settings.seed + _SEED_STRIDE * tile.keep_start for tile in batch]
         audio = pipeline.render(content, prosody, self._moments, seeds, wanted)
-        return [one[frames.start - wanted.start :][: len(frames)] for one, frames in zip(audio, used, strict=True)]
+        return [
+            (frames.start, one[frames.start - tile.start - wanted.start :][: len(frames)])
+            for (tile, frames), one in zip(heard.items(), audio, strict=True)
+        ]

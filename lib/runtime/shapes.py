@@ -1,8 +1,14 @@
 """How much a device takes at once, and in which shapes."""
 
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from typing import TypeVar
+
 import torch
 
 from ..audio.sound import FRAME_RATE
+
+Item = TypeVar("Item")
 
 # What stays on a GPU between stages. A longer source goes through in blocks of this length.
 _GPU_BLOCK_FRAMES = 300 * FRAME_RATE
@@ -41,6 +47,15 @@ def tiles_at_once(device: torch.device, tile_bytes: int) -> int:
         return 1
     free = torch.cuda.mem_get_info(device)[0]
     return max(min(free // 2, _BATCH_BYTES) // tile_bytes, 1)
+
+
+def batches_of(
+    tiles: Iterable[Item], length: Callable[[Item], int], device: torch.device, tile_bytes: int
+) -> list[list[Item]]:
+    """Tiles of one `length` together, as many as the device takes at once."""
+    size = tiles_at_once(device, tile_bytes)
+    groups = [list(alike) for _, alike in groupby(sorted(tiles, key=length), length)]
+    return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
 
 
 def is_short(tiles: int, frames: int) -> bool:

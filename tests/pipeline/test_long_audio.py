@@ -118,8 +118,7 @@ def test_tiles_taken_together_as_on_a_gpu_sound_the_same(
         voice = menura.load_voice(request.getfixturevalue("stored_flow_path"))
     chosen, speech = ConvertSettings(pitch="fcpe", flow_steps=2), read_sound(SAMPLE_SOURCE)
     singly = convert(host, voice, speech, chosen).sound.samples
-    for module in ("features.batches", "pipeline.synthesis"):
-        monkeypatch.setattr(f"menura.{module}.tiles_at_once", lambda device, size: 3)
+    monkeypatch.setattr("menura.runtime.shapes.tiles_at_once", lambda device, size: 3)
     monkeypatch.setattr("menura.pipeline.analysis.block_frames", lambda device: 600)
     host.cache.clear()
     assert decibels_apart(convert(host, voice, speech, chosen).sound.samples, singly) > 60
