@@ -60,16 +60,14 @@ def convert(
     settings: ConvertSettings,
     pitch: PitchTrack | None = None,
     draft: Voice | None = None,
-    form: FileFormat = WAV,
 ) -> Conversion:
     """For sound that is known to be one clean voice. The result has its duration, with the same signal in every
-    channel. Its channels, and unless the user chose one its rate, are the nearest that `form` can hold.
-    `pitch` replaces the tracker's."""
+    channel. `pitch` replaces the tracker's."""
     sound.check("The audio")
     pipeline = Pipeline(host, voice, settings, draft)
     analysis = Analysis(pipeline, Source(host, SoundStream.of(sound)))
-    result = _one_voice(analysis, pipeline.output_rate(sound.rate, form), pitch)
-    channels = form.nearest_channels(len(sound.samples))
+    result = _one_voice(analysis, pipeline.output_rate(sound.rate, WAV), pitch)
+    channels = WAV.nearest_channels(len(sound.samples))
     return replace(result, blocks=placed(result.blocks, None, result.rate), channels=channels)
 
 
