@@ -34,7 +34,7 @@ _GATE_FRAMES = 7
 _MAX_OVER_GAP = 4
 _MAX_NOISE = (SPEECH_RMS / 4) ** 2
 # In dB over the noise: where the gate starts to open, and where it is open.
-_CLOSED_DB, _OPEN_DB = 4, 9
+_CLOSED_DB, _OPEN_DB = 3, 7
 _DEPTH_DB = 45
 
 

@@ -14,7 +14,7 @@ from ..core.files import file_sha256
 from ..core.host import Host
 from ..core.progress import Progress, ignore_progress
 from ..scene.channels import VoiceChannels, scaled
-from ..scene.cleaning import GENTLE, Cleaner, is_echoing, is_noisy, ramps
+from ..scene.cleaning import GENTLE, Cleaner, breaths, is_echoing, is_noisy, ramps
 from ..scene.embedding import SpeakerEmbedder
 from ..scene.frames import RATE, SCORE_RATE, WEIGHTS, Flags, Scores
 from ..scene.music import after_separating, frames_with_music, maybe_voice
@@ -31,7 +31,7 @@ from .source import Source
 from .stages import Pipeline
 
 # Raise this when the same source would give other tiles, so that an interrupted job does not mix them.
-REVISION = 5
+REVISION = 6
 # A grunt or a shout is too short to be told from an effect, and a line that short is voice.
 _LEAST_SECONDS = 3
 FADE_FRAMES = 2
@@ -152,7 +152,8 @@ class Part:
         self.spoken = converted & track.scores.voice
         noisy, echoing = (flags(track.scores) & converted & cast.settings.clean for flags in (is_noisy, is_echoing))
         denoiser = cast.roles[0].pipeline.denoiser if noisy.any() else None
-        self.cleaner = Cleaner(cast.host, echoing | noisy if denoiser else echoing, denoiser, GENTLE)
+        where, kept = (echoing | noisy, breaths(track.scores)) if denoiser else (echoing, None)
+        self.cleaner = Cleaner(cast.host, where, denoiser, GENTLE, kept)
         isolated = None
         if self.cleaner.where.any() or not converted.all():
             advance = Progress(cast.host, "Isolating the voice").part(0, 1)

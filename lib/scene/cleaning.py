@@ -47,6 +47,10 @@ _LEAST_ECHO_FRAMES, _BINS_AT_ONCE = 150, 16
 _TOP = slice(4_500 * FFT // RATE, 7_500 * FFT // RATE)
 # The voice is lost where, of so many frames that surely hold it, under a tenth keep its level to within so many dB.
 _JUDGED_FRAMES, _JUDGED_PERCENTILE, _MOST_LOSS_DB = 31, 90, 7
+# A breath has so many times the power of the noise, which is that of the quietest pause nearby.
+_BREATH_RISE = 3
+_PAUSE_FRAMES, _SEARCHED_FRAMES = SCORE_RATE // 4, 10 * SCORE_RATE
+_SHORTEST_BREATH, _LONGEST_BREATH = SCORE_RATE // 6, 3 * SCORE_RATE // 2
 SPARED = "Cleaning would have taken the voice away too, so the noise or echo stays"
 
 
@@ -69,6 +73,15 @@ def needs_cleaning(scores: Scores) -> Flags:
     return is_noisy(scores) | is_echoing(scores)
 
 
+def breaths(scores: Scores) -> Flags:
+    """Short sounds that rise over the noise of a pause. A denoiser takes them for noise too."""
+    noise = require("scipy.ndimage").minimum_filter1d(moving_mean(scores.power, _PAUSE_FRAMES), _SEARCHED_FRAMES)
+    found = np.zeros(len(scores), bool)
+    for run in runs((moving_mean(scores.power, 3) > _BREATH_RISE * noise) & ~scores.voice & ~is_echoing(scores)):
+        found[run] = _SHORTEST_BREATH <= run.stop - run.start <= _LONGEST_BREATH
+    return found
+
+
 def ramps(flags: Flags, frames: int) -> np.ndarray:
     """1 where the flags are set, falling to exactly 0 over so many frames outside."""
     return moving_mean(widened(flags, frames // 2), frames // 2 * 2 + 1).round(6)
@@ -88,21 +101,27 @@ def at_samples(values: np.ndarray, start: int, stop: int, rate: int) -> Samples:
 class Cleaner:
     """Cleans one recording `where` that is wanted, but for the frames in which it would lose the voice. Those are
     `spared`, which is known once all the blocks have been taken.
-    A `denoiser` takes the place of the scene network's mask wherever there is no echo."""
+    A `denoiser` takes the place of the scene network's mask wherever there is no echo. What is `kept` is left as it is
+    too, without the slow fades at the ends of `where`."""
 
-    def __init__(self, host: Host, where: Flags, denoiser: Denoiser | None = None, floor: float = DEEP) -> None:
+    def __init__(
+        self, host: Host, where: Flags, denoiser: Denoiser | None = None, floor: float = DEEP, kept: Flags | None = None
+    ) -> None:
         self._host, self.where, self.denoiser, self._floor = host, where, denoiser, floor
+        self._wanted = ramps(where, _FADE_FRAMES)
+        if kept is not None:
+            self._wanted[kept] = 0
         self.spared = np.zeros(len(where), bool)
         # Apple's GPUs solve no complex equations, so only the networks run there.
         self._device = host.device if host.device.type == "cuda" else CPU
 
     def blocks(self, channels: Sequence[Signal], weights: Samples, rate: int, advance: Advance) -> Iterator[Samples]:
         """[channels, samples], which are the input's own where it is not cleaned. `weights` are for its Downmix."""
-        wanted, length = ramps(self.where, _FADE_FRAMES), len(channels[0])
+        length = len(channels[0])
         for block in second_blocks(length, self._device, len(channels), rate):
             advance(block[0][0].start / length)
             tiles = [np.stack([channel[span] for channel in channels]) for span, _ in block]
-            amounts = [at_samples(wanted, span.start, span.stop, rate) for span, _ in block]
+            amounts = [at_samples(self._wanted, span.start, span.stop, rate) for span, _ in block]
             chosen = [number for number, (_, kept) in enumerate(block) if amounts[number][kept].any()]
             cleaned = self._cleaned([tiles[number] for number in chosen], weights, rate)
             for number, ((span, kept), tile, amount) in enumerate(zip(block, tiles, amounts, strict=True)):

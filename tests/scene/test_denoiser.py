@@ -181,6 +181,23 @@ def test_convert_turns_noise_down_with_it_and_otherwise_says_once_that_the_noise
     assert decibels_apart(heard(noisy), untouched / 2) > 20
 
 
+def test_convert_turns_the_noise_down_around_a_breath_but_not_the_breath(own_host, quick_voice_path):
+    place(own_host)
+    random, speech = np.random.default_rng(0), host_says(1)
+    pause = np.concatenate([np.zeros(RATE), random.normal(0, speech.std() * 0.6, RATE // 2), np.zeros(RATE // 2)])
+    source = np.concatenate([speech, pause]) + random.normal(0, speech.std() / 4, len(speech) + len(pause))
+    stream, voice = SoundStream.of(Sound(source[None].astype(np.float32), RATE)), menura.load_voice(quick_voice_path)
+    cleaned, untouched = (
+        Scene(convert_request(own_host, voice, {"clean": clean}).cast, stream, IN_MEMORY, "It")
+        .parts[0]
+        .source.read(len(speech), len(source))
+        for clean in (True, False)
+    )
+    noise, breath = slice(RATE // 2, RATE * 9 // 10), slice(RATE * 11 // 10, RATE * 14 // 10)
+    assert cleaned[noise].std() / untouched[noise].std() == pytest.approx(0.5, abs=0.05)
+    assert cleaned[breath].std() / untouched[breath].std() == pytest.approx(1, abs=0.05)
+
+
 def test_a_batch_says_once_that_it_is_missing(host, quick_voice_path, tmp_path):
     write(tmp_path / "in/noisy.wav", with_noise(host_says(1)[: 2 * RATE]))
     shutil.copy(tmp_path / "in/noisy.wav", tmp_path / "in/other.wav")
