@@ -2,12 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..runtime.few_rows import Product
 from ..runtime.search import best_scored, scorers
 from ..voices.voice import Search
 
 _NEIGHBOURS: dict[Search, int] = {"distance": 8, "cosine": 4}
+# Cosines to a match: under the first it is another sound, and at the second surely the same.
+_OTHER_SOUND, _SAME_SOUND = 0.25, 0.6
+_MOST_AMOUNT = 0.9
 
 
 def nearest_vectors(queries: Tensor, index: Tensor, search: Search, kept: list[Product] | None = None) -> Tensor:
@@ -27,6 +31,13 @@ def mean_of_neighbours(queries: Tensor, neighbours: Tensor, search: Search) -> T
     return (neighbours * (-2 * squared.clamp_min(1e-30).log()).softmax(dim=1)).sum(1)
 
 
-def blend(content: Tensor, retrieved: Tensor, voiced: Tensor, amount: float, protect: float) -> Tensor:
+def amount_by_closeness(queries: Tensor, neighbours: Tensor) -> Tensor:
+    """[frames] for `blend`. A sound that the voice's recordings have takes their accent. One that they lack, as in
+    another language, stays as it is, since the nearest would change the word."""
+    cosines = functional.cosine_similarity(queries[:, None], neighbours.float(), dim=-1).mean(1)
+    return _MOST_AMOUNT * ((cosines - _OTHER_SOUND) / (_SAME_SOUND - _OTHER_SOUND)).clamp(0, 1)
+
+
+def blend(content: Tensor, retrieved: Tensor, voiced: Tensor, amount: Tensor | float, protect: float) -> Tensor:
     """Move […, frames, width] by `amount` towards `retrieved`; in unvoiced frames by amount · (1 − protect)."""
     return torch.lerp(content, retrieved, (amount * (1 - protect * (1 - voiced)))[..., None])

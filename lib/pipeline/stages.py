@@ -38,7 +38,7 @@ from ..voices.speakers import with_speaker
 from ..voices.voice import Voice
 from .formants import FORMANT_REACH, with_formants_shifted
 from .held_notes import LEVEL_REACH, held_weight, levelled, steadied
-from .retrieval import blend, mean_of_neighbours, nearest_vectors
+from .retrieval import amount_by_closeness, blend, mean_of_neighbours, nearest_vectors
 from .settings import ConvertSettings
 
 Result = TypeVar("Result")
@@ -180,13 +180,17 @@ class Pipeline:
         source's means of x and x², for a voice whose content is standardised."""
         vectors = content if moments is None else standardise(content, moments)
         content, index = vectors.repeat_interleave(CONTENT_STRIDE, 1), voice.index_of(self.speaker)
-        amount = voice.info.retrieval if self.settings.retrieval is None else self.settings.retrieval
-        if index is not None and amount:
+        fixed = voice.info.retrieval if self.settings.retrieval is None else self.settings.retrieval
+        if index is not None and fixed != 0:
             queries, search = vectors.flatten(0, 1), voice.info.search
             # Distances are small differences of large numbers, but cosines can bear reduced precision.
             with self.computing(self.precision if search == "cosine" else "fp32"):
                 nearest = nearest_vectors(queries, index, search, self.scorers(voice, index))
-            found = mean_of_neighbours(queries, index[nearest], search)
+            neighbours = index[nearest]
+            found = mean_of_neighbours(queries, neighbours, search)
+            amount = fixed or amount_by_closeness(queries, neighbours).view(len(content), -1).repeat_interleave(
+                CONTENT_STRIDE, 1
+            )
             # RVC WebUI protects the frames whose pitch is 0, so none in a voice that takes no pitch.
             protect = self.settings.protect if self.inputs.tracker else 0.0
             found = found.view_as(vectors).repeat_interleave(CONTENT_STRIDE, 1)

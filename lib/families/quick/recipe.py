@@ -1,7 +1,7 @@
 """Training the quick voice from its base or from nothing, with light discriminators on request.
 
 Content is standardised for each speaker, which removes much of the source's identity. Retrieval raises likeness, but
-loses words when the voice's language is not the source's, so its default is low.
+loses words when the voice's language is not the source's, so by default it takes only close matches.
 """
 
 from dataclasses import asdict, replace
@@ -54,7 +54,7 @@ _CLONING_STEPS = {10: 75, 30: 190, 300: 600}
 class QuickRecipe(VoiceRecipe):
     synthesizer: QuickSynthesizer
     own_base = BASE
-    retrieval = 0.15
+    retrieval: float | None = 0.15
     max_index_size = 20_000
 
     @classmethod
@@ -97,7 +97,7 @@ class QuickRecipe(VoiceRecipe):
             values.detach().mul_(_FIRST_SCALE)
         # Only the base and what grew from it are causal.
         if self._config.causal:
-            self.retrieval = 0.0
+            self.retrieval = None
             # This layer has learned to ignore who speaks, and one speaker would teach it their accent.
             self.synthesizer.from_content.requires_grad_(self.inputs.content[0].encoder != ENCODER)
         self._muon_speed = plan.model.get("muon_speed", 0)

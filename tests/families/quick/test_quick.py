@@ -18,6 +18,7 @@ from menura.nn.synthesizer import gaussian_noise
 from menura.pipeline.convert import convert
 from menura.pipeline.held_notes import held_weight, steadied
 from menura.pipeline.settings import ConvertSettings
+from menura.pipeline.stages import Pipeline
 from menura.training.step import Step
 from support.runs import ready_recipe
 from support.sounds import decibels_apart, rms, silence, vowel
@@ -115,3 +116,19 @@ def test_content_is_steadied_within_a_held_note_and_nowhere_else():
     result = steadied(content[None], held_weight(f0, syllables * (frames < 300))[None])[0]
     assert result[30:100, 0].abs().max() < 0.1 and torch.allclose(result[:, 1], content[:, 1])
     assert torch.equal(result[160:], content[160:])
+
+
+def test_by_default_only_close_matches_are_retrieved(host, quick_voice_path):
+    voice = menura.load_voice(quick_voice_path)
+    voice.info, axes = replace(voice.info, retrieval=None), torch.eye(voice.info.inputs.width)
+    voice.index = axes[[0, 0, 0, 0]]
+    content = torch.stack([0.8 * axes[0] + 0.6 * axes[1], 0.1 * axes[0] + axes[1]])[None]
+
+    def retrieved(**settings):
+        pipeline = Pipeline(host, voice, ConvertSettings(**settings))
+        prosody = pipeline.prosody(torch.tensor([150.0, 150, 250, 250]), torch.full((4,), 0.01), 1.0, 0.0, 0.0)
+        return pipeline.retrieve(voice, content, prosody.mapped(lambda values: values[None]), None).content[0, ::2, 1]
+
+    assert retrieved().tolist() == pytest.approx([0.06, 1], abs=1e-5)
+    assert retrieved(retrieval=0.5).tolist() == pytest.approx([0.3, 0.5])
+    assert retrieved(retrieval=0).tolist() == pytest.approx([0.6, 1])
