@@ -121,7 +121,8 @@ class Dataset:
     recordings: tuple[Recording, ...]
 
     @classmethod
-    def open(cls, folder: Path) -> "Dataset":
+    def open(cls, folder: str | Path) -> "Dataset":
+        folder = Path(folder)
         if not (folder / "dataset.json").is_file():
             raise MenuraError(f"{folder} is not a prepared dataset. Prepare one from the recordings first.")
         current = read_json(folder / "dataset.json")

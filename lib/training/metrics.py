@@ -70,6 +70,7 @@ class TensorBoardLog:
     """Writes only where TensorBoard is installed. It hides what was logged from `first_step` on."""
 
     def __init__(self, host: Host, folder: Path, first_step: int) -> None:
+        self._host = host
         self._writer: Any = None
         if importlib.util.find_spec("tensorboard"):
             try:
@@ -80,12 +81,24 @@ class TensorBoardLog:
                 self._writer = writers.SummaryWriter(str(folder), purge_step=first_step)
 
     def add(self, step: int, figures: Mapping[str, float], samples: Mapping[str, Sound]) -> None:
-        if self._writer:
+        if not self._writer:
+            return
+        try:
             for name, value in figures.items():
                 self._writer.add_scalar(name, value, step)
             for name, sound in samples.items():
                 self._writer.add_audio(name, sound.mono(), step, sound.rate)
+        except OSError as error:
+            self._give_up(error)
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        try:
+            if self._writer:
+                self._writer.close()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        """The run does not need these logs, and their error would hide that of its own files."""
+        self._writer = None
+        self._host.notify(f"The TensorBoard logs end here ({error.strerror}). Check that the disk has room.")

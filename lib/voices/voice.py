@@ -45,10 +45,9 @@ class Profile(Config):
 
 @dataclass(frozen=True)
 class VoiceInfo(Config):
-    """`search` is how the index is searched, and `retrieval` how much of it a conversion takes unless told;
-    with None, that goes by how close each frame's matches are. `note` is for the licence or the speaker's consent.
-    Without `profiles`, all speakers share the pitch range and the index.
-    A `spoken_index` holds its recordings' own frames in their order, and so their words."""
+    """`search` is how the index is searched, and `retrieval` how much of it a conversion takes unless told.
+    `note` is for the licence or the speaker's consent. Without `profiles`, all speakers share the pitch range
+    and the index. A `spoken_index` holds its recordings' own frames in their order, and so their words."""
 
     name: str
     inputs: Inputs
@@ -57,7 +56,7 @@ class VoiceInfo(Config):
     pitch_range: PitchRange | None = None
     note: str = ""
     profiles: tuple[Profile, ...] = ()
-    retrieval: float | None = 0.5
+    retrieval: float = 0.5
     scores: str = ""
     spoken_index: bool = False
 
@@ -176,11 +175,12 @@ class Voice(Model):
     def checked(self) -> Self:
         """Raises ValueError if the parts that a file held do not belong together."""
         network, inputs, sizes = self.network, self.info.inputs, [profile.bank_rows for profile in self.info.profiles]
-        retrieval, speakers = self.info.retrieval or 0, len(self.info.speakers)
-        if not (0 <= retrieval <= 1 and speakers and len(sizes) in (0, speakers)):
+        if not (0 <= self.info.retrieval <= 1 and self.info.speakers and len(sizes) in (0, len(self.info.speakers))):
             raise ValueError("its retrieval or speakers make no sense")
         fits = network.fits(bool(inputs.content), bool(inputs.tracker)) and network.config.content_width == inputs.width
-        if not (fits and speakers <= network.max_speakers) or not (inputs.pitch_filled or network.takes_zero_pitch):
+        if not (fits and len(self.info.speakers) <= network.max_speakers) or not (
+            inputs.pitch_filled or network.takes_zero_pitch
+        ):
             raise ValueError("its description does not fit its network")
         if inputs.standardised and (self.content_moments is None or len(self.content_moments) != 2):
             raise ValueError("its content statistics are missing")

@@ -93,6 +93,9 @@ def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(dataset, mo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("shrunk")
+# TensorBoard's thread meets the limit too.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_full_disk_keeps_the_last_good_checkpoint(run, host, tmp_path):
     resource = pytest.importorskip("resource", reason="needs a limit on the size of files")
     run()
