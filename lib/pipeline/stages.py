@@ -104,6 +104,10 @@ class Pipeline:
         self.host, self.settings, self.draft = host, settings, draft
         self.voice, self.speaker = with_speaker(host, voice, settings.speaker)
         self.pitch_range = self.voice.pitch_range_of(self.speaker)
+        # None takes each frame's matches by how close they are.
+        self.retrieval = settings.retrieval
+        if settings.retrieval is None and not voice.info.close_matches:
+            self.retrieval = voice.info.retrieval
         self.reach = (LEVEL_REACH if inputs.energy else 0) + (FORMANT_REACH if settings.formant else 0)
         self.synthesis_precision = self.precision = settings.precision or default_precision(host)
         if settings.precision is None and self.precision == "fp32":
@@ -180,17 +184,16 @@ class Pipeline:
         source's means of x and x², for a voice whose content is standardised."""
         vectors = content if moments is None else standardise(content, moments)
         content, index = vectors.repeat_interleave(CONTENT_STRIDE, 1), voice.index_of(self.speaker)
-        fixed = voice.info.retrieval if self.settings.retrieval is None else self.settings.retrieval
-        if index is not None and fixed != 0:
+        if index is not None and self.retrieval != 0:
             queries, search = vectors.flatten(0, 1), voice.info.search
             # Distances are small differences of large numbers, but cosines can bear reduced precision.
             with self.computing(self.precision if search == "cosine" else "fp32"):
                 nearest = nearest_vectors(queries, index, search, self.scorers(voice, index))
             neighbours = index[nearest]
             found = mean_of_neighbours(queries, neighbours, search)
-            amount = fixed or amount_by_closeness(queries, neighbours).view(len(content), -1).repeat_interleave(
-                CONTENT_STRIDE, 1
-            )
+            amount: Tensor | float | None = self.retrieval
+            if amount is None:
+                amount = amount_by_closeness(queries, neighbours).repeat_interleave(CONTENT_STRIDE).view_as(prosody.f0)
             # RVC WebUI protects the frames whose pitch is 0, so none in a voice that takes no pitch.
             protect = self.settings.protect if self.inputs.tracker else 0.0
             found = found.view_as(vectors).repeat_interleave(CONTENT_STRIDE, 1)

@@ -36,7 +36,7 @@ def _reasons(pipeline: Pipeline, has_pitch_track: bool) -> dict[str, str]:
         reasons["auto_shift"] = "'shift' is not 0"
     if has_pitch_track:
         reasons["pitch"] = "a pitch track is given"
-    if (voice.info.retrieval if settings.retrieval is None else settings.retrieval) == 0:
+    if pipeline.retrieval == 0:
         reasons["protect"] = "the retrieval is 0"
     if not pipeline.inputs.tracker:
         reasons |= dict.fromkeys(FOR_PITCH, "this voice takes no pitch")

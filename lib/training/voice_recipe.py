@@ -55,6 +55,7 @@ class VoiceRecipe(GanRecipe):
     synthesizer: Synthesizer
     search: Search = "cosine"
     retrieval = VoiceInfo.retrieval
+    close_matches = False
     # How many frames of each speaker are pooled into the retrieval index.
     max_index_size = 30_000
     # The length of a training example.
@@ -208,7 +209,17 @@ class VoiceRecipe(GanRecipe):
         names = self.dataset.speakers[: len(profiles)] or (name,)
         span = profiles[0].pitch_range
         several = profiles if len(profiles) > 1 else ()
-        info = VoiceInfo(name, self.inputs, names, self.search, span, self.settings.note, several, self.retrieval)
+        info = VoiceInfo(
+            name,
+            self.inputs,
+            names,
+            self.search,
+            span,
+            self.settings.note,
+            several,
+            self.retrieval,
+            close_matches=self.close_matches,
+        )
         index = torch.cat(indexes) if self.inputs.content else None
         return Voice(
             info, frozen_copy(self.synthesizer), index, self._moments.mean(0) if self.inputs.standardised else None

@@ -46,6 +46,7 @@ class Profile(Config):
 @dataclass(frozen=True)
 class VoiceInfo(Config):
     """`search` is how the index is searched, and `retrieval` how much of it a conversion takes unless told.
+    With `close_matches`, that goes instead by how close each frame's matches are.
     `note` is for the licence or the speaker's consent. Without `profiles`, all speakers share the pitch range
     and the index. A `spoken_index` holds its recordings' own frames in their order, and so their words."""
 
@@ -59,6 +60,7 @@ class VoiceInfo(Config):
     retrieval: float = 0.5
     scores: str = ""
     spoken_index: bool = False
+    close_matches: bool = False
 
     @classmethod
     def from_header(cls, header: dict[str, Any]) -> Self:

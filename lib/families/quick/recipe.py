@@ -1,4 +1,4 @@
-"""Training the quick voice from its base or from nothing, with light discriminators on request.
+"""Training the quick voice from its base or from nothing, with light discriminators on a GPU or on request.
 
 Content is standardised for each speaker, which removes much of the source's identity. Retrieval raises likeness, but
 loses words when the voice's language is not the source's, so by default it takes only close matches.
@@ -18,11 +18,18 @@ from ...dataset.store import Dataset
 from ...features.encoder_files import default_stream
 from ...features.pitch import FINE_FCPE
 from ...features.streams import Inputs
+from ...losses.settings import TERMS
 from ...nn.discriminators import MultiResolutionDiscriminator
 from ...nn.source_filter import SourceFilterConfig
 from ...nn.synthesizer import Frames
 from ...training.budget import Budget
-from ...training.gan_recipe import RESOLUTIONS, WAVEFORM_LOSSES, light_discriminator, mel_resolutions
+from ...training.gan_recipe import (
+    ADVERSARIAL_LOSSES,
+    RESOLUTIONS,
+    WAVEFORM_LOSSES,
+    light_discriminator,
+    mel_resolutions,
+)
 from ...training.muon import Muon
 from ...training.planning import contradiction
 from ...training.recipe import Plan
@@ -54,7 +61,7 @@ _CLONING_STEPS = {10: 75, 30: 190, 300: 600}
 class QuickRecipe(VoiceRecipe):
     synthesizer: QuickSynthesizer
     own_base = BASE
-    retrieval: float | None = 0.15
+    retrieval = 0.15
     max_index_size = 20_000
 
     @classmethod
@@ -66,6 +73,9 @@ class QuickRecipe(VoiceRecipe):
         (width, blocks, batch_size), rate = _PRESETS[request["preset"]], choose_rate(request, dataset)
         request = request.prefer(encoder=ENCODER, pitch=FINE_FCPE, sample_rate=rate, batch_size=batch_size)
         losses = WAVEFORM_LOSSES | {"mel": 45.0}
+        has_own_losses = any(request[name] is not None for name in (*TERMS, "balancer"))
+        if host.device.type == "cuda" and request["preset"] == "full" and not has_own_losses:
+            request = request.prefer(**ADVERSARIAL_LOSSES, balancer="auto")
         # The base knows only its own encoder's features.
         request = request.prefer(base=BASE if request["encoder"] == ENCODER else NO_BASE)
         if request["base"] == BASE and request["encoder"] != ENCODER:
@@ -86,7 +96,10 @@ class QuickRecipe(VoiceRecipe):
 
     @classmethod
     def default_budget(cls, dataset: Dataset, settings: VoiceSettings) -> Budget:
-        return Budget(steps=20_000, minutes=10)
+        if settings.base == NO_BASE:
+            return Budget(steps=20_000, minutes=10)
+        # From a base, the held-out error stops falling after 2,000 steps. Only discriminators make use of more.
+        return Budget(steps=10_000 if settings.is_adversarial else 2_000, minutes=10)
 
     def __init__(self, host: Host, dataset: Dataset, plan: Plan) -> None:
         super().__init__(host, dataset, plan)
@@ -97,7 +110,7 @@ class QuickRecipe(VoiceRecipe):
             values.detach().mul_(_FIRST_SCALE)
         # Only the base and what grew from it are causal.
         if self._config.causal:
-            self.retrieval = None
+            self.retrieval, self.close_matches = 0.0, True
             # This layer has learned to ignore who speaks, and one speaker would teach it their accent.
             self.synthesizer.from_content.requires_grad_(self.inputs.content[0].encoder != ENCODER)
         self._muon_speed = plan.model.get("muon_speed", 0)

@@ -10,7 +10,7 @@ import menura
 from menura.audio.level import SPEECH_RMS, frame_power
 from menura.audio.sound import Sound
 from menura.audio.spectra import MelConfig
-from menura.families.quick.recipe import augment_energy
+from menura.families.quick.recipe import QuickRecipe, augment_energy
 from menura.features.streams import local_noise_floor, noise_gate
 from menura.losses.spectral import MelDistance
 from menura.nn.excitation import pulse_train
@@ -19,6 +19,8 @@ from menura.pipeline.convert import convert
 from menura.pipeline.held_notes import held_weight, steadied
 from menura.pipeline.settings import ConvertSettings
 from menura.pipeline.stages import Pipeline
+from menura.training.planning import make_plan
+from menura.training.settings import Request
 from menura.training.step import Step
 from support.runs import ready_recipe
 from support.sounds import decibels_apart, rms, silence, vowel
@@ -120,7 +122,7 @@ def test_content_is_steadied_within_a_held_note_and_nowhere_else():
 
 def test_by_default_only_close_matches_are_retrieved(host, quick_voice_path):
     voice = menura.load_voice(quick_voice_path)
-    voice.info, axes = replace(voice.info, retrieval=None), torch.eye(voice.info.inputs.width)
+    voice.info, axes = replace(voice.info, close_matches=True), torch.eye(voice.info.inputs.width)
     voice.index = axes[[0, 0, 0, 0]]
     content = torch.stack([0.8 * axes[0] + 0.6 * axes[1], 0.1 * axes[0] + axes[1]])[None]
 
@@ -132,3 +134,21 @@ def test_by_default_only_close_matches_are_retrieved(host, quick_voice_path):
     assert retrieved().tolist() == pytest.approx([0.06, 1], abs=1e-5)
     assert retrieved(retrieval=0.5).tolist() == pytest.approx([0.3, 0.5])
     assert retrieved(retrieval=0).tolist() == pytest.approx([0.6, 1])
+
+
+@pytest.mark.parametrize(
+    ("device", "given", "balancer", "is_adversarial", "steps"),
+    [
+        ("cpu", {}, "fixed", False, 2_000),
+        ("cpu", {"base": "none"}, "fixed", False, 20_000),
+        ("cuda", {}, "auto", True, 10_000),
+        ("cuda", {"preset": "small"}, "fixed", False, 2_000),
+        ("cuda", {"adversarial": 0}, "fixed", False, 2_000),
+        ("cuda", {"adversarial": 3}, "fixed", True, 10_000),
+    ],
+)
+def test_only_a_gpu_adds_discriminators_unasked(device, given, balancer, is_adversarial, steps, host, dataset, aligner):
+    host.device = torch.device(device)
+    settings = make_plan(host, dataset, Request.of({"recipe": "quick"} | given)).settings
+    assert (settings.balancer, settings.is_adversarial) == (balancer, is_adversarial)
+    assert QuickRecipe.default_budget(dataset, settings).steps == steps
