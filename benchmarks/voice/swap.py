@@ -1,5 +1,6 @@
 """Which part of a voice's rendering loses naturalness: its spectral envelope, or the fine structure under that."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..audio import RATE, write
 
 FFT, HOP, ROUNDS = 512, 128, 32
 PASSAGE_SECONDS = 6
+NARROWED = 0.6
 WINDOW = torch.hann_window(FFT)
 
 
@@ -38,6 +40,13 @@ def swapped(recording: Tensor, rendering: Tensor) -> dict[str, Tensor]:
     return {"recordings": recording, "ours": rendering} | parts
 
 
+def monotone(voice: menura.Voice, recording: np.ndarray) -> np.ndarray:
+    track = menura.pitch(recording, RATE, pitch=voice.info.inputs.tracker)
+    median = np.median(track.f0[track.f0 > 0])
+    narrowed = replace(track, f0=median * (track.f0 / median) ** NARROWED)
+    return menura.convert(voice, recording, RATE, pitch_track=narrowed, output_rate="input", auto_shift="off")[0]
+
+
 def passages(dataset: menura.Dataset) -> list[np.ndarray]:
     """Held-out clips, joined: a word or two says too little about its speaker."""
     found: list[np.ndarray] = []
@@ -49,7 +58,7 @@ def passages(dataset: menura.Dataset) -> list[np.ndarray]:
     return found
 
 
-def swap(voice: Path, dataset: Path, out: Path) -> None:
+def swap(voice: Path, dataset: Path, out: Path, through: Path | None = None) -> None:
     """Swap parts between the DATASET's held-out recordings and their rendering by its voice.
 
     Give `voice score` OUT/recordings as the sources, and each other folder as their conversion. An envelope is the
@@ -60,9 +69,16 @@ def swap(voice: Path, dataset: Path, out: Path) -> None:
     true-envelope   Ours, filtered to the recording's envelope
     our-envelope    The recording, filtered to our envelope
     true-magnitude  The recording's magnitudes, with a phase by Griffin-Lim that starts from ours
+    monotone        Ours, with the pitch's departures from its median at 0.6 of their size, in semitones
+    round-trip      The recording in the voice of --through, and that through the voice: another timbre, the same accent
     """
     loaded = menura.load_voice(voice)
     for number, recording in enumerate(passages(menura.Dataset.open(dataset))):
         rendering = menura.convert(loaded, recording, RATE, output_rate="input", auto_shift="off")[0]
-        for kind, samples in swapped(torch.tensor(recording), torch.tensor(rendering)).items():
-            write(out / kind / f"{number}.wav", limit_peak(samples.numpy()))
+        parts = swapped(torch.tensor(recording), torch.tensor(rendering))
+        found = {kind: samples.numpy() for kind, samples in parts.items()} | {"monotone": monotone(loaded, recording)}
+        if through:
+            stranger = menura.convert(menura.load_voice(through), recording, RATE, output_rate="input")[0]
+            found["round-trip"] = menura.convert(loaded, stranger, RATE, output_rate="input")[0]
+        for kind, samples in found.items():
+            write(out / kind / f"{number}.wav", limit_peak(samples))
