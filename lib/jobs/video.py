@@ -59,7 +59,7 @@ def picture_of(path: Path, window: Window = WHOLE) -> tuple[tuple[int, int], flo
 def note_length(host: Host, sound: Sound, seconds: float) -> None:
     """Of a sound for a video that lasts `seconds`."""
     if abs((own := sound.length / sound.rate) - seconds) > _LENGTH_LEEWAY_SECONDS:
-        host.notify(f"The sound lasts {own:.1f} s and the video {seconds:.1f} s. They start together.")
+        host.notify(f"The given sound lasts {own:.1f} s and the video {seconds:.1f} s. They start together.")
 
 
 def replace_sound(

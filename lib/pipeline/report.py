@@ -56,7 +56,9 @@ class SceneReport:
             who = f"person {self.person} is" if len(self.converted) == 1 else f"people {', '.join(self.converted)} are"
             everyone = ", ".join(f"{one['name']} for {format_duration(one['seconds'])}" for one in self.people)
             done = f"Only {who} converted"
-            if self.identical is not None:
+            if len(self.converted) == len(self.people) > 1:
+                done = "Everyone is converted"
+            elif self.identical is not None:
                 done = f"To be sure that {who} hidden, much of the others' speech is converted too"
             said.append(f"{done}. Who speaks: {everyone}.")
         if self.identical is None:

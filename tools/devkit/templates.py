@@ -32,13 +32,14 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   const earliest = id => Math.max(-1, ...needs(id).map(earliest)) + 1;
   const users = id => Object.keys(prompt).filter(other => needs(other).includes(id));
   const isOurs = id => prompt[id].class_type.startsWith("Menura");
-  const order = id => (needs(id).length ? 0 : isOurs(id) ? 1 : 2);
+  const isVideo = id => prompt[id].class_type === "LoadVideo";
+  const order = id => (needs(id).length || isVideo(id) ? 0 : isOurs(id) ? 1 : 2);
   const last = Math.max(...Object.keys(prompt).map(earliest)), bottoms = Array(last + 1).fill(TOP);
   for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
     const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");
     node.setSize([WIDTH, node.computeSize()[1] + 60 * Boolean(isText)]);
     const height = node.size[1], isRoomy = height <= 200 || prompt[id].class_type === "MenuraCloneVoice";
-    const room = height + (isOurs(id) ? (height > 400 ? 270 : isRoomy ? 240 : 210) : 130);
+    const room = height + (isOurs(id) ? (height > 400 ? 270 : isRoomy ? 240 : 210) : isVideo(id) ? 300 : 130);
     let column = users(id).length ? earliest(id) : last;
     if (!needs(id).length) {
       const user = Math.min(...users(id).map(earliest)), columns = [...bottoms.keys()];

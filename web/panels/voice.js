@@ -11,7 +11,7 @@ function card({ name, title, sample_rate, inputs, pitch_range, speakers, profile
     Kind: `${title}, ${sample_rate / 1000} kHz`,
     Pitch: inputs.tracker ? (range ?? "not known: connect a sample of the voice") : "none: it cannot sing or be shifted",
     Encoder: inputs.content.map((stream) => `${stream.encoder}, layer ${stream.layer}`).join(" + "),
-    Retrieval: bank_rows ? `${whole(bank_rows)} frames` : "no index",
+    Retrieval: bank_rows ? `${whole(bank_rows)} sounds of the voice` : "no index",
     Speakers: profiles.length || speakers.slice(1).some(isNaN) ? speakers.join(", ") : "",
     Scores: scores,
     Note: note,
