@@ -1,6 +1,8 @@
 """Writing tracks with PyAV: encoded, or copied packet by packet."""
 
 import io
+import itertools
+import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -66,8 +68,8 @@ def encoded(track: Any, blocks: Iterable[Samples], start: int = 0) -> Iterator[A
     # Under 32 kHz, MP3 has only the lower ones.
     bit_rate = context.bit_rate if context.rate >= 32_000 else 0
     gain = np.interp(bit_rate, [*_LAME_GAINS], [*_LAME_GAINS.values()])
-    packets = _encoded(track, blocks, start, 1 / float(gain))
-    return _with_whole_delay(packets) if require("av").library_versions["libavcodec"] >= _FFMPEG_9 else packets
+    encode = _mp3_without_flush if require("av").library_versions["libavcodec"] >= _FFMPEG_9 else _encoded
+    return encode(track, blocks, start, 1 / float(gain))
 
 
 def _encoded(track: Any, blocks: Iterable[Samples], start: int, gain: float) -> Iterator[Any]:
@@ -84,14 +86,32 @@ def _encoded(track: Any, blocks: Iterable[Samples], start: int, gain: float) -> 
     yield from track.encode(None)
 
 
-def _with_whole_delay(packets: Iterator[Any]) -> Iterator[Any]:
-    """Under 32 kHz the delay outlasts one packet. FFmpeg 9 spreads it over two, and its muxer declares only a part."""
-    for packet in packets:
-        if packet.has_sidedata("skip_samples"):
+def _mp3_without_flush(track: Any, blocks: Iterable[Samples], start: int, gain: float) -> Iterator[Any]:
+    """Silence pushes the last frames out, and the samples to skip at both ends are declared here.
+
+    LAME 4.1 holds back 50 frames of stereo, which overflow FFmpeg's buffer at a flush. And under 32 kHz, where the
+    delay outlasts one packet, FFmpeg 9's muxer declares only a part of it.
+    """
+    length = 0
+
+    def with_silence() -> Iterator[Samples]:
+        nonlocal length
+        for block in blocks:
+            length += block.shape[-1]
+            yield block
+        yield from itertools.repeat(np.zeros(_FRAME, np.float32))
+
+    for number, packet in enumerate(_encoded(track, with_silence(), start, gain)):
+        if number == 0:
             skip = packet.get_sidedata("skip_samples")
-            if 0 < int.from_bytes(bytes(skip)[:4], "little") < _MP3_DELAY:
-                skip.update(_MP3_DELAY.to_bytes(4, "little") + bytes(skip)[4:])
-                packet.set_sidedata(skip)
+        padding = (number + 1) * track.codec_context.frame_size - _MP3_DELAY - length
+        if number == 0 or padding >= 0:
+            skip.update(struct.pack("<IIxx", 0 if number else _MP3_DELAY, max(padding, 0)))
+            packet.set_sidedata(skip)
+        if padding >= 0:
+            packet.duration -= padding
+            yield packet
+            return
         yield packet
 
 

@@ -47,6 +47,17 @@ def test_the_duration_is_exact_and_nothing_moves(suffix, rate, length, is_tagged
     assert abs(lag(back.samples[1], chirp(1, back.rate)[: back.length])) <= (suffix == ".opus")
 
 
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("rate", [22_050, 44_100])
+@pytest.mark.parametrize("length", [47, 48, 60 * 1_152 - 1_105, 60 * 1_152 - 1_104, 80_000])
+def test_another_decoder_reads_an_mp3_to_its_last_sample(length, rate, channels, tmp_path):
+    source, samples = write(tmp_path / "in.wav", chirp(0.1)), chirp(4, rate)[:length]
+    Like.of(source, tmp_path / "a.mp3").write(np.array_split(samples, 3), rate, channels, length)
+    back = soundfile.read(tmp_path / "a.mp3", always_2d=True)[0].T
+    assert back.shape == (channels, length)
+    assert rms((back - samples)[:, -500:]) < 0.03
+
+
 @pytest.mark.parametrize("title", [None, "A title"])
 @pytest.mark.parametrize(
     ("source", "depth", "target", "kept"),

@@ -37,11 +37,10 @@ def encode(path, codec, picture=None):
     """`picture` is the codec of a video track or, for an MP3, of its cover."""
     with av.open(str(path), "w") as container:
         video = container.add_stream(picture, rate=25) if picture else None
-        audio = container.add_stream(codec, rate=48_000, layout="mono")
-        audio.bit_rate = 160_000
+        audio = container.add_stream(codec, rate=48_000, layout="mono", bit_rate=160_000)
         if video:
-            video.width = video.height = 16
-            video.pix_fmt = "rgb24" if picture == "png" else "yuv420p"
+            video.codec_context.width = video.codec_context.height = 16
+            video.codec_context.pix_fmt = "rgb24" if picture == "png" else "yuv420p"
             container.mux(video.encode(av.VideoFrame.from_image(Image.new("RGB", (16, 16)))) + video.encode())
         frame = av.AudioFrame.from_ndarray(phrase(48_000)[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts = 48_000, 0

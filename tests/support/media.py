@@ -1,4 +1,4 @@
-"""Tagged recordings and videos, made with PyAV alone."""
+"""Tagged recordings and videos, made with PyAV."""
 
 import io
 import struct
@@ -12,6 +12,7 @@ from PIL import Image
 from menura.audio.filters import resample
 from menura.audio.like import Like
 from menura.audio.read import read_sound
+from menura.audio.tracks import encoded
 
 TAGS = {"title": "Ein Märchen 話", "artist": "Ann", "album": "Tales"}
 CHAPTERS = [(0.0, "One"), (0.7, "Twö")]
@@ -67,7 +68,9 @@ def book(path, codec="aac", samples=None, rate=44_100, tags=TAGS, bit_rate=128_0
         _describe(output, tags)
         packet = next(image.demux())
         packet.stream = cover
-        output.mux([packet, *_sound_packets(sound, chirp(2, rate) if samples is None else samples)])
+        samples = chirp(2, rate) if samples is None else samples
+        # PyAV 19.2 alone cannot end a stereo MP3.
+        output.mux([packet, *(encoded(sound, [samples]) if muxer == "mp3" else _sound_packets(sound, samples))])
     return path
 
 
