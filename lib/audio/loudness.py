@@ -10,6 +10,7 @@ from ..core.errors import require
 from .level import limited_blocks
 from .sound import Samples
 
+# Gives a sound again each time it is called.
 Blocks = Callable[[], Iterator[Samples]]
 
 # Platforms ask for true peaks of -1 dB at most, and a lossy encoder adds a little.

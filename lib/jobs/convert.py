@@ -137,7 +137,7 @@ def _claim_conversion(
     return claim(target, [preview], overwrite)
 
 
-def _converted(
+def _convert_and_finish(
     work: Work, scratch: Scratch, label: str, form: FileFormat, finish: FinishSettings, whole_list: str | None = None
 ) -> Conversion:
     host = work.cast.host
@@ -167,7 +167,7 @@ def convert_sound(
     sound.check("The audio")
     cast = replace(_for_recording(request.cast, "the audio"), known=known)
     with previewing(Work(cast, SoundStream.of(sound), request.pitch), request.finish.span, "The audio") as work:
-        result = _converted(work, IN_MEMORY, "The audio", form, request.finish, whole_list)
+        result = _convert_and_finish(work, IN_MEMORY, "The audio", form, request.finish, whole_list)
     cast.host.notify(result.remark)
     return result
 
@@ -184,13 +184,13 @@ def convert_file(
     like = like_source(cast, stream, source, target, track)
     if span and like.has_picture:
         host.notify(f"{target.name}: a preview holds only the sound.")
-    job = short_digest(file_stamp(source), pitch and pitch.f0.tobytes(), track, *cast.key)
+    job = short_digest(file_stamp(source), pitch and pitch.f0.tobytes(), pitch and pitch.tuned, track, *cast.key)
     # A preview leaves alone the tiles of a job that was interrupted.
     with (
         previewing(Work(cast, stream, pitch), span, source.name) as work,
         nullcontext(IN_MEMORY) if span else scratch_for(host, stream, target, job) as scratch,
     ):
-        result = _converted(work, scratch, source.name, like.form, request.finish)
+        result = _convert_and_finish(work, scratch, source.name, like.form, request.finish)
         for remark in write_conversion(like.preview(span[0]) if span else like, result, record):
             host.notify(f"{target.name}: {remark}")
     host.notify(f"{source.name}: {result.remark}")

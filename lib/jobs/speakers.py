@@ -12,12 +12,12 @@ from ..audio.write import write_sound
 from ..core.errors import MenuraError
 from ..core.files import write_bytes
 from ..core.host import Host
-from ..core.progress import Progress, format_duration
+from ..core.progress import Progress
 from ..core.results import Ledger, job_of
-from ..pipeline.report import people_of
+from ..pipeline.report import people_of, who_speaks
 from ..pipeline.source import check_convertible
 from ..scene.speakers import Speakers
-from ..scene.timeline import NoVoice, Scan, spans_of
+from ..scene.timeline import Scan, spans_of
 from ..scene.turns import Timeline
 from .convert import open_stream
 from .outputs import claim_output, of_track
@@ -39,14 +39,13 @@ def _find_speakers(
     """A `given` timeline is checked against the sound, and takes the place of listening for people."""
     check_convertible(stream, label)
     scan = Scan.of_stream(host, stream, given is None, folder, Progress(host, "Finding who speaks").part(0, 1))
-    if given is not None:
+    if given is None:
+        scan.check_has_voice(label)
+    else:
         given = given.of_recording(label)
-    elif not (scan.segments and len(scan.segments.spans)):
-        raise NoVoice(label, "Give another recording.")
     speakers = Speakers.of(host, scan, given)
     people = people_of(speakers)
-    everyone = ", ".join(f"{one['name']} for {format_duration(max(one['seconds'], 1))}" for one in people)
-    host.notify(f"Who speaks: {everyone}.")
+    host.notify(who_speaks(people))
     timeline = speakers.timeline() if given is None else given
     return FoundSpeakers(timeline, people, spans_of(speakers.merged_labels(), speakers.names))
 

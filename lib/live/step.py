@@ -1,4 +1,4 @@
-"""One step on the device: its audio goes up once, passes both halves, and comes back once."""
+"""One step on the device: its audio goes up once, passes both halves, and comes back once if the speaker is known."""
 
 from dataclasses import replace
 from functools import partial
@@ -57,6 +57,7 @@ class Steps:
         if is_early := pipeline.tracker is not None and not speaker.is_settled:
             speaker.update(pipeline, *_read_back(*heard))
 
+        self._synthesis.follow(pipeline)
         shift, voice = speaker.shift(pipeline), pipeline.held[pipeline.voice]
         measures = map(scalar, (speaker.gain(pipeline), speaker.noise_floor(pipeline), shift))
         # The shift and the gate are in tensors, and any other setting may be baked in.

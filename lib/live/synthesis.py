@@ -14,6 +14,7 @@ from ..features.filters import moving_max, moving_mean, upsampled
 from ..features.streams import CONTENT_STRIDE, is_speech, moments
 from ..nn.streaming import History, RunningMean
 from ..nn.synthesizer import Frames, Noise, gaussian_noise
+from ..pipeline.held_notes import CONTENT_REACH
 from ..pipeline.stages import PRIOR_VECTORS
 from .analysis import Features
 from .pipeline import LivePipeline
@@ -22,8 +23,6 @@ from .timing import AHEAD, PAST
 # Rendered before and after the block: for the resampler, the crossfade and its alignment.
 BEFORE, AFTER = 2, 3
 _REMEMBERED_VECTORS = 30 * FRAME_RATE // CONTENT_STRIDE
-# Half of the moving average that steadies a held note.
-_HELD_CONTEXT = 22
 _SHORT_FRAMES, _LONG_FRAMES = FRAME_RATE // 2, 20 * FRAME_RATE
 _MOST_GAIN = 10.0
 # The gate is open if any frame of a window is over it. The window runs from 200 ms ago to 30 ms ahead.
@@ -43,7 +42,14 @@ class LiveSynthesis:
         self._short, self._long = (RunningMean((2,), span / block).to(device) for span in (_SHORT_FRAMES, _LONG_FRAMES))
         # Each frame's content, f0, voiced and energy.
         self._past, self._has_begun = History((self._context, width + 3), block).to(device), False
-        self._phase = torch.zeros(1, device=device)
+        self._phase, self._levelled = torch.zeros(1, device=device), ("", 0)
+
+    def follow(self, pipeline: LivePipeline) -> None:
+        """Before each step, and outside its graph. Another voice has another level of its own."""
+        if self._levelled != (pipeline.voice.key, pipeline.speaker):
+            self._levelled = pipeline.voice.key, pipeline.speaker
+            self._short.weight.zero_()
+            self._long.weight.zero_()
 
     def __call__(
         self, pipeline: LivePipeline, found: Features, gate_power: Tensor, gain: Tensor, floor: Tensor, shift: Tensor
@@ -53,7 +59,7 @@ class LiveSynthesis:
         prosody, prior = pipeline.prosody(found.f0, found.power, gain, floor, shift), voice.content_moments
         statistics = None if prior is None else self._content_moments(prior, found, prosody.energy)
         prosody = prosody.mapped(lambda values: values[None])
-        start = PAST if known_to_be_zero(prosody.held[:, PAST:]) else PAST - _HELD_CONTEXT
+        start = PAST if known_to_be_zero(prosody.held[:, PAST:]) else PAST - CONTENT_REACH
         content = found.content[None, start // CONTENT_STRIDE :]
         frames = pipeline.retrieve(voice, content, prosody.between(start, len(found.f0)), statistics)
 

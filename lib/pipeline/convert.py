@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..audio.loudness import Blocks
 from ..audio.sound import Samples, Sound
 from ..audio.stream import SoundStream, blocks_of, resampled
 from ..audio.write import WAV, FileFormat
@@ -18,7 +19,6 @@ from ..features.pitch_track import PitchTrack
 from ..scene.speakers import Speakers
 from ..voices.voice import PitchRange, Voice
 from .analysis import Analysis
-from .levels import Blocks
 from .placing import in_scene, placed
 from .report import SceneReport, identical_times, report_of
 from .scene import Scene
@@ -74,7 +74,7 @@ def convert(
 def convert_scene(scene: Scene, form: FileFormat, pitch: PitchTrack | None = None) -> Conversion:
     """Each part in its voice and in its place, among what stays."""
     rate, channels = scene.cast.output_rate(scene.stream.rate, form), form.nearest_channels(scene.stream.channels)
-    results = [_one_voice(part.analysis, rate, pitch) for part in scene.parts]
+    results = [_one_voice(part.analysis, rate, pitch and part.own_pitch(pitch)) for part in scene.parts]
     blocks = in_scene(scene, [one.blocks for one in results], rate, channels)
     report = report_of(scene, [one.pitch.f0 for one in results])
     if scene.cast.anonymous:

@@ -15,7 +15,8 @@ _ENERGY_RANGE = 0.46
 # 3 semitones, likewise, which leaves room for vibrato.
 _PITCH_RANGE = 0.17
 _FADE_FRAMES = 9
-_AVERAGED_FRAMES = 45
+# How many frames to each side `steadied` looks.
+CONTENT_REACH = 22
 # The standard deviation of the window over which a level is measured.
 _LEVEL_FRAMES = 2.5
 _MOST_GAIN = 10
@@ -35,10 +36,10 @@ def steadied(content: Tensor, held: Tensor) -> Tensor:
     """Move [batch, frames, width] by `held` [batch, frames] to its moving average over the held frames."""
     if known_to_be_zero(held):
         return content
-    weights, window = held[..., None], smoothing_window(_AVERAGED_FRAMES, content.device)[None, None]
+    weights, window = held[..., None], smoothing_window(2 * CONTENT_REACH + 1, content.device)[None, None]
 
     def smoothed(values: Tensor) -> Tensor:
-        rows = functional.conv1d(values.mT.flatten(0, 1)[:, None], window, padding=_AVERAGED_FRAMES // 2)
+        rows = functional.conv1d(values.mT.flatten(0, 1)[:, None], window, padding=CONTENT_REACH)
         return rows.reshape(values.mT.shape).mT
 
     return torch.lerp(content, smoothed(content * weights) / smoothed(weights).clamp_min(1e-6), weights)

@@ -1,18 +1,16 @@
 """Making the new voice as loud as the old one from second to second, and keeping it from clipping."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..audio.level import HIGHEST_PEAK, limited_blocks, limiter_width, peak
+from ..audio.loudness import Blocks
 from ..audio.sound import FRAME_RATE, Samples
 from ..audio.stream import regrouped
 from ..features.filters import upsampled
-
-# Gives a sound again each time it is called.
-Blocks = Callable[[], Iterator[Samples]]
 
 _HALF_WINDOW = FRAME_RATE // 2
 # A source of floats may lie far over full scale, and speech that is louder than this is mostly distortion.

@@ -7,13 +7,14 @@ import numpy as np
 
 from ..audio.downmix import Downmix
 from ..audio.level import HIGHEST_PEAK, limited_blocks, limiter_width, peak
+from ..audio.loudness import Blocks
 from ..audio.sound import BLOCK, Samples
 from ..audio.stream import regrouped, resampled
 from ..core.progress import ignore_progress
 from ..scene.channels import scaled
 from ..scene.cleaning import ramps
 from ..scene.frames import SCORE_RATE, frames_within, moving_mean
-from .levels import Blocks, peak_limited
+from .levels import peak_limited
 from .scene import FADE_FRAMES, Part, Scene
 
 _PAN_FRAMES = SCORE_RATE // 2

@@ -54,13 +54,12 @@ class SceneReport:
         said = []
         if self.converted:
             who = f"person {self.person} is" if len(self.converted) == 1 else f"people {', '.join(self.converted)} are"
-            everyone = ", ".join(f"{one['name']} for {format_duration(one['seconds'])}" for one in self.people)
             done = f"Only {who} converted"
             if len(self.converted) == len(self.people) > 1:
                 done = "Everyone is converted"
             elif self.identical is not None:
                 done = f"To be sure that {who} hidden, much of the others' speech is converted too"
-            said.append(f"{done}. Who speaks: {everyone}.")
+            said.append(f"{done}. {who_speaks(self.people)}")
         if self.identical is None:
             for text, times in self.unchanged.items():
                 said.append(f"{text} passes through unchanged: {quote_times(times, whole_list)}.")
@@ -120,6 +119,11 @@ def people_of(speakers: Speakers) -> list[dict[str, Any]]:
                 {"name": name, "seconds": own.sum() / SCORE_RATE, "sample": timeline.sample_span(alone, person)}
             )
     return people
+
+
+def who_speaks(people: Sequence[dict[str, Any]]) -> str:
+    times = (f"{one['name']} for {format_duration(max(one['seconds'], 1))}" for one in people)
+    return f"Who speaks: {', '.join(times)}."
 
 
 def _doubts(scene: Scene, part: Part, f0: np.ndarray) -> dict[str, Flags]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..audio.sound import Sound
+from ..audio.sound import FRAME_RATE, Sound
 from ..audio.stream import SoundStream
 from ..audio.write import FileFormat
 from ..core.errors import MenuraError
 from ..core.files import file_sha256
 from ..core.host import Host
 from ..core.progress import Progress, ignore_progress
+from ..features.pitch_track import PitchTrack
 from ..scene.channels import VoiceChannels, scaled
 from ..scene.cleaning import GENTLE, Cleaner, breaths, is_echoing, is_noisy, ramps
 from ..scene.embedding import SpeakerEmbedder
@@ -124,8 +125,8 @@ class Cast:
         return None if self.known is None or (self.has_clips and self.known.centres is None) else self.known
 
     def speakers_in(self, scan: Scan, label: str) -> Speakers:
-        if self.timeline is None and not (scan.segments and len(scan.segments.spans)):
-            raise NoVoice(label, "Give another recording.")
+        if self.timeline is None:
+            scan.check_has_voice(label)
         expected = [role.centre for role in self.roles if role.centre is not None]
         return Speakers.of(self.host, scan, self.timeline, expected)
 
@@ -159,7 +160,8 @@ class Part:
             advance = Progress(cast.host, "Isolating the voice").part(0, 1)
             cleaned = self.cleaner.blocks([track.source], MONO, RATE, advance)
             isolated = (block[0] for block in scaled(cleaned, self.amounts()[None], RATE))
-        self.source = track.source.part(f"role-{role}", isolated)
+        # An interrupted job may have had another denoiser, or none.
+        self.source = track.source.part(f"role-{role}-{denoiser and denoiser.cache_name}", isolated)
 
     @functools.cached_property
     def analysis(self) -> Analysis:
@@ -168,6 +170,11 @@ class Part:
     def amounts(self) -> np.ndarray:
         """For each frame, how much of the result is the new voice."""
         return ramps(self.converted, FADE_FRAMES)
+
+    def own_pitch(self, track: PitchTrack) -> PitchTrack:
+        """From a track of the whole source, whose other people must play no part in choosing the shift."""
+        amounts = self.amounts().take(np.arange(len(track.f0)) * SCORE_RATE // FRAME_RATE, mode="clip")
+        return replace(track, f0=track.f0 * (amounts > 0))
 
 
 class Scene:

@@ -1,6 +1,6 @@
 """The stages of a conversion, from a source's pitch and content: make the prosody, retrieve, synthesize.
 
-They take and give tensors on the device, read nothing back, and keep nothing between calls.
+They take and give tensors on the device, read nothing back, and remember nothing but an overflow in fp16.
 A driver cuts the audio into spans, and passes in what must be known of the whole source: it measures a file first,
 and keeps running estimates of a live stream.
 """

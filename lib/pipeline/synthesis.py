@@ -41,7 +41,7 @@ class Synthesis:
 
     def blocks(self) -> Iterator[Samples]:
         """The new voice at its own rate. Here it comes back from the device, unless it has had to wait on the CPU."""
-        pipeline, source, voice = self._pipeline, self._analysis.source, self._voice()
+        pipeline, source, voice = self._pipeline, self._analysis.source, self._rendered()
         first, step = self._analysis.margin, max(block_frames(self._device), _LEVELLED_FRAMES)
         end = first + math.ceil(source.length / ANALYSIS_HOP)
 
@@ -57,7 +57,7 @@ class Synthesis:
             levelled = with_gains(levelled, loudness_gains(power, wanted, amount, source.gain))
         return as_samples(map(read_back, levelled), round(source.length * pipeline.voice.hop / ANALYSIS_HOP))
 
-    def _voice(self) -> Blockwise:
+    def _rendered(self) -> Blockwise:
         """[frames, hop], counted as the analysis's are."""
         analysis, voice = self._analysis, self._pipeline.voice
         laid = analysis.tiles(_TILE_FRAMES, voice.network.context_frames)

@@ -97,6 +97,10 @@ class Scan:
         with _analysis_audio(stream, folder, _part(advance, 0, 1, 5)) as audio:
             return cls.of(host, audio, {}, None, _part(advance, 1, 4, 5))
 
+    def check_has_voice(self, label: str) -> None:
+        if not (self.segments and len(self.segments.spans)):
+            raise NoVoice(label, "Give another recording.")
+
 
 def _part(advance: Advance, first: int, steps: int, total: int) -> Advance:
     return lambda done: advance((first + steps * done) / total)

@@ -135,6 +135,8 @@ def test_cancelling_saves_and_queueing_again_resumes(comfy):
 
 
 def test_models_stay_between_prompts_until_a_free_button_is_pressed(comfy):
+    # With the features that earlier prompts left, no encoder would be loaded.
+    free(comfy, free_memory=True)
     prompt = main_job("resident", encoder="wav2vec2", steps=1)
     succeed(comfy, prompt)
     before = loads(comfy)

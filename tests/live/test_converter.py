@@ -1,5 +1,6 @@
 """menura.LiveConverter: its delay, its indifference to how the input is cut, and changes while it runs."""
 
+import copy
 from dataclasses import replace
 from itertools import pairwise
 
@@ -100,6 +101,15 @@ def test_settings_and_the_voice_change_without_a_click(voice, tmp_path):
     usual = [one[RATE // 3 :].max() for one in steepness]
     for number, one in enumerate(steepness[1:]):
         assert one[: RATE // 3].max() < 1.6 * max(usual[number : number + 2]), number
+
+
+def test_after_a_change_to_a_quieter_voice_the_result_is_as_loud_as_the_input(voice):
+    quieter = Voice(voice.info, copy.deepcopy(voice.network))
+    quieter.network.to_envelopes.bias.data -= np.log(4)
+    converter, note = menura.LiveConverter(voice, RATE), vowel(2, f0=200)
+    converter.process(note)
+    converter.update(voice=quieter)
+    assert rms(converter.process(note)[RATE // 3 :]) == pytest.approx(rms(note), rel=0.12)
 
 
 def test_none_of_the_inputs_own_sound_comes_through(voice):

@@ -1,6 +1,7 @@
 """Any length: tiles, silence, streams, and going on after an interruption."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from menura.core.results import LEDGER_NAME
 from menura.core.tiling import tiles
 from menura.features.content import ContentEncoder
 from menura.features.pitch import PitchTracker
+from menura.features.pitch_track import PitchTrack
 from menura.jobs.convert import convert_file, convert_request
 from menura.pipeline.convert import convert
 from menura.pipeline.scratch import IN_MEMORY
@@ -163,6 +165,16 @@ def test_an_interrupted_file_goes_on_and_equals_one_converted_in_memory(
     assert seconds_heard == once
     assert np.allclose(read_sound(target).samples, wanted.samples, atol=1e-6)
     assert {path.name for path in target.parent.iterdir()} == {target.name, LEDGER_NAME}
+
+
+@pytest.mark.slow
+def test_a_job_starts_afresh_once_its_pitch_track_is_in_a_key(models, voice, small_tiles, tmp_path):
+    track = PitchTrack(np.full(100, 200, np.float32), open_ended=True)
+    for pitch in (track, replace(track, tuned=True)):
+        request = convert_request(host := RecordingHost(models, "Encoding content: 2"), voice, {}, pitch=pitch)
+        with pytest.raises(Cancelled):
+            convert_file(request, SAMPLE_SOURCE, tmp_path / "result.wav")
+        assert not host.said("going on from where")
 
 
 def test_a_result_too_large_for_a_wav_header_is_still_whole(tmp_path, monkeypatch):

@@ -54,6 +54,13 @@ def test_music_passes_through_and_is_listed(cast, host):
     assert result.shift == pytest.approx(cast(scene(first=guest_says(1), second=guest_says(3))[0]).shift, abs=0.3)
 
 
+def test_a_given_pitch_track_shifts_a_person_by_their_own_pitch_alone(cast, host, voice):
+    audio = podcast()[0]
+    request = convert_request(host, voice, {"person": "B"}, pitch=menura.pitch(audio, RATE))
+    shift = convert_sound(request, Sound(audio[None], RATE)).shift
+    assert shift == pytest.approx(cast(audio, person="B").shift, abs=0.3)
+
+
 @pytest.mark.parametrize("choice", [{"person": "B"}, {"only": guest_says(5)}], ids=["person", "only"])
 def test_one_person_is_converted_and_the_others_are_untouched(choice, cast, host):
     audio, places = podcast()

@@ -1,5 +1,6 @@
 """The published denoiser. Its weights cannot be part of the tests, so these halve the sound whatever it is."""
 
+import os
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ import menura
 from menura import MenuraError
 from menura.audio.sound import Sound
 from menura.audio.stream import SoundStream
+from menura.audio.write import WAV
 from menura.core.files import read_json
 from menura.core.progress import ignore_progress
 from menura.core.weights import forked_rng, stored_form
@@ -21,9 +23,10 @@ from menura.jobs.batch import batch_request, convert_batch
 from menura.jobs.clean import CleanSettings, clean
 from menura.jobs.convert import convert_request
 from menura.nn.ul_unas import UlUnas
+from menura.pipeline.convert import convert_scene
 from menura.pipeline.report import report_of
 from menura.pipeline.scene import Scene
-from menura.pipeline.scratch import IN_MEMORY
+from menura.pipeline.scratch import IN_MEMORY, Scratch
 from menura.scene import frames
 from menura.scene.cleaning import GENTLE, Cleaner
 from menura.scene.denoiser import DENOISER_FILE, NAMES, Denoiser
@@ -112,6 +115,23 @@ def test_cleaning_that_would_take_the_voice_is_not_kept(own_host, quick_voice_pa
         prepare(own_host, None, [sound], tmp_path / "set", PrepareSettings(person="all"))
         report = read_json(tmp_path / "set/report.json")
         assert report["cleaned_seconds"] == 0 and "not cleaned" in report["files"][0]["faults"]
+
+
+@pytest.mark.slow
+def test_a_job_that_goes_on_once_the_denoiser_has_come_is_cleaned_throughout(
+    own_host, models, quick_voice_path, tmp_path
+):
+    def converted(host):
+        cast = convert_request(host, menura.load_voice(quick_voice_path), {"follow_loudness": 0}).cast
+        return convert_scene(Scene(cast, stream, Scratch(tmp_path / "job", tmp_path), "It"), WAV).sound.samples
+
+    shutil.copytree(models / "encoders", tmp_path / "models/encoders", copy_function=os.link)
+    stream = SoundStream.of(Sound(with_noise(host_says(1))[None], RATE))
+    converted(own_host)
+    place(own_host)
+    resumed = converted(RecordingHost(tmp_path / "models"))
+    shutil.rmtree(tmp_path / "job")
+    assert decibels_apart(resumed, converted(RecordingHost(tmp_path / "models"))) > 60
 
 
 def test_only_the_passage_that_would_be_lost_keeps_its_noise(own_host, monkeypatch):
