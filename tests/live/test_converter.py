@@ -1,6 +1,5 @@
 """menura.LiveConverter: its delay, its indifference to how the input is cut, and changes while it runs."""
 
-import copy
 from dataclasses import replace
 from itertools import pairwise
 
@@ -103,12 +102,14 @@ def test_settings_and_the_voice_change_without_a_click(voice, tmp_path):
         assert one[: RATE // 3].max() < 1.6 * max(usual[number : number + 2]), number
 
 
-def test_after_a_change_to_a_quieter_voice_the_result_is_as_loud_as_the_input(voice):
-    quieter = Voice(voice.info, copy.deepcopy(voice.network))
-    quieter.network.to_envelopes.bias.data -= np.log(4)
-    converter, note = menura.LiveConverter(voice, RATE), vowel(2, f0=200)
+def test_after_a_change_to_a_quieter_voice_the_result_is_as_loud_as_the_input(tmp_path):
+    stored, voices = tiny_rvc_voice(), []
+    for gain in (200, 1 / 3):
+        stored["weight"]["dec.conv_post.weight"] *= gain
+        voices.append(menura.load_voice(save(tmp_path / f"{len(voices)}.pth", stored), encoder="tiny-768"))
+    converter, note = menura.LiveConverter(voices[0], RATE, follow_loudness=0.25, pitch="fcpe"), vowel(2, f0=200)
     converter.process(note)
-    converter.update(voice=quieter)
+    converter.update(voice=voices[1])
     assert rms(converter.process(note)[RATE // 3 :]) == pytest.approx(rms(note), rel=0.12)
 
 
