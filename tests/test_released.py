@@ -29,6 +29,9 @@ from support.standins import RecordingHost
 from support.stored import RUNS, convert_lines, result_of
 
 NODE = {"widgets": [{"name": "a", "default": 1, "min": 0, "max": 5, "options": ["x"], "required": True}]}
+after_the_first_release = pytest.mark.parametrize(
+    "release", [one for one in surface.RELEASES if one.name != "1.0"], indirect=True, ids=lambda folder: folder.name
+)
 
 
 def test_commands_and_flags_are_kept():
@@ -86,7 +89,7 @@ def test_a_stored_model_sounds_as_it_did_and_its_run_goes_on(recipe, release, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", [surface.RELEASED / "50a956e"], indirect=True, ids=["50a956e"])
+@after_the_first_release
 def test_a_stored_clone_sounds_as_it_did_and_a_stored_conversion_is_known(release, host, aligner, monkeypatch):
     clone, line = menura.load_voice(release / "clone/clone.safetensors"), read_sound(release / "lines/line.wav")
     now = convert(host, clone, line, ConvertSettings(precision="fp32", retrieval=0.5, output_rate="input")).sound
@@ -102,7 +105,8 @@ def test_a_stored_voice_is_exported_without_its_recordings_frames(name, release,
     monkeypatch.setenv("MENURA_MODELS", str(release / "models"))
     stored = menura.load_voice(release / "runs" / name.partition(".")[0])
     exported = menura.load_voice(menura.export(stored, release / name)[0])
-    assert len(exported.index) <= len(stored.index) / LEAST_FRAMES
+    holds_frames = release.name in ("1.0", "50a956e")
+    assert len(exported.index) <= len(stored.index) / (LEAST_FRAMES if holds_frames else 1)
     again = menura.load_voice(menura.export(exported, release / f"again-{name}")[0])
     assert again.index.equal(exported.index)
 
@@ -119,7 +123,7 @@ def test_a_stored_dataset_opens_and_loses_its_guest_when_it_is_prepared_again(re
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", [surface.RELEASED / "50a956e"], indirect=True, ids=["50a956e"])
+@after_the_first_release
 @pytest.mark.parametrize(("person", "kept"), [("", "talk.flac"), ("A", "talk.flac"), ("B", "guest.flac")])
 def test_a_stored_datasets_letters_keep_their_people_when_the_guest_comes_to_speak_most(person, kept, release, host):
     write(release / "talk/more.wav", np.concatenate([guest_says(number) for number in (5, 7, 5, 7)]))

@@ -17,6 +17,7 @@ from menura.audio.read import read_sound
 from menura.audio.sound import Sound
 from menura.audio.write import write_sound
 from menura.core.local_host import LocalHost
+from menura.core.published import obtain
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
 from menura.features.encoder_files import locate_encoder
@@ -24,6 +25,7 @@ from menura.jobs.batch import batch_request, convert_batch
 from menura.jobs.generate import resynthesize
 from menura.pipeline.convert import convert
 from menura.pipeline.settings import ConvertSettings, SpeakSettings
+from menura.scene.embedding import CAMPPLUS_FILE
 from menura.training import planning
 from menura.training.settings import Request
 from menura.training.train import train
@@ -64,6 +66,7 @@ def convert_lines(host, release):
 
 
 def _make_clone_and_podcast(host, release):
+    speaker_model = shutil.copy(obtain(LocalHost("cpu"), CAMPPLUS_FILE), release / "models/encoders")
     os.environ["MENURA_MODELS"] = str(release / "models")
     write(release / "clip.flac", host_says(5)[: 5 * 16_000])
     assert cli.main(["clone", "clip.flac", "clone/clone.safetensors", "--steps", "3", "--device", "cpu"]) == 0
@@ -74,6 +77,7 @@ def _make_clone_and_podcast(host, release):
     write(release / "talk/talk.flac", scene(host1=host_says(2), guest=guest_says(1), host2=host_says(3))[0])
     write(release / "talk/guest.flac", guest_says(3))
     prepare(host, release / "talk", (), release / "podcast", PrepareSettings(held_out=0.25))
+    Path(speaker_model).unlink()
 
 
 def _make(release):
@@ -106,6 +110,8 @@ def _make(release):
     spare = ("runs/*/samples", "runs/*/tensorboard", "dataset/cuts", "*/features", "dataset/alignments")
     for folder in (aligner, recordings, *(found for pattern in spare for found in release.glob(pattern))):
         shutil.rmtree(folder)
+    for downloads in list(release.glob("models/*/.downloads")):
+        shutil.rmtree(downloads)
     for lock in release.rglob(".lock"):
         lock.unlink()
 

@@ -51,7 +51,7 @@ def test_a_workflow_saved_by_a_release_means_what_it_did(page):
         for key, item in stored.items():
             wanted, found = item["inputs"] | unset.get(item["class_type"], {}), graph[key]["inputs"]
             assert item["class_type"] in ("LoadAudio", "LoadVideo") or wanted.items() <= found.items(), path
-            assert not found.get("anonymous") and not found.get("choose_first"), path
+            assert not any(found.get(name) for name in {"anonymous", "choose_first"} - wanted.keys()), path
 
 
 @pytest.mark.parametrize("words", ["RVC", "voice changer", "clone"])
