@@ -58,7 +58,7 @@ def main() -> int:
     tier.add_argument("--quick", action="store_true", help="leave out the tests marked slow")
     tier.add_argument("--release", action="store_true", help="add each frontend and renderer, and the toy GPU run")
     pyav = commands.add_parser("test-pyav", help="run the tests of audio and video files on the newest PyAV")
-    pyav.add_argument("--python", type=Path, default=sys.executable, help="Python 3.12 or newer")
+    pyav.add_argument("--python", type=Path, default=sys.executable, help="the Python to test with")
     commands.add_parser("lint", help="run ruff and mypy")
     commands.add_parser("templates", help="lay out the workflow templates again; needs Chromium")
     installs = commands.add_parser("installs", help="install the last commit in four ways, and run the main job")
