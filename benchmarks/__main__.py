@@ -12,7 +12,7 @@ from .peers import exports, separators
 from .scale import length, prompts
 from .scenes import checkup, cleaning, music, people
 from .speed import convert, release, train
-from .voice import checks, cloning, index, score, swap
+from .voice import checks, cloning, index, performance, score, swap
 
 app = typer.Typer(
     help="Menura's benchmarks. Run the timed ones on a quiet machine.",
@@ -30,7 +30,16 @@ def add_job(name: str, summary: str, *measures: Callable[..., None]) -> None:
     app.add_typer(job, name=name)
 
 
-add_job("voice", "How good a voice is.", score.score, cloning.clones, checks.checks, swap.swap, index.index)
+add_job(
+    "voice",
+    "How good a voice is.",
+    score.score,
+    cloning.clones,
+    checks.checks,
+    performance.performance,
+    swap.swap,
+    index.index,
+)
 add_job(
     "scenes",
     "People, music and noise in a recording.",

@@ -41,7 +41,7 @@ def swapped(recording: Tensor, rendering: Tensor) -> dict[str, Tensor]:
 
 
 def monotone(voice: menura.Voice, recording: np.ndarray) -> np.ndarray:
-    track = menura.pitch(recording, RATE, pitch=voice.info.inputs.tracker)
+    track = menura.pitch(recording, RATE, tracker=voice.info.inputs.tracker)
     median = np.median(track.f0[track.f0 > 0])
     narrowed = replace(track, f0=median * (track.f0 / median) ** NARROWED)
     return menura.convert(voice, recording, RATE, pitch_track=narrowed, output_rate="input", auto_shift="off")[0]
