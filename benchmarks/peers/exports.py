@@ -174,7 +174,7 @@ def exports(peer: Peer, checkout: Path, voice: list[Path] | None = None) -> None
 
     Applio also builds and saves a full-size RefineGAN and MRF HiFi-GAN voice at each rate. `from_applio` has the
     relative errors of what Menura makes of those files: with noise off, with every draw at 1, in a training pass, and
-    in the worst discriminator layer.
+    in the worst discriminator layer. Start Applio once before, since it cannot save without its assets/config.json.
     """
     given, all_right, output = [path.resolve() for path in voice or ()], True, sys.stdout
     enter(checkout.resolve())

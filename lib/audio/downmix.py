@@ -26,6 +26,11 @@ def _best_path(evidence: list[float], was_inverted: bool) -> NDArray[np.bool_]:
     return path
 
 
+def weighted_sum(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`weights @ rows`, without BLAS, whose threads would go on spinning on the cores that the networks need."""
+    return np.einsum("...r,rs->...s", weights, rows)
+
+
 class Downmix:
     """Call it with a sound's blocks in turn. `weights` [channels] suit the sound as a whole, and a channel is
     inverted for as long as it would cancel the ones before it."""
@@ -36,7 +41,7 @@ class Downmix:
 
     def __call__(self, block: NDArray[np.float32]) -> NDArray[np.float32]:
         """[channels, samples] to [samples]."""
-        mono, used = self._weights @ block, np.flatnonzero(self._weights)
+        mono, used = weighted_sum(self._weights, block), np.flatnonzero(self._weights)
         if len(used) < 2 or not len(mono):
             return mono
         parts = block[used]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..core.errors import require
+from .downmix import weighted_sum
 from .level import limited_blocks
 from .sound import Samples
 
@@ -45,7 +46,7 @@ def integrated_loudness(blocks: Iterable[Samples], rate: int, channels: int) -> 
         state = np.zeros((2, channels, 2)) if state is None else state
         filtered, state[:] = sosfilt(sections, block, zi=state[:, : len(block)])
         power = np.square(filtered)
-        rest = np.concatenate([rest, weights @ power if len(block) > 1 else weights.sum() * power[0]])
+        rest = np.concatenate([rest, weighted_sum(weights, power) if len(block) > 1 else weights.sum() * power[0]])
         whole = len(rest) // hop * hop
         tenths += rest[:whole].reshape(-1, hop).mean(1).tolist()
         rest = rest[whole:]

@@ -34,7 +34,8 @@ def mean_of_neighbours(queries: Tensor, neighbours: Tensor, search: Search) -> T
 def amount_by_closeness(queries: Tensor, neighbours: Tensor) -> Tensor:
     """[frames] for `blend`. A sound that the voice's recordings have takes their accent. One that they lack, as in
     another language, stays as it is, since the nearest would change the word."""
-    cosines = functional.cosine_similarity(queries[:, None], neighbours.float(), dim=-1).mean(1)
+    directions = functional.normalize(neighbours.float(), dim=-1).mean(1)
+    cosines = (functional.normalize(queries.float()) * directions).sum(1)
     return _MOST_AMOUNT * ((cosines - _OTHER_SOUND) / (_SAME_SOUND - _OTHER_SOUND)).clamp(0, 1)
 
 

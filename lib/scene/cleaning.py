@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..audio.downmix import Downmix
+from ..audio.downmix import Downmix, weighted_sum
 from ..audio.filters import fit_length, resample
 from ..audio.sound import Samples
 from ..audio.stream import Signal
@@ -95,7 +95,7 @@ def at_samples(values: np.ndarray, start: int, stop: int, rate: int) -> Samples:
     periods = np.arange(start // samples, -(-stop // samples))
     near = values[(periods[:, None] * frames + offsets).clip(0, len(values) - 1)]
     weights = (1 - np.abs(places - offsets[:, None])).clip(0)
-    return (near @ weights).ravel()[start % samples :][: stop - start].astype(np.float32)
+    return weighted_sum(near, weights).ravel()[start % samples :][: stop - start].astype(np.float32)
 
 
 class Cleaner:
