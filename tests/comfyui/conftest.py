@@ -10,7 +10,7 @@ import menura
 from devkit.comfy_server import ComfyServer
 from devkit.environment import ready_newest_frontend
 from menura.core.files import write_json
-from menura.core.local_host import LocalHost, default_models_folder
+from menura.core.local_host import LocalHost
 from menura.features.encoder_files import locate_encoder
 from support import sizes
 from support.prompts import shortened, shortened_sample
@@ -22,7 +22,7 @@ def server_at(base, models, *flags):
     if not os.environ.get("COMFYUI_PATH"):
         pytest.fail("These tests need a ComfyUI. Run them with 'python tools/dev.py test', or set COMFYUI_PATH.")
     paths = {
-        "menura": [base / "models/menura", *models, default_models_folder()],
+        "menura": [base / "models/menura", *models],
         "menura_recordings": [shortened_sample(base / "registered/takes", [7]).parent],
     }
     server = ComfyServer(Path(os.environ["COMFYUI_PATH"]), base, paths, ["--cpu", *flags], {"HF_HUB_OFFLINE": "1"})
@@ -37,15 +37,17 @@ def server_at(base, models, *flags):
 
 
 @pytest.fixture(scope="session")
-def wav2vec2():
-    """The real one is downloaded once, here; the servers themselves stay offline."""
-    locate_encoder(LocalHost("cpu"), "wav2vec2")
+def wav2vec2(tmp_path_factory):
+    """A models folder with the real one alone: the servers stay offline, and must not see the developer's others."""
+    downloaded, folder = locate_encoder(LocalHost("cpu"), "wav2vec2").weights.parent, tmp_path_factory.mktemp("real")
+    shutil.copytree(downloaded, folder / "encoders/facebook--wav2vec2-base-960h")
+    return folder
 
 
 @pytest.fixture(scope="session")
 def pinned_server(tmp_path_factory, models, wav2vec2):
     """Not started yet."""
-    server = server_at(tmp_path_factory.mktemp("comfyui"), [models])
+    server = server_at(tmp_path_factory.mktemp("comfyui"), [models, wav2vec2])
     yield server
     server.stop()
 
@@ -65,7 +67,7 @@ def comfy(pinned_comfy):
 @pytest.fixture(scope="module")
 def spleeter_comfy(tmp_path_factory, models, wav2vec2):
     """With Spleeter's real weights as the default separator."""
-    server = server_at(tmp_path_factory.mktemp("songs"), [models])
+    server = server_at(tmp_path_factory.mktemp("songs"), [models, wav2vec2])
     give_spleeter(server.base)
     with server:
         yield server
@@ -75,7 +77,7 @@ def spleeter_comfy(tmp_path_factory, models, wav2vec2):
 def newest_comfy(tmp_path_factory, models, stand_in_models, wav2vec2):
     """With the newest frontend, and stand-ins for the published models."""
     frontend = ("--front-end-root", str(ready_newest_frontend()))
-    with server_at(tmp_path_factory.mktemp("newest"), [models, stand_in_models], *frontend) as server:
+    with server_at(tmp_path_factory.mktemp("newest"), [models, stand_in_models, wav2vec2], *frontend) as server:
         yield server
 
 
