@@ -23,7 +23,7 @@ USERS_FILES = {
 _THUMBNAIL = (640, 640)
 # It must be readable on a screen of 1366 by 768, where the text of a smaller scale than 0.6 is no longer drawn.
 # A node goes in the column after what it needs, and a result in the last. One that needs nothing goes as near to its
-# user as there is room.
+# user as there is room. ComfyUI's loaders come last, since Load Video grows to the shape of its video.
 # Ours have room below for their notices, and all for the Vue renderer, which draws them taller.
 _LAY_OUT = """async ([prompt, name, text]) => {
   await app.loadApiJson(prompt, name);
@@ -33,7 +33,7 @@ _LAY_OUT = """async ([prompt, name, text]) => {
   const users = id => Object.keys(prompt).filter(other => needs(other).includes(id));
   const isOurs = id => prompt[id].class_type.startsWith("Menura");
   const isVideo = id => prompt[id].class_type === "LoadVideo";
-  const order = id => (needs(id).length || isVideo(id) ? 0 : isOurs(id) ? 1 : 2);
+  const order = id => (needs(id).length ? 0 : isOurs(id) ? 1 : 2);
   const last = Math.max(...Object.keys(prompt).map(earliest)), bottoms = Array(last + 1).fill(TOP);
   for (const id of Object.keys(prompt).sort((one, other) => order(one) - order(other))) {
     const node = app.graph.getNodeById(id), isText = node.widgets?.some(widget => widget.type === "customtext");

@@ -12,6 +12,8 @@ from support.prompts import node
 from support.surface import RELEASES
 
 pytestmark = needs_a_browser
+# On the canvas, Load Video grows once its preview has loaded.
+SHOWS_ITS_VIDEO = "LiteGraph.vueNodesMode || app.graph.findNodesByType('LoadVideo').every(node => node.size[1] > 200)"
 
 
 def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page, comfy, request):
@@ -26,6 +28,7 @@ def test_every_template_is_listed_fits_a_small_screen_and_is_its_api_prompt(page
         open_template(page, path)
         graph, shipped = prompt_of(page), json.loads((FOLDER / f"api/{name}.json").read_bytes())
         assert path.with_suffix(".jpg").is_file()
+        page.wait_for_function(SHOWS_ITS_VIDEO)
         boxes = boxes_on_screen(page)
         assert page.evaluate("app.canvas.ds.scale") >= 0.6, path.stem
         assert all(right <= 1366 and bottom <= 768 for _, _, right, bottom in boxes), path.stem
