@@ -13,7 +13,6 @@ from menura.core import published as published_models
 from menura.core.local_host import LocalHost
 from menura.dataset.prepare import prepare
 from menura.dataset.settings import PrepareSettings
-from menura.features.encoder_files import locate_encoder
 from menura.features.phones import check_installed
 from menura.features.words import Transcriber
 from menura.scene import embedding
@@ -21,6 +20,7 @@ from menura.training.settings import Request
 from menura.training.train import train
 from support import published, sounds
 from support.gpu import GPU
+from support.real_models import copy_wav2vec2
 from support.runs import TINY
 from support.sharing import sharing_networks
 from support.shrinking import shrinking, speech_clip
@@ -172,13 +172,10 @@ def espeak():
 
 @pytest.fixture(scope="session")
 def aligner(models, espeak):
-    """The real wav2vec 2.0, downloaded once into the user's cache."""
-    cache, name = LocalHost("cpu"), "facebook--wav2vec2-base-960h"
     try:
-        weights = locate_encoder(cache, "wav2vec2").weights
+        copy_wav2vec2(models)
     except MenuraError as error:
         pytest.skip(str(error))
-    shutil.copytree(weights.parent, models / "encoders" / name)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from menura.audio.filters import resample
 from ..audio import RATE, in_noise, in_room, levelled, read, sound_files, write
 from ..output import report
 
-ARMS = ("clean", "trained", "trained-cleaned", "noise", "noise-cleaned", "echo", "echo-cleaned")
+ARMS = ("clean", "trained", "trained-cleaned", "echo", "echo-cleaned")
 TELEPHONE = signal.butter(6, (300, 3_400), "band", fs=RATE, output="sos")
 # The noise in dB against the speech, and the rates that the sound goes through.
 BANDS = {
@@ -47,7 +47,7 @@ def trained_voice(recordings: dict[str, np.ndarray], folder: Path, cleans: bool,
 def cleaning(
     target: Path, sources: Path, noises: Path, out: Path, arm: list[str] | None = None, steps: int = 1_000
 ) -> None:
-    """Train on noisy recordings, and convert noisy or echoing sources, with and without cleaning.
+    """Train on noisy recordings, and convert echoing sources, with and without cleaning.
 
     Each arm writes the converted SOURCES to OUT/ARM, for `voice score` against TARGET and the clean SOURCES. Noise is
     10 dB under the speech, from the files of NOISES in turn, and the echo lasts 0.6 s and is as strong as the direct
@@ -57,7 +57,6 @@ def cleaning(
     \b
     clean                     A voice of the clean recordings, and clean sources
     trained, trained-cleaned  A voice of the noisy recordings, and clean sources
-    noise, noise-cleaned      The clean voice, and noisy sources
     echo, echo-cleaned        The clean voice, and echoing sources
     """
     if unknown := set(arm or ()) - set(ARMS):

@@ -39,10 +39,10 @@ def tiles(span: range, size: int, context: int) -> list[Tile]:
     edges = [2 * (frames * index // (2 * count)) for index in range(count)] + [frames]
     longest = max(last - first for first, last in pairwise(edges))
     length = min(longest + context * min(count - 1, 2), frames)
-    starts = (min(max(first - context, 0), frames - length) for first in edges)
+    starts = (min(max(first - context, 0), frames - length) for first in edges[:-1])
     return [
         Tile(*(span.start + frame for frame in (start, start + length, first, last)))
-        for start, (first, last) in zip(starts, pairwise(edges), strict=False)
+        for start, (first, last) in zip(starts, pairwise(edges), strict=True)
     ]
 
 

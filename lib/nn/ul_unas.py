@@ -124,7 +124,7 @@ class UlUnas(nn.Module):
         pooled = FFT // 2 + 1 - _PLAIN_BINS
         self.pool, self.unpool = nn.Linear(pooled, _BANDS, bias=False), nn.Linear(_BANDS, pooled, bias=False)
         shapes = [(1, _PLAIN_BINS + _BANDS), *((level.channels, level.bands) for level in _LEVELS)]
-        steps = list(zip(_LEVELS, shapes, shapes[1:], strict=False))
+        steps = list(zip(_LEVELS, shapes[:-1], shapes[1:], strict=True))
         self.down = nn.ModuleList(_Block(level, outer, inner, False) for level, outer, inner in steps)
         self.middle = nn.Sequential(*(_Path(*shapes[-1], number % 2 == 0) for number in range(4)))
         self.up = nn.ModuleList(_Block(level, inner, outer, True) for level, outer, inner in reversed(steps))

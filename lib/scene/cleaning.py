@@ -143,7 +143,7 @@ class Cleaner:
         lows = [np.stack([resample(channel, rate, RATE) for channel in tile]) for tile in tiles]
         monos = [Downmix(weights, RATE)(low) for low in lows]
         there = moved_together([torch.from_numpy(one) for one in (*lows, *monos)], self._device)
-        masked = [_Masked(self._host, *pair) for pair in zip(there, there[len(lows) :], strict=False)]
+        masked = [_Masked(self._host, *pair) for pair in zip(there[: len(lows)], there[len(lows) :], strict=True)]
         self._take_out_echo(masked, weights)
         noise_masks = self.denoiser.masks(monos) if self.denoiser else [None] * len(monos)
         # The loss is judged at the deepest floor, since a higher one would hide a mask that takes everything.

@@ -10,10 +10,9 @@ import menura
 from devkit.comfy_server import ComfyServer
 from devkit.environment import ready_newest_frontend
 from menura.core.files import write_json
-from menura.core.local_host import LocalHost
-from menura.features.encoder_files import locate_encoder
 from support import sizes
 from support.prompts import shortened, shortened_sample
+from support.real_models import copy_wav2vec2
 from support.separators import give_spleeter
 from support.sounds import SAMPLE_SOURCE
 
@@ -39,9 +38,7 @@ def server_at(base, models, *flags):
 @pytest.fixture(scope="session")
 def wav2vec2(tmp_path_factory):
     """A models folder with the real one alone: the servers stay offline, and must not see the developer's others."""
-    downloaded, folder = locate_encoder(LocalHost("cpu"), "wav2vec2").weights.parent, tmp_path_factory.mktemp("real")
-    shutil.copytree(downloaded, folder / "encoders/facebook--wav2vec2-base-960h")
-    return folder
+    return copy_wav2vec2(tmp_path_factory.mktemp("real"))
 
 
 @pytest.fixture(scope="session")
